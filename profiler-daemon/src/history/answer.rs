@@ -115,9 +115,6 @@ impl History {
         }
         let (profile, shed) = scan.aggregate.finish();
         let mut notes = shed.notes();
-        if unlisted.samples > 0 {
-            notes.push("More stacks are left out than were counted; their sum is exact.".into());
-        }
         notes.extend(cut.iter().map(|extent| {
             let span = extent.span();
             let fate = if query.range.contains(&span.since) {

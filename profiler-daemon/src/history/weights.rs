@@ -12,6 +12,17 @@ pub struct Weight {
     pub value: u64,
 }
 
+impl Weight {
+    /// What is left of this without a part of it.
+    #[must_use]
+    pub fn less(self, part: Self) -> Self {
+        Self {
+            count: self.count.saturating_sub(part.count),
+            value: self.value.saturating_sub(part.value),
+        }
+    }
+}
+
 impl AddAssign for Weight {
     fn add_assign(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);

@@ -7,14 +7,12 @@ use rustc_hash::FxHashSet;
 
 use super::binary::{Encode, array, write_length};
 use super::ids::{self, NONE};
-use super::schema::LABEL_COLUMNS;
+use super::schema::{LABEL_COLUMNS, SKETCH_RATE, TALLY_MASK};
 use super::sql;
 use crate::fleet::push::Window;
 use crate::history::Weight;
 use crate::profile::{Frame, FrameId, Labels, Profile};
 
-/// The sketch holds about one in this many samples.
-const SKETCH_RATE: u64 = 64;
 /// How many ids make one of the two generations of [`Sent`].
 const GENERATION_IDS: usize = 100_000;
 const HOUR: u64 = 3600 * 1_000_000_000;
@@ -223,15 +221,27 @@ fn write_samples(sets: &[Set], seed: u64, out: &mut Vec<u8>) {
         |(_, weight)| weight.value,
     ];
     for column in columns {
-        write_length(out, sets.len());
-        (sets.iter()).for_each(|set| array(out, set.rows.iter().map(column)));
+        by_set(out, sets.iter().map(|set| &set.rows[..]), column);
     }
+    let named = Vec::from_iter(sets.iter().map(by_names));
+    let each = || named.iter().map(Vec::as_slice);
+    let tallies = Vec::from_iter(each().map(tallies));
+    by_set(out, tallies.iter().map(Vec::as_slice), |&tally| tally);
     let mut credit = seed % SKETCH_RATE;
-    let sketches = Vec::from_iter(sets.iter().map(|set| sketch(set, &mut credit)));
+    let sketches = Vec::from_iter(each().map(|stacks| sketch(stacks, &mut credit)));
     for column in 0..3 {
-        write_length(out, sets.len());
-        (sketches.iter()).for_each(|rows| array(out, rows.iter().map(|row| row[column])));
+        by_set(out, sketches.iter().map(Vec::as_slice), |row| row[column]);
     }
+}
+
+/// Writes a column that has an array for each set.
+fn by_set<'a, Row: 'a, Value: Encode>(
+    out: &mut Vec<u8>,
+    sets: impl ExactSizeIterator<Item = &'a [Row]>,
+    column: impl Fn(&Row) -> Value,
+) {
+    write_length(out, sets.len());
+    sets.for_each(|rows| array(out, rows.iter().map(&column)));
 }
 
 fn total(rows: &[(StackIds, Weight)]) -> Weight {
@@ -240,18 +250,31 @@ fn total(rows: &[(StackIds, Weight)]) -> Weight {
     total
 }
 
+/// Each path and function, with the sum of its rows.
+fn by_names(set: &Set) -> Vec<(u64, u64, Weight)> {
+    let names = |(ids, _): &(StackIds, Weight)| (ids.path, ids.function);
+    let stacks = set.rows.chunk_by(|a, b| names(a) == names(b));
+    (stacks.map(|rows| (rows[0].0.path, rows[0].0.function, total(rows)))).collect()
+}
+
+/// A stack with more samples than one tally holds gets several.
+fn tallies(stacks: &[(u64, u64, Weight)]) -> Vec<u64> {
+    let of = |&(path, function, Weight { count, .. }): &(u64, u64, Weight)| {
+        let counted = (0..count).step_by(TALLY_MASK as usize);
+        counted.map(move |done| (path ^ function) & !TALLY_MASK | TALLY_MASK.min(count - done))
+    };
+    stacks.iter().flat_map(of).collect()
+}
+
 /// Every [`SKETCH_RATE`]th sample, as its path, its function and the value that it stands for. So
 /// a stack with that many samples in one window is never missed, and sums have no bias.
-fn sketch(set: &Set, credit: &mut u64) -> Vec<[u64; 3]> {
-    let names = |(ids, _): &(StackIds, Weight)| (ids.path, ids.function);
-    let pick = |rows: &[(StackIds, Weight)]| {
-        let ((path, function), weight) = (names(&rows[0]), total(rows));
+fn sketch(stacks: &[(u64, u64, Weight)], credit: &mut u64) -> Vec<[u64; 3]> {
+    let pick = |&(path, function, weight): &(u64, u64, Weight)| {
         let reached = credit.saturating_add(weight.count);
         *credit = reached % SKETCH_RATE;
         let samples = reached - *credit;
         let value = || u128::from(weight.value) * u128::from(samples) / u128::from(weight.count);
         (samples > 0).then(|| [path, function, value().try_into().unwrap_or(u64::MAX)])
     };
-    let stacks = set.rows.chunk_by(|a, b| names(a) == names(b));
-    stacks.filter_map(pick).collect()
+    stacks.iter().filter_map(pick).collect()
 }

@@ -3,6 +3,12 @@
 
 pub const VERSION: u32 = 1;
 
+/// The sketch holds about one in this many samples.
+pub const SKETCH_RATE: u64 = 64;
+/// A tally is `path ^ function` with this many of its low bits replaced by a count of samples.
+pub const TALLY_BITS: u32 = 8;
+pub const TALLY_MASK: u64 = (1 << TALLY_BITS) - 1;
+
 /// The labels with a column of their own. All others are in `label_keys` and `label_values`, and
 /// so will be any that a later release defines.
 pub const LABEL_COLUMNS: [&str; 15] = [
@@ -88,6 +94,7 @@ pub const WINDOWS: Table = Table {
         (&["row_path", "row_function"], "Array(Array(UInt64))"),
         (&["row_stack", "row_leaf"], "Array(Array(UInt64))"),
         (&["row_count", "row_value"], "Array(Array(UInt64))"),
+        (&["tallies"], "Array(Array(UInt64))"),
         (&["sketch_path", "sketch_function"], "Array(Array(UInt64))"),
         (&["sketch_value"], "Array(Array(UInt64))"),
     ],

@@ -49,6 +49,10 @@ impl Cursor {
             is_failing: false,
         };
         cursor.advance(position);
+        // A cursor that a power cut left empty would skip the backlog. A failure is logged above.
+        for made in cursor.path.ancestors().take(3) {
+            let _ = File::open(made).and_then(|file| file.sync_all());
+        }
         cursor
     }
 

@@ -37,12 +37,26 @@ pub fn value_of(key: &str) -> String {
 pub fn group_of(keys: &[String]) -> String {
     match keys {
         [] => format!("materialize(toUInt64({REST}))"),
-        _ => format!("sipHash64({})", values_of(keys)),
+        _ => {
+            let values = Vec::from_iter(keys.iter().map(|key| value_of(key)));
+            format!("sipHash64({})", values.join(", "))
+        }
     }
 }
 
-fn values_of(keys: &[String]) -> String {
-    Vec::from_iter(keys.iter().map(|key| value_of(key))).join(", ")
+/// The values of a group of rows.
+pub fn values_of(keys: &[String]) -> String {
+    match keys {
+        [] => "emptyArrayString()".to_owned(),
+        _ => {
+            let each = Vec::from_iter(keys.iter().map(|key| format!("any({})", value_of(key))));
+            format!("[{}]", each.join(", "))
+        }
+    }
+}
+
+pub fn labels_of(keys: &[String], values: Vec<String>) -> Labels {
+    keys.iter().map(String::as_str).zip(values).collect()
 }
 
 /// Adds up to all that is selected.
@@ -77,10 +91,7 @@ impl Scope {
     pub(super) fn groups(&self, keys: &[String]) -> Result<Groups> {
         let sums = |keys: &[String], limit: usize| {
             let (with, weights, from) = self.weights(keys);
-            let values = match keys {
-                [] => "emptyArrayString()".to_owned(),
-                _ => format!("any([{}])", values_of(keys)),
-            };
+            let values = values_of(keys);
             self.all::<(u64, Vec<String>, u64, u64, u64)>(&format!(
                 "{with} SELECT {} AS grp, {values}, {weights} {from} \
                  GROUP BY grp ORDER BY weight DESC LIMIT {limit}",
@@ -89,7 +100,7 @@ impl Scope {
         };
         let (mut groups, mut listed) = (Groups::default(), Weight::default());
         for (id, values, rows, count, value) in sums(keys, MAX_GROUPS)? {
-            let labels = keys.iter().map(String::as_str).zip(values).collect();
+            let labels = labels_of(keys, values);
             groups.groups.insert(id, (labels, Weight { count, value }));
             groups.rows += rows;
             listed += Weight { count, value };
@@ -97,10 +108,7 @@ impl Scope {
         if groups.groups.len() == MAX_GROUPS
             && let Some((_, _, rows, count, value)) = sums(&[], 1)?.pop()
         {
-            let rest = Weight {
-                count: count.saturating_sub(listed.count),
-                value: value.saturating_sub(listed.value),
-            };
+            let rest = Weight { count, value }.less(listed);
             let labels = keys.iter().map(|key| (key.as_str(), OTHER)).collect();
             groups.groups.insert(REST, (labels, rest));
             (groups.rows, groups.is_cut) = (rows, true);

@@ -1,15 +1,17 @@
 //! Answers a query with SQL. The server filters and sums, and sends only bounded results.
 //!
 //! One answer takes several statements, which all see the windows received before one moment.
-//! Each reads `windows` with `FINAL`, which drops duplicates before anything is summed.
 
+mod copies;
 mod filter;
 mod labels;
 mod names;
+mod ranked;
 mod samples;
 mod timeline;
 mod windows;
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -40,6 +42,8 @@ pub struct Scope {
     on_windows: Vec<String>,
     on_sets: Vec<(String, String)>,
     on_rows: Vec<String>,
+    /// The number of rows in `windows` that are selected, while none of them is a copy.
+    distinct_rows: Cell<Option<u64>>,
     header: Header,
     has_mixed_rates: bool,
 }
@@ -57,6 +61,7 @@ impl Scope {
             block_rows: BLOCK_SAMPLES,
             on_sets: Vec::new(),
             on_rows: Vec::new(),
+            distinct_rows: Cell::new(None),
             header: Header {
                 event: query.event,
                 ..Header::default()
@@ -66,7 +71,8 @@ impl Scope {
         scope.pin()?;
         if !scope.starts.is_empty() {
             scope.filter(query)?;
-            scope.read_header()?;
+            scope.look_for_copies()?;
+            (scope.header, scope.has_mixed_rates) = scope.without_copies(|| scope.read_header())?;
         }
         Ok(scope)
     }
@@ -87,11 +93,10 @@ impl Scope {
     /// Fixes which windows count: all that are there now, and none that come later.
     fn pin(&mut self) -> Result<()> {
         let (count, first, last, until, samples, latest): (u64, u64, u64, u64, u64, u32) = self
-            .one(&format!(
-                "SELECT count(), min(start), max(start), max(start + duration), sum(recorded), \
-                 toUInt32(max(received)) FROM profiler.windows WHERE {}",
-                self.on_windows[0]
-            ))?;
+            .stored(
+                "count(), min(start), max(start), max(start + duration), sum(recorded), \
+             toUInt32(max(received))",
+            )?;
         // The server's clock has whole seconds, so the one of the latest arrival must pass.
         let asked = Instant::now();
         while self.one::<u32>("SELECT toUInt32(now())")? == latest && asked.elapsed() < TICK_TIME {
@@ -126,14 +131,30 @@ impl Scope {
         Ok(rows)
     }
 
+    /// For a statement that reads no rows, and so can take more windows at a time.
+    fn all_of_sets<Row: Decode>(&self, sql: &str) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.each_of(sql, Some(8 * self.block_rows), |row| rows.push(row))?;
+        Ok(rows)
+    }
+
     fn one<Row: Decode>(&self, sql: &str) -> Result<Row> {
-        self.all(sql)?.pop().context("an answer has no row")
+        self.all_of_sets(sql)?.pop().context("an answer has no row")
+    }
+
+    /// Sums over the selected windows as they are stored, copies and all.
+    fn stored<Row: Decode>(&self, sums: &str) -> Result<Row> {
+        let (conditions, mut found) = (self.on_windows.join(" AND "), None);
+        let sql = format!("SELECT {sums} FROM profiler.windows WHERE {conditions}");
+        self.each_of(&sql, None, |row| found = Some(row))?;
+        found.context("an answer has no row")
     }
 
     /// `FROM` and `WHERE`, for a row for each selected window.
     fn windows(&self, join: &str) -> String {
         let conditions = self.on_windows.join(" AND ");
-        format!("FROM profiler.windows FINAL {join} WHERE {conditions}")
+        let once = self.distinct_rows.get().map_or("FINAL", |_| "");
+        format!("FROM profiler.windows {once} {join} WHERE {conditions}")
     }
 
     /// The same for each selected label set, which has the labels of `keys` and these `columns`.

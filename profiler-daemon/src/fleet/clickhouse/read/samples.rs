@@ -29,19 +29,24 @@ const RANKED_ROWS: u64 = 50_000;
 const LAST_KEYS: [&str; 2] = ["comm", "service"];
 
 const BY_NAMES: [&str; 4] = ["row_path", "row_function", "row_count", "row_value"];
-const STACK: &str = "bitXor(r.1, r.2)";
+pub const SKETCH: [&str; 3] = ["sketch_path", "sketch_function", "sketch_value"];
+pub const STACK: &str = "bitXor(r.1, r.2)";
 
 /// The samples of one stack and one group of labels.
-struct Sum {
-    group: u64,
-    callers: Chain,
-    leaf: u64,
-    weight: Weight,
+pub struct Sum {
+    pub group: u64,
+    pub callers: Chain,
+    pub leaf: u64,
+    pub weight: Weight,
 }
 
 impl Scope {
     /// Its header is that of the selected nodes' windows, whatever else is filtered out.
     pub fn answer(&self, detail: &Detail) -> Result<Answer> {
+        self.without_copies(|| self.read_answer(detail))
+    }
+
+    pub(super) fn read_answer(&self, detail: &Detail) -> Result<Answer> {
         let asked = match &detail.labels {
             Keys::Only(keys) => keys.clone(),
             Keys::All => self.keys()?,
@@ -63,7 +68,7 @@ impl Scope {
         let mut found = None;
         let is_small = last_groups.rows <= EXACT_ROWS;
         for (stacks, keys) in levels.into_iter().filter(|_| is_small) {
-            let sums = self.sums(stacks, &keys, "r.1", None, MAX_SUMS + 1)?;
+            let sums = self.sums(stacks, &keys, "r.1", MAX_SUMS + 1)?;
             if sums.len() <= MAX_SUMS {
                 found = Some((stacks, keys, sums));
                 break;
@@ -73,8 +78,8 @@ impl Scope {
             Some(found) => found,
             None if last_stacks == Stacks::None => (last_stacks, last_keys.clone(), Vec::new()),
             None => {
-                let path = format!("if({}, r.1, {FOLDED})", self.hot(&last_groups, HOT_STACKS)?);
-                let sums = self.sums(last_stacks, &last_keys, &path, None, MAX_SUMS)?;
+                let path = format!("if({}, r.1, {FOLDED})", self.hot(&last_groups)?);
+                let sums = self.sums(last_stacks, &last_keys, &path, MAX_SUMS)?;
                 (last_stacks, last_keys.clone(), sums)
             }
         };
@@ -120,20 +125,23 @@ impl Scope {
     /// At least the heaviest `rows` combinations of function names and these labels, and the sum of
     /// those that the answer lacks. Much quicker than [`Self::answer`] over a large selection.
     pub fn heaviest(&self, keys: &[String], rows: usize) -> Result<(Answer, Tally)> {
-        let groups = self.groups(keys)?;
-        // Stacks that differ only in what was inlined are listed as one.
-        let rows = match groups.rows {
-            ..=RANKED_ROWS => MAX_SUMS,
-            _ => rows.saturating_mul(2).clamp(100, MAX_SUMS),
-        };
-        let hot = (groups.rows > EXACT_ROWS).then(|| self.hot(&groups, (rows + 500) * 2));
-        let hot = hot.transpose()?;
-        let sums = self.sums(Stacks::Functions, keys, "r.1", hot.as_deref(), rows)?;
+        let (sums, groups) = self.without_copies(|| {
+            let all = self.groups(&[])?;
+            // Stacks that differ only in what was inlined are listed as one.
+            let most = match all.rows {
+                ..=RANKED_ROWS => MAX_SUMS,
+                _ => rows.saturating_mul(2).clamp(40, MAX_SUMS),
+            };
+            match all.groups.get(&REST).filter(|_| all.rows > EXACT_ROWS) {
+                Some(&(_, total)) => self.ranked(keys, most, total),
+                None => {
+                    let groups = self.groups(keys)?;
+                    Ok((self.sums(Stacks::Functions, keys, "r.1", most)?, groups))
+                }
+            }
+        })?;
         let mut notes = Vec::new();
         let (builder, rest) = self.build(&sums, &groups, &mut notes)?;
-        if !rest.is_empty() {
-            notes.push("More stacks are left out than were counted; their sum is exact.".into());
-        }
         let tally = |(_, weight): (_, Weight)| Tally {
             samples: weight.count,
             value: weight.value,
@@ -142,14 +150,14 @@ impl Scope {
         Ok((Answer { profile, notes }, rest.into_iter().map(tally).sum()))
     }
 
-    /// The condition that a row has one of the `most` hottest stacks.
-    fn hot(&self, groups: &Groups, most: usize) -> Result<String> {
+    /// The condition that a row has one of the hottest stacks.
+    fn hot(&self, groups: &Groups) -> Result<String> {
         let columns = match groups.rows {
             ..=EXACT_ROWS => ["row_path", "row_function", "row_value"],
-            _ => ["sketch_path", "sketch_function", "sketch_value"],
+            _ => SKETCH,
         };
         let stacks = self.all(&format!(
-            "{} SELECT {STACK} AS stack {} GROUP BY stack ORDER BY sum(r.3) DESC LIMIT {most}",
+            "{} SELECT {STACK} AS stack {} GROUP BY stack ORDER BY sum(r.3) DESC LIMIT {HOT_STACKS}",
             rows_of(&columns),
             self.sets(&[], &columns, true)
         ))?;
@@ -157,25 +165,17 @@ impl Scope {
     }
 
     /// The heaviest sums, with `path` for each row's path.
-    fn sums(
-        &self,
-        stacks: Stacks,
-        keys: &[String],
-        path: &str,
-        condition: Option<&str>,
-        most: usize,
-    ) -> Result<Vec<Sum>> {
+    fn sums(&self, stacks: Stacks, keys: &[String], path: &str, most: usize) -> Result<Vec<Sum>> {
         let (positions, ids, grouped) = match stacks {
             Stacks::None => return Ok(Vec::new()),
             Stacks::Functions => (&[][..], "r.2 AS leaf", "leaf"),
             Stacks::Full => (&["row_stack", "row_leaf"][..], "r.6 AS leaf", "r.5, leaf"),
         };
         let columns = [&BY_NAMES[..], positions].concat();
-        let condition = condition.map_or(String::new(), |condition| format!("AND {condition}"));
         let exact = if positions.is_empty() { "[]" } else { "[r.5]" };
         let sql = format!(
             "{} SELECT {} AS grp, {path} AS callers, {exact}, {ids}, sum(r.3), sum(r.4) AS weight \
-             {} {condition} GROUP BY grp, callers, {grouped} ORDER BY weight DESC LIMIT {most}",
+             {} GROUP BY grp, callers, {grouped} ORDER BY weight DESC LIMIT {most}",
             rows_of(&columns),
             group_of(keys),
             self.sets(keys, &columns, true),
@@ -218,8 +218,7 @@ impl Scope {
                 continue;
             };
             let Weight { count, value } = sum.weight;
-            left.count = left.count.saturating_sub(count);
-            left.value = left.value.saturating_sub(value);
+            *left = left.less(sum.weight);
             let add_labels = || builder.labels(groups.groups[&group].0.clone());
             let labels = *numbers.entry(group).or_insert_with(add_labels);
             let stack = builder.stack(&names.stack(sum.callers, sum.leaf));

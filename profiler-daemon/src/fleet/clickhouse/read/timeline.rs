@@ -13,8 +13,12 @@ use crate::profile::{Header, Labels};
 
 impl Scope {
     pub fn timeline(&self, step: Duration, by: Option<&str>) -> Result<Timeline> {
+        self.without_copies(|| self.read_timeline(step, by))
+    }
+
+    fn read_timeline(&self, step: Duration, by: Option<&str>) -> Result<Timeline> {
         let keys = Vec::from_iter(by.map(str::to_owned));
-        let totals = self.answer(&Detail {
+        let totals = self.read_answer(&Detail {
             stacks: Stacks::None,
             labels: Keys::Only(keys.clone()),
         })?;

@@ -10,6 +10,7 @@ use anyhow::Result;
 
 use super::Scope;
 use crate::fleet::clickhouse::sql;
+use crate::profile::Header;
 
 /// The most pieces in which the time of several nodes is read. A shorter gap may go unnoticed.
 const GRAINS: u64 = 5000;
@@ -22,7 +23,8 @@ pub struct Step {
 }
 
 impl Scope {
-    pub(super) fn read_header(&mut self) -> Result<()> {
+    /// Also returns whether the windows have several periods.
+    pub(super) fn read_header(&self) -> Result<(Header, bool)> {
         let (start, sums, periods, means): (u64, Vec<u64>, Vec<u64>, Vec<f64>) =
             self.one(&format!(
                 "SELECT min(start), [sum(fired), sum(recorded), sum(idle), sum(out_of_scope), \
@@ -57,8 +59,7 @@ impl Scope {
         let (lost_by_reason, cut) = (reasons("lost", lost)?, reasons("cut", cut)?);
         let steps = self.steps(None)?;
 
-        self.has_mixed_rates = shortest != longest;
-        let header = &mut self.header;
+        let mut header = self.header.clone();
         header.start = sql::timestamp(start);
         header.duration = steps.values().map(|step| step.sampled).sum();
         // Each lost sample is valued at this period, so it is their mean where there are any.
@@ -72,7 +73,7 @@ impl Scope {
         (ledger.out_of_scope, ledger.missed_ticks) = (out_of_scope, missed);
         (ledger.walks.whole, ledger.walks.kernel_only) = (whole, kernel_only);
         (ledger.lost, ledger.walks.cut) = (lost_by_reason, cut);
-        Ok(())
+        Ok((header, shortest != longest))
     }
 
     fn reasons(&self, kind: &str) -> Result<BTreeMap<String, u64>> {
@@ -85,7 +86,7 @@ impl Scope {
     /// By their number since the Unix epoch. Without a length in nanoseconds, all is one step.
     pub(super) fn steps(&self, length: Option<u64>) -> Result<BTreeMap<u64, Step>> {
         let (from, step) = (self.windows(""), length.unwrap_or(u64::MAX));
-        let by_node: Vec<(u64, u64, u64, u64)> = self.all(&format!(
+        let by_node: Vec<(u64, u64, u64, u64)> = self.all_of_sets(&format!(
             "SELECT step, count(), max(sampled), sum(lost) FROM (SELECT intDiv(start, {step}) AS \
              step, sum(duration) AS sampled, sum(arraySum(lost_counts)) AS lost {from} \
              GROUP BY step, node) GROUP BY step"
