@@ -16,6 +16,8 @@ pub const MARKED_FROM_EXEC: u8 = 2;
 pub struct Config {
     /// Random, so that no program can choose stacks whose ids collide.
     pub seed: u64,
+    /// The bits of a return address that pointer authentication uses.
+    pub signature_bits: u64,
     /// The inode number of the daemon's PID namespace.
     pub pid_namespace: u32,
     /// Non-zero: only processes marked in the `SCOPE` map are sampled.
@@ -29,6 +31,10 @@ pub struct Config {
     pub copy_pages_per_tick: u32,
     /// Non-zero: the pids controller is in a cgroup v1 hierarchy.
     pub cgroup_v1: u32,
+    /// Non-zero: reading user memory can lock this kernel up, so it walks user stacks itself.
+    pub only_frame_pointers: u32,
+    /// The most frames that the kernel gives of its own stack.
+    pub kernel_frames: u32,
     pub offsets: Offsets,
 }
 
@@ -66,4 +72,4 @@ pub struct Offsets {
     pub padding: u32,
 }
 
-const _: () = assert!(size_of::<Config>() == 136);
+const _: () = assert!(size_of::<Config>() == 152);

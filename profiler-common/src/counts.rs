@@ -85,8 +85,10 @@ pub struct Ticks {
     pub copied: u64,
     /// Periods that passed without a tick.
     pub missed: u64,
+    /// The time that the program took for the ticks that were not idle.
+    pub nanoseconds: u64,
 }
 
 const _: () = assert!(size_of::<CountKey>() == 112);
 const _: () = assert!(size_of::<Count>() == 24);
-const _: () = assert!(size_of::<Ticks>() == 56);
+const _: () = assert!(size_of::<Ticks>() == 64);

@@ -53,6 +53,8 @@ endings! {
     MappingsLost = "mappings_lost",
     /// The kernel's own walk of its stack failed, or reached its limit.
     KernelStack = "kernel_stack",
+    /// The kernel followed frame pointers, which may skip frames and prove nothing.
+    FramePointers = "frame_pointers",
 }
 
 impl Ending {

@@ -2,6 +2,7 @@
 //! and the one walker that both run.
 #![no_std]
 
+pub mod aarch64;
 pub mod config;
 pub mod counts;
 mod ending;
@@ -14,4 +15,13 @@ pub mod x86_64;
 
 pub use ending::Ending;
 pub use place::{FileId, Place};
+
+/// The machine whose stacks are walked.
+#[cfg(any(target_arch = "aarch64", all(target_arch = "bpf", feature = "aarch64")))]
+pub use aarch64 as arch;
+/// The machine whose stacks are walked.
+#[cfg(any(
+    target_arch = "x86_64",
+    all(target_arch = "bpf", not(feature = "aarch64"))
+))]
 pub use x86_64 as arch;

@@ -23,7 +23,13 @@ impl Row {
     /// The row that starts at a file offset, of which only the place within its page is kept.
     #[inline(always)]
     pub fn new(offset: u32, rule: Rule) -> Self {
-        Self(u64::from(offset) << Rule::BITS | rule.pack())
+        Self::packed(offset, rule.pack())
+    }
+
+    /// The same, for a packed rule of any machine.
+    #[inline(always)]
+    pub fn packed(offset: u32, rule: u64) -> Self {
+        Self(u64::from(offset) << Rule::BITS | rule)
     }
 
     /// The greatest word that a row covering this file offset can be.

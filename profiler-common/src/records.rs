@@ -71,4 +71,4 @@ pub struct CopyRecord {
 }
 
 const _: () = assert!(size_of::<StackRecord>() == 16);
-const _: () = assert!(size_of::<CopyRecord>() == 312);
+const _: () = assert!(size_of::<CopyRecord>() == 160 + size_of::<Walk>());

@@ -1,6 +1,6 @@
-//! Ties the committed BPF object to its sources.
+//! Ties the committed BPF objects to their sources.
 //!
-//! `cargo xtask ebpf` stores a hash of the sources beside the object, and the daemon's build script
+//! `cargo xtask ebpf` stores a hash of the sources beside the objects, and the daemon's build script
 //! compares it with the sources as they are now. Both include this file, so they hash alike.
 
 use std::fs;
@@ -10,9 +10,9 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 /// Where the hash is stored, from the root of the repository.
-pub const HASH_FILE: &str = "profiler-daemon/bpf/x86_64.sha256";
+pub const HASH_FILE: &str = "profiler-daemon/bpf/sources.sha256";
 
-/// The files and folders that the object is built from.
+/// The files and folders that the objects are built from.
 const SOURCES: [&str; 5] = [
     "profiler-common/Cargo.toml",
     "profiler-common/src",
@@ -34,7 +34,7 @@ pub fn ensure_fresh(root: &Path) -> io::Result<()> {
         return Ok(());
     }
     Err(io::Error::other(
-        "the BPF object was not built from the present profiler-ebpf and profiler-common: \
+        "the BPF objects were not built from the present profiler-ebpf and profiler-common: \
          run `cargo xtask ebpf` and commit profiler-daemon/bpf",
     ))
 }

@@ -3,8 +3,10 @@
 //!
 //! `docs/architecture.md` shows how the modules fit together.
 
+mod budget;
 mod cli;
 mod export;
+mod failpoint;
 mod fleet;
 #[cfg(feature = "internals")]
 pub mod fuzz;

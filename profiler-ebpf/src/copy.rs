@@ -1,8 +1,12 @@
 //! Sends the rest of a stack to the daemon, which finishes the walk and loads what was missing.
 
-use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::{BPF_F_USER_STACK, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_probe_read_user};
+use aya_ebpf::programs::PerfEventContext;
 use profiler_common::arch::RED_ZONE;
 use profiler_common::records::{self, CopyRecord, MAX_PIECES, PIECE_BYTES, PieceRecord};
 
@@ -81,39 +85,63 @@ pub fn send(task: Task, scratch: &mut Scratch) -> bool {
         return false;
     }
 
-    sample.kind = records::COPY;
-    // SAFETY: the helper takes no arguments.
-    sample.cpu = unsafe { bpf_get_smp_processor_id() };
+    open(sample);
     sample.walk.cursor.settle(&read_word);
     repeat(pages as u32, |index| {
         let index = u64::from(index);
         let page = index + if index < LEAF_PAGES { 0 } else { skipped };
-        send_piece(sample, bottom.wrapping_add(page * PIECE))
+        let address = bottom.wrapping_add(page * PIECE);
+        // An absent page is skipped: large buffers leave such holes.
+        read_word(address).is_none()
+            || send_piece(sample, address, |bytes| {
+                // SAFETY: a piece has this size, and the helper checks its source.
+                unsafe { bpf_probe_read_user(bytes, PIECE as u32, address as *const _) == 0 }
+            })
     });
-    RING.output::<CopyRecord>(&*sample, BPF_RB_FORCE_WAKEUP.into())
+    close(sample)
+}
+
+/// In place of a copy, sends the kernel's own walk along the frame pointers: a piece at address 0
+/// that holds the leaf, the return addresses, and zeros. Returns whether the sample went.
+#[inline(never)]
+pub fn send_addresses(context: &PerfEventContext, task: Task, sample: &mut CopyRecord) -> bool {
+    sample.start_stack = task.start_stack();
+    open(sample);
+    let user = BPF_F_USER_STACK.into();
+    // SAFETY: a piece has this size.
+    let walk = |bytes| unsafe { bpf_get_stack(context.as_ptr(), bytes, PIECE as u32, user) > 0 };
+    send_piece(sample, 0, walk) && close(sample)
+}
+
+#[inline(always)]
+fn open(sample: &mut CopyRecord) {
+    sample.kind = records::COPY;
+    // SAFETY: the helper takes no arguments.
+    sample.cpu = unsafe { bpf_get_smp_processor_id() };
+}
+
+#[inline(always)]
+fn close(sample: &CopyRecord) -> bool {
+    RING.output::<CopyRecord>(sample, BPF_RB_FORCE_WAKEUP.into())
         .is_ok()
 }
 
-/// Returns false if the ring is full. An absent page is skipped: large buffers leave such holes.
+/// Sends a piece if `fill` succeeds. Returns false if the ring is full.
 #[inline(always)]
-fn send_piece(sample: &CopyRecord, address: u64) -> bool {
-    if read_word(address).is_none() {
-        return true;
-    }
+fn send_piece(sample: &CopyRecord, address: u64, fill: impl FnOnce(*mut c_void) -> bool) -> bool {
     let Some(mut entry) = RING.reserve::<PieceRecord>(0) else {
         return false;
     };
     let piece = entry.as_mut_ptr();
-    // SAFETY: the pointer is to the reserved record, and the helper checks its source.
-    let failed = unsafe {
+    // SAFETY: the pointer is to the reserved record.
+    let bytes = unsafe {
         (*piece).kind = records::PIECE;
         (*piece).cpu = sample.cpu;
         (*piece).time = sample.count.last_time;
         (*piece).address = address;
-        let bytes = (&raw mut (*piece).bytes).cast();
-        bpf_probe_read_user(bytes, PIECE as u32, address as *const _)
+        &raw mut (*piece).bytes
     };
-    if failed == 0 {
+    if fill(bytes.cast()) {
         entry.submit(BPF_RB_NO_WAKEUP.into());
     } else {
         entry.discard(BPF_RB_NO_WAKEUP.into());

@@ -23,7 +23,8 @@ macro_rules! config {
 }
 pub(crate) use config;
 
-/// Which of the two generations is being written.
+/// In its lowest bit, which of the two generations is being written. The others change whenever a
+/// timer is replaced.
 #[map]
 pub static GENERATION: Array<u32> = Array::with_max_entries(1, 0);
 

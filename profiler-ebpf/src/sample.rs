@@ -9,7 +9,7 @@ use profiler_common::counts::{Count, StackKey, Ticks};
 use profiler_common::records::CopyRecord;
 use profiler_common::walk::Stop;
 
-use crate::maps::{COUNTS_0, COUNTS_1, GENERATION, SCRATCH, TICKS};
+use crate::maps::{COUNTS_0, COUNTS_1, GENERATION, SCRATCH, TICKS, config};
 use crate::stacks::{self, Callers};
 use crate::task::Task;
 use crate::{cgroup, copy, user};
@@ -18,6 +18,8 @@ use crate::{cgroup, copy, user};
 #[repr(C)]
 pub struct Scratch {
     last_tick: u64,
+    /// Which set of timers that tick came from.
+    timers: u32,
     pub budget: copy::Budget,
     /// The sample being taken, in the form in which a miss sends it.
     pub sample: CopyRecord,
@@ -37,7 +39,8 @@ enum Uncounted {
 #[inline(always)]
 pub fn tick(context: &PerfEventContext) {
     // Read once: the counts, the ledger and any copy of this tick all go to this generation.
-    let generation = GENERATION.get(0).map_or(0, |generation| generation & 1);
+    let selector = GENERATION.get(0).copied().unwrap_or(0);
+    let (generation, timers) = (selector & 1, selector >> 1);
     let (Some(ticks), Some(scratch)) = (TICKS.get_ptr_mut(generation), SCRATCH.get_ptr_mut(0))
     else {
         return;
@@ -48,13 +51,18 @@ pub fn tick(context: &PerfEventContext) {
 
     // SAFETY: the context is valid, and the helper takes no arguments.
     let (period, time) = unsafe { ((*context.ctx).sample_period, bpf_ktime_get_ns()) };
+    if core::mem::replace(&mut scratch.timers, timers) != timers {
+        scratch.last_tick = 0;
+    }
     count_missed(ticks, time, period, &mut scratch.last_tick);
     scratch.budget.earn();
 
     let task = Task::current();
     if bpf_get_current_pid_tgid() == 0 {
         ticks.idle += 1;
-    } else if !task.identify(&mut scratch.sample.key.task) {
+        return;
+    }
+    if !task.identify(&mut scratch.sample.key.task) {
         ticks.out_of_scope += 1;
     } else {
         scratch.sample.generation = generation;
@@ -78,6 +86,8 @@ pub fn tick(context: &PerfEventContext) {
             sample.walk.depth
         );
     }
+    // SAFETY: the helper takes no arguments.
+    ticks.nanoseconds += unsafe { bpf_ktime_get_ns() } - time;
 }
 
 /// The kernel skips this program, and counts that nowhere, while any process on this CPU is
@@ -107,6 +117,14 @@ fn take(context: &PerfEventContext, task: Task, scratch: &mut Scratch) -> Result
     }
     if !task.has_user_context() || !user::start(scratch) {
         return Ok(());
+    }
+    if config!(only_frame_pointers) != 0 {
+        let is_sent = copy::send_addresses(context, task, &mut scratch.sample);
+        return Err(if is_sent {
+            Uncounted::Copied
+        } else {
+            Uncounted::RingFull
+        });
     }
 
     let ending = match user::walk(scratch) {

@@ -10,6 +10,7 @@ use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEU
 use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_loop, bpf_ringbuf_output};
 use aya_ebpf::programs::PerfEventContext;
 use profiler_common::Ending;
+use profiler_common::arch::Registers;
 use profiler_common::counts::{CountKey, StackKey, hash_frame};
 use profiler_common::records::{self, MAX_KERNEL_FRAMES, StackRecord};
 use profiler_common::walk::MAX_FRAMES;
@@ -107,8 +108,8 @@ pub fn repeat<F: FnMut(u32) -> bool>(times: u32, mut body: F) {
 #[inline(always)]
 pub fn take_kernel(context: &PerfEventContext, callers: &mut Callers, key: &mut CountKey) -> bool {
     key.kernel = StackKey::default();
-    // SAFETY: the context is valid.
-    let ip = unsafe { (*context.ctx).regs.rip };
+    // SAFETY: the context is valid, and starts with the registers.
+    let ip = unsafe { (*context.ctx.cast::<Registers>()).ip };
     // The kernel has the upper half of the address space.
     if ip as i64 >= 0 {
         return true;
@@ -120,7 +121,7 @@ pub fn take_kernel(context: &PerfEventContext, callers: &mut Callers, key: &mut 
     let frames = callers.frames.as_mut_ptr().cast();
     // SAFETY: the buffer is larger than the size that is passed.
     let bytes = unsafe { bpf_get_stack(context.as_ptr(), frames, 8 * ROOM as u32, SKIP_LEAF) };
-    if !(0..8 * ROOM as i64).contains(&bytes) {
+    if !(0..8 * (i64::from(config!(kernel_frames)) - 1)).contains(&bytes) {
         key.ending = Ending::KernelStack as u64;
     }
     let count = (bytes.max(0) / 8) as u32;

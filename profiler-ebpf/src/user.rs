@@ -9,7 +9,7 @@ use profiler_common::tables::{Mapping, ProcessEntry, Span};
 use profiler_common::walk::{MAX_FRAMES, Stop, Target, Walk};
 use profiler_common::{Ending, Place};
 
-use crate::maps::{ARENA, PAGES, PROCESSES, RULE_CACHE, RULE_CACHE_BITS};
+use crate::maps::{ARENA, PAGES, PROCESSES, RULE_CACHE, RULE_CACHE_BITS, config};
 use crate::sample::Scratch;
 use crate::stacks::{Callers, repeat};
 use crate::task::read_into;
@@ -65,6 +65,7 @@ pub fn start(scratch: &mut Scratch) -> bool {
     key.mappings_time = state.process.time;
     scratch.sample.is_32_bit = state.registers.is_32_bit().into();
     scratch.sample.walk.start(&state.registers);
+    (scratch.sample.walk.cursor).ignore_signature(config!(signature_bits));
     scratch.callers.start(false);
     true
 }

@@ -78,7 +78,11 @@ KEEP void stubs(void) {
 
 KEEP void saves_all(void) {
     volatile char room[200];
+#ifdef __aarch64__
+    __asm__ volatile("" : : "m"(room) : "x19", "x20", "x21", "x22", "x23", "x30");
+#else
     __asm__ volatile("" : : "m"(room) : "rbx", "r12", "r13", "r14", "r15");
+#endif
 }
 
 // Nearly all of it is prologue and epilogue.
@@ -169,15 +173,29 @@ KEEP void coroutine(void) {
 
 static void run_generated(const char *code, int size) {
     void *page = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANON, -1, 0);
-    ((void (*)(void (*)(void)))memcpy(page, code, size))(plain);
+    __builtin___clear_cache(memcpy(page, code, size), (char *)page + size);
+    ((void (*)(void (*)(void)))page)(plain);
     STAY;
 }
 
+#ifdef __aarch64__
+// stp x29, x30, [sp, -48]!; mov x29, sp; blr x0; ldp x29, x30, [sp], 48; ret
+KEEP void jit(void) {
+    run_generated((char *)(unsigned[]){0xa9bd7bfd, 0x910003fd, 0xd63f0000, 0xa8c37bfd, 0xd65f03c0}, 20);
+    STAY;
+}
+
+// The same, with mov x29, 0.
+KEEP void jit_without_pointer(void) {
+    run_generated((char *)(unsigned[]){0xa9bd7bfd, 0xd280001d, 0xd63f0000, 0xa8c37bfd, 0xd65f03c0}, 20);
+}
+#else
 // push %rbp; mov %rsp,%rbp; call *%rdi; pop %rbp; ret
 KEEP void jit(void) { run_generated("\x55\x48\x89\xe5\xff\xd7\x5d\xc3", 8); }
 
 // push %rbp; xor %ebp,%ebp; call *%rdi; pop %rbp; ret
 KEEP void jit_without_pointer(void) { run_generated("\x55\x31\xed\xff\xd7\x5d\xc3", 7); }
+#endif
 
 KEEP int run(const char *mode) {
 #define MODE(name)                                                                                 \

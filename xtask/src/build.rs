@@ -22,17 +22,20 @@ pub fn profiler() -> Result<PathBuf> {
     }
 }
 
-/// One test target of the `tests` crate: `host` or `guest`.
+/// One test target of the `tests` crate: `host`, `guest` or `soak`.
 pub fn test_binary(name: &str) -> Result<PathBuf> {
-    let args = [
+    executable(name, &test_arguments(name))
+}
+
+pub fn test_arguments(name: &str) -> [&str; 6] {
+    [
         "test",
         "--no-run",
         "--package=profiler-tests",
         "--features=kernel",
         "--test",
         name,
-    ];
-    executable(name, &args)
+    ]
 }
 
 /// `cargo test` for the unit tests, on the dependencies of the release build. Our own crates keep

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::command::{cargo, run};
-use crate::ebpf::toolchain::cargo_for_bpf;
+use crate::ebpf::toolchain::{MACHINES, cargo_for_bpf};
 use crate::tools::node;
 
 pub fn all() -> Result<()> {
@@ -17,5 +17,5 @@ pub fn all() -> Result<()> {
         .args(["clippy", "--release", "--workspace"])
         .args(["--all-targets", "--all-features"])
         .args(deny_warnings))?;
-    run(cargo_for_bpf("clippy")?.args(deny_warnings))
+    run(cargo_for_bpf("clippy", MACHINES[0])?.args(deny_warnings))
 }

@@ -4,6 +4,8 @@ mod background;
 mod bench;
 mod build;
 mod command;
+mod cross;
+mod dist;
 mod ebpf;
 mod fuzz;
 mod lint;
@@ -22,18 +24,20 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK
 
   run [ARGS]       Build the profiler and start `profiler run ARGS` as root
-  test [FILTER]    Fetch the tools, check the BPF object and run every test
+  test [FILTER]    Fetch the tools, check the BPF objects and run every test
   test --lint      The same, and `lint` beside it
   lint             Check formatting and run clippy, on the BPF crate too
   bench history    Measure the size and speed of history (docs/history.md)
   bench fleet      Measure ClickHouse with 1,000 made-up hosts (docs/fleet.md)
-  ebpf [--check]   Rebuild the committed BPF object, or compare it with a fresh build
+  soak [MINUTES]   Check that a busy daemon stays flat (docs/limits.md) [default: 20]
+  dist             Make a tarball and a Debian package in target/dist
+  ebpf [--check]   Rebuild the committed BPF objects, or compare them with fresh builds
   fuzz [TARGET] [--seconds N]
                    Fuzz one parser or each in turn, for N seconds [default: 60]
   host [FILTER]    Run only the end-to-end tests for this machine
-  vm [--kernel 6.1|6.12] [--timeout SECONDS] [FILTER]
-                   Run only the guest tests, in QEMU, on one kernel or both
-  vm [--kernel 6.1|6.12] [--timeout SECONDS] --exec 'SHELL COMMAND' [--with FILE]...
+  vm [--kernel KERNEL] [--timeout SECONDS] [FILTER]
+                   Run only the guest tests, in QEMU, on 6.1, 6.12 and 6.12-arm64 or on KERNEL
+  vm [--kernel KERNEL] [--timeout SECONDS] --exec 'SHELL COMMAND' [--with FILE]...
                    Run a command in a guest that has `profiler` and each FILE
 
 Environment:
@@ -60,6 +64,9 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
         // What `test` runs in the background.
         ["chores", ref flags @ ..] => test::chores(flags == ["--lint"])?,
         ["bench", name, ref args @ ..] => bench::run(name, args)?,
+        ["soak"] => test::soak("20")?,
+        ["soak", minutes] => test::soak(minutes)?,
+        ["dist"] => drop(dist::all()?),
         ["lint"] => lint::all()?,
         ["ebpf"] => ebpf::update()?,
         ["ebpf", "--check"] => ebpf::check()?,

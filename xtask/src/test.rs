@@ -1,5 +1,6 @@
 //! `cargo xtask test` and `cargo xtask host`. An empty filter selects every test.
 
+use std::ffi::OsStr;
 use std::process::Command;
 use std::thread;
 use std::time::Instant;
@@ -8,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::background::Background;
 use crate::command::{as_root, run};
-use crate::{build, ebpf, lint, paths, tools, vm};
+use crate::{build, cross, dist, ebpf, lint, paths, tools, vm};
 
-/// The unit test that needs root, and a process to itself.
-const RESTARTS: &str = "record::restarts::nothing_leaks";
+/// The unit tests that need root, and each a process to itself.
+const APART: [&str; 2] = ["record::tests::failpoints::", "record::tests::restarts::"];
 
 /// Runs every kind of test. Host tests go one at a time and leave much of the machine idle, so
 /// the [`chores`] are done beside them.
@@ -40,14 +41,17 @@ pub fn all(filter: &str, with_lint: bool) -> Result<()> {
     })
 }
 
-/// [`RESTARTS`] mostly waits for the kernel, so it runs beside the others.
+/// Those that run [`APART`] mostly wait for the kernel, so they run beside the others.
 fn unit_tests(filter: &str) -> Result<()> {
-    let mut restarts = as_root(build::daemon_tests()?, &[])?;
+    let program = build::daemon_tests()?;
+    let apart = || {
+        let mut chosen = APART.iter().filter(|name| name.contains(filter));
+        chosen.try_for_each(|name| run(as_root(&program, &[])?.arg(name)))
+    };
     thread::scope(|scope| {
-        let restarts =
-            (RESTARTS.contains(filter)).then(|| scope.spawn(move || run(restarts.arg(RESTARTS))));
-        run(build::unit_tests().args(["--", "--skip", RESTARTS, filter]))?;
-        restarts.map_or(Ok(()), |test| test.join().expect("a run does not panic"))
+        let apart = scope.spawn(apart);
+        run(build::unit_tests().args(["--", "--skip", "record::tests::", filter]))?;
+        apart.join().expect("a run does not panic")
     })
 }
 
@@ -62,7 +66,10 @@ pub fn chores(with_lint: bool) -> Result<()> {
     if with_lint {
         step("lint", lint::all)?;
     }
-    step("BPF object", ebpf::check)?;
+    step("BPF objects", ebpf::check)?;
+    step("arm64 build", || {
+        cross::profiler().and(cross::guest_tests()).map(drop)
+    })?;
     step("unit test build", || build::daemon_tests().map(drop))
 }
 
@@ -72,16 +79,31 @@ pub fn host(filter: &str) -> Result<()> {
     run(&mut host_tests(filter)?)
 }
 
+/// Runs tests/soak.rs as root.
+pub fn soak(minutes: &str) -> Result<()> {
+    ensure!(
+        minutes.parse::<u32>().is_ok_and(|it| it >= 2),
+        "a soak takes 2 or more whole minutes"
+    );
+    tools::table::fetch_all()?;
+    run(end_to_end("soak", ("SOAK_MINUTES", minutes.as_ref()))?.arg("--nocapture"))
+}
+
 fn host_tests(filter: &str) -> Result<Command> {
+    let mut command = end_to_end("host", ("PROFILER_DIST", dist::all()?.as_os_str()))?;
+    // One at a time: a test that measures CPU time must not compete with another for it.
+    command.args(["--test-threads=1", filter]);
+    Ok(command)
+}
+
+fn end_to_end(name: &str, variable: (&str, &OsStr)) -> Result<Command> {
     let (profiler, tools) = (build::profiler()?, paths::tools());
     let variables = [
         ("PROFILER_BIN", profiler.as_os_str()),
         ("PROFILER_TOOLS", tools.as_os_str()),
+        variable,
     ];
-    let mut command = as_root(build::test_binary("host")?, &variables)?;
-    // One at a time: a test that measures CPU time must not compete with another for it.
-    command.args(["--test-threads=1", filter]);
-    Ok(command)
+    as_root(build::test_binary(name)?, &variables)
 }
 
 fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {

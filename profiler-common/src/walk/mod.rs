@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::arch::{Cursor, Registers, Rule};
 use crate::{Ending, FileId, Place};
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
 
 /// The most user frames in a stack. Beyond it, the leaf end is kept.

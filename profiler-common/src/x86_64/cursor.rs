@@ -45,6 +45,16 @@ impl Cursor {
         self.interrupted = 1;
     }
 
+    /// x86-64 does not sign return addresses.
+    #[inline(always)]
+    pub fn ignore_signature(&mut self, _bits: u64) {}
+
+    /// The address that a word stands for, if it is a return address.
+    #[inline(always)]
+    pub fn unsigned(&self, word: u64) -> u64 {
+        word
+    }
+
     #[inline(always)]
     pub fn sp(&self) -> u64 {
         self.registers[Register::SP.dwarf()]

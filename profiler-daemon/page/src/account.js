@@ -34,7 +34,7 @@ export function showAccount(answer) {
       rows.reduce((sum, row) => sum + row[column], 0),
     );
     const [lost, cut] = [ledger.lost, ledger.walks.cut].map(sumOfReasons);
-    const skipped = ledger.missed_ticks;
+    const [skipped, throttled] = [ledger.missed_ticks, ledger.throttled_ticks];
     /** @param {number} count @param {number} whole @param {string} what */
     const verdict = (count, whole, what) => {
       const text = count
@@ -61,6 +61,7 @@ export function showAccount(answer) {
         skipped >= NOTABLE_SKIPS * ledger.fired &&
           skipped > 0 &&
           verdict(skipped, ledger.fired + skipped, "ticks skipped"),
+        throttled > 0 && verdict(throttled, ledger.fired + throttled, "ticks throttled"),
       ),
     );
   });
@@ -69,7 +70,8 @@ export function showAccount(answer) {
 }
 
 /** @param {Ledger} ledger @param {string} title */
-function ledgerTable({ fired, recorded, idle, out_of_scope, lost, missed_ticks, walks }, title) {
+function ledgerTable(ledger, title) {
+  const { fired, recorded, idle, out_of_scope, lost, missed_ticks, throttled_ticks, walks } = ledger;
   /** @param {number} depth @param {string} name @param {number} count */
   const row = (depth, name, count) => {
     return el("tr", `depth-${depth}`, el("th", "", name), el("td", "", formatCount(count)));
@@ -95,5 +97,6 @@ function ledgerTable({ fired, recorded, idle, out_of_scope, lost, missed_ticks, 
     row(1, "Out of scope", out_of_scope),
     ...withReasons(1, "Lost", lost),
     row(0, "Ticks the kernel skipped (estimate)", missed_ticks),
+    throttled_ticks > 0 && row(0, "Ticks given up for --max-cpu", throttled_ticks),
   );
 }

@@ -32,6 +32,7 @@
  * @property {number} out_of_scope
  * @property {Record<string, number>} lost
  * @property {number} missed_ticks
+ * @property {number} throttled_ticks
  * @property {{whole: number, kernel_only: number, cut: Record<string, number>}} walks
  *
  * @typedef {"process" | "user" | "kernel" | "marker"} Kind

@@ -1,11 +1,15 @@
 //! `profiler check`: what this host lacks, each with its fix.
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::inspect::KernelNames;
+use crate::budget::memory::DEFAULT_LIMIT;
+use crate::inspect::{Inspector, KernelNames, Source};
 use crate::kernel::host::{self, Lack};
 use crate::kernel::{Sampler, raise_descriptor_limit};
 use crate::record::Options;
@@ -60,7 +64,12 @@ fn survey() -> Vec<Lack> {
     }
     raise_descriptor_limit();
     let options = Options::default();
-    if let Err(error) = Sampler::open(options.frequency, options.window, &options.scope) {
+    if let Err(error) = Sampler::open(
+        options.frequency,
+        options.window,
+        &options.scope,
+        Some(DEFAULT_LIMIT),
+    ) {
         lacks.push(error.downcast().unwrap_or_else(|error| Lack {
             fatal: true,
             problem: format!("{error:#}"),
@@ -75,5 +84,25 @@ fn survey() -> Vec<Lack> {
             fix: fix.to_owned(),
         }
     }));
+    lacks.extend(host::throttling(options.frequency));
+    if let Err(error) = inspect_self() {
+        let problem =
+            format!("user stacks will be cut and unnamed, as no file can be read: {error:#}");
+        let fix = "Let the profiler start /proc/self/exe, and let that call seccomp() and capset()";
+        lacks.push(host::lack(false, problem, fix));
+    }
+    lacks.extend(host::slight_lacks());
     lacks
+}
+
+/// Starts an inspector in its sandbox, and has it read our own program.
+fn inspect_self() -> Result<()> {
+    let path = Path::new("/proc/self/exe");
+    let source = Source {
+        id: 0,
+        file: Arc::new(File::open(path)?),
+        path: path.into(),
+        root: None,
+    };
+    Inspector::new(None).rules(&source, &[0]).map(drop)
 }

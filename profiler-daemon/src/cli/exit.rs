@@ -34,7 +34,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     // If stderr is gone too, the status is all that is left to tell.
     let _ = io::Write::write_fmt(
         &mut io::stderr(),
-        format_args!("error: {}\n", lines.join("\n")),
+        format_args!("{}\n", super::logging::error_line(&lines.join("\n"))),
     );
     let refused = error.is::<BadSetting>() || error.chain().any(|cause| cause.is::<BadSetting>());
     ExitCode::from(if refused { 2 } else { 1 })

@@ -13,6 +13,7 @@ mod export;
 mod kubernetes;
 mod listening;
 mod logging;
+mod manuals;
 mod output;
 mod record;
 mod remote;
@@ -21,6 +22,7 @@ mod selection;
 mod serve;
 mod settings;
 mod status;
+mod supervisor;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -66,6 +68,9 @@ enum Command {
     Check(check::Args),
     /// Serve the same queries and page for a whole fleet, from ClickHouse
     Serve(Box<serve::Args>),
+    /// Write the man pages and shell completions, for a package. Not a stable command
+    #[command(hide = true)]
+    Manuals(manuals::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -97,6 +102,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Serve(args) => serve::run(*args)?,
         Command::Record(args) => return args.run(),
         Command::Check(args) => return args.run(),
+        Command::Manuals(args) => manuals::run(&args)?,
         Command::Top(args) => top::run(args)?,
         Command::Timeline(args) => timeline::run(args)?,
         Command::Export(args) => export::run(args)?,

@@ -13,7 +13,8 @@ use tokio::task::spawn_blocking;
 use tracing::info;
 
 use super::settings::{Args, Settings};
-use super::{data_dir, listening};
+use super::{data_dir, listening, supervisor};
+use crate::budget;
 use crate::fleet::push::Pushers;
 use crate::history::History;
 use crate::inspect::Debuginfod;
@@ -22,6 +23,7 @@ use crate::server::{Daemon, Identity, Listeners, Server, Token};
 
 pub fn run(args: Args) -> Result<()> {
     let settings = args.resolve()?;
+    budget::memory::set_limit(settings.max_memory);
     let _lock = data_dir::claim(&settings.data_dir)?;
     block_on(serve(settings))
 }
@@ -30,7 +32,7 @@ pub fn block_on(server: impl Future<Output = Result<()>>) -> Result<()> {
     // One thread is enough to move messages. Queries get others, which end when they are idle.
     let runtime = runtime::Builder::new_current_thread()
         .enable_all()
-        .thread_name("query")
+        .thread_name(budget::SERVING_THREAD)
         .build()?;
     let outcome = runtime.block_on(server);
     // A query over a week, whose caller is gone by now, must not hold up the exit.
@@ -60,12 +62,13 @@ async fn serve(settings: Settings) -> Result<()> {
     daemon.started(&recorder);
     let server = Server::start(listeners, token, daemon.clone()).await?;
     announce(&identity, &settings);
+    supervisor::ready(daemon.clone());
 
     let asked = tokio::select! {
         () = signals.next() => true,
         () = daemon.sampling_ended() => false,
     };
-    info!("stopping");
+    supervisor::stopping();
     let stopped = spawn_blocking(move || {
         let stopped = recorder.stop();
         history.close();
@@ -87,6 +90,7 @@ fn options(settings: &Settings) -> Result<Options> {
     Ok(Options {
         pods: pods.transpose().context("kubernetes")?.unwrap_or_default(),
         frequency: settings.frequency,
+        max_cores: settings.max_cores,
         window: settings.window,
         scope: Scope::All,
         labels: settings.labels.iter().cloned().chain([node]).collect(),

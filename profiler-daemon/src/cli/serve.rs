@@ -13,10 +13,11 @@ use tracing::info;
 use super::config::Config;
 use super::exit::BadSetting;
 use super::listening::{self, ListeningArgs};
+use super::logging::LogArgs;
 use super::remote::ClickHouseArgs;
 use super::run::{Signals, block_on};
 use super::settings::{DEFAULT_DATA_DIR, DEFAULT_WINDOW};
-use super::values;
+use super::{supervisor, values};
 use crate::fleet::clickhouse::Store;
 use crate::server::{Addresses, Daemon, Identity, Listeners, Server, Token};
 
@@ -41,6 +42,9 @@ pub struct Args {
     data_dir: Option<PathBuf>,
 
     #[command(flatten)]
+    log: LogArgs,
+
+    #[command(flatten)]
     listening: ListeningArgs,
 
     #[command(flatten)]
@@ -49,6 +53,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut file = (args.config.as_deref()).map_or_else(|| Ok(Config::default()), Config::read)?;
+    args.log.apply(&mut file)?;
     let data_dir = args.data_dir.or(file.one("data-dir", values::path)?);
     let data_dir = data_dir.unwrap_or(DEFAULT_DATA_DIR.into());
     let (addresses, token_file) = args.listening.resolve(&mut file, &data_dir)?;
@@ -90,12 +95,13 @@ async fn serve(
         started: Timestamp::now(),
     };
     let (daemon, serving) = Daemon::of_fleet(identity, store);
-    let server = Server::start(listeners, token, daemon).await?;
+    let server = Server::start(listeners, token, daemon.clone()).await?;
     let (version, address) = (status.server_version, status.address);
     info!("answering from ClickHouse {version} at {address}");
     listening::announce(&addresses, &token_file);
+    supervisor::ready(daemon);
     signals.next().await;
-    info!("stopping");
+    supervisor::stopping();
     drop(serving);
     server.stop().await;
     Ok(())

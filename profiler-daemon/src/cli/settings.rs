@@ -11,15 +11,19 @@ use super::config::Config;
 use super::exit::BadSetting;
 use super::kubernetes::KubernetesArgs;
 use super::listening::ListeningArgs;
-use super::values;
+use super::logging::LogArgs;
+use super::values::{self, MaxCpu};
+use crate::budget::memory::DEFAULT_LIMIT;
 use crate::fleet::kubernetes::Kubernetes;
 use crate::history::Limits;
+use crate::kernel::online_cpus;
 use crate::server::Addresses;
 
 pub const DEFAULT_SOCKET: &str = "/run/profiler/profiler.sock";
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/profiler";
 const DEFAULT_FREQUENCY: u32 = 19;
 pub const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
+const DEFAULT_LEAST_CORES: f64 = 0.2;
 const MAX_LABELS: usize = 32;
 
 /// Defaults are left to [`Args::resolve`], or they would hide the file's values.
@@ -49,6 +53,15 @@ pub struct Args {
     #[arg(long, env = "PROFILER_MAX_DISK", value_name = "SIZE", value_parser = values::size)]
     max_disk: Option<u64>,
 
+    /// The most memory for the daemon, its children and its BPF maps together [default: 256MiB]
+    #[arg(long, env = "PROFILER_MAX_MEMORY", value_name = "SIZE", value_parser = values::memory)]
+    max_memory: Option<u64>,
+
+    /// The most CPU time for sampling, over a minute: a share of the host, thousandths of a CPU,
+    /// or off. The frequency is lowered to keep it [default: the larger of 1% and 200m]
+    #[arg(long, env = "PROFILER_MAX_CPU", value_name = "LIMIT", value_parser = values::max_cpu)]
+    max_cpu: Option<MaxCpu>,
+
     /// The value of the label `node` [default: the host name]
     #[arg(long, env = "PROFILER_NODE", value_name = "NAME", value_parser = values::label_value)]
     node: Option<String>,
@@ -60,6 +73,9 @@ pub struct Args {
     /// A debuginfod server to fetch missing debug information from
     #[arg(long, env = "PROFILER_DEBUGINFOD", hide_env_values = true, value_name = "URL", value_parser = values::url)]
     debuginfod: Option<String>,
+
+    #[command(flatten)]
+    log: LogArgs,
 
     #[command(flatten)]
     listening: ListeningArgs,
@@ -79,6 +95,8 @@ pub struct Settings {
     pub addresses: Addresses,
     pub token_file: PathBuf,
     pub history: Limits,
+    pub max_memory: u64,
+    pub max_cores: Option<f64>,
     pub node: String,
     /// Without `node`.
     pub labels: Vec<(String, String)>,
@@ -94,6 +112,7 @@ impl Args {
             .config
             .as_deref()
             .map_or_else(|| Ok(Config::default()), Config::read)?;
+        self.log.apply(&mut file)?;
         let data_dir = self.data_dir.or(file.one("data-dir", values::path)?);
         let data_dir = data_dir.unwrap_or(DEFAULT_DATA_DIR.into());
         let file_labels = file.list("label", values::label)?;
@@ -119,6 +138,9 @@ impl Args {
                     .or(file.one("max-disk", values::size)?)
                     .unwrap_or(Limits::default().max_disk),
             },
+            max_memory: (self.max_memory.or(file.one("max-memory", values::memory)?))
+                .unwrap_or(DEFAULT_LIMIT),
+            max_cores: cores(self.max_cpu.or(file.one("max-cpu", values::max_cpu)?)),
             node: self
                 .node
                 .or(file.one("node", values::label_value)?)
@@ -157,6 +179,16 @@ impl Settings {
             );
         }
         Ok(())
+    }
+}
+
+fn cores(limit: Option<MaxCpu>) -> Option<f64> {
+    let one_percent = online_cpus().map_or(1, |cpus| cpus.len()) as f64 / 100.0;
+    match limit {
+        None => Some(one_percent.max(DEFAULT_LEAST_CORES)),
+        Some(MaxCpu::PercentOfHost(percent)) => Some(percent * one_percent),
+        Some(MaxCpu::Cores(cores)) => Some(cores),
+        Some(MaxCpu::Off) => None,
     }
 }
 

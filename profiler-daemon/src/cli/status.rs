@@ -102,11 +102,12 @@ pub(super) fn report(status: &StatusResponse, out: &mut dyn Write) -> io::Result
         perf_events,
         captures,
         rule_pages,
+        mappings,
     } = live;
     line(
         "Live",
         format!(
-            "processes {processes}, files {files}, rule pages {rule_pages}, perf events {perf_events}, captures {captures}"
+            "processes {processes}, mappings {mappings}, files {files}, rule pages {rule_pages}, perf events {perf_events}, captures {captures}"
         ),
     )?;
     let [resident, kernel, disk] =
@@ -114,10 +115,21 @@ pub(super) fn report(status: &StatusResponse, out: &mut dyn Write) -> io::Result
     line(
         "Cost",
         format!(
-            "{:.2} s of CPU, {resident} resident, {kernel} in the kernel",
-            cost.cpu_seconds
+            "{:.2} s of CPU and {:.2} s in BPF, {resident} resident, {kernel} in the kernel",
+            cost.cpu_seconds, cost.bpf_seconds
         ),
     )?;
+    let limits = status.limits.unwrap_or_default();
+    line("Limits", against_limits(limits))?;
+    if (1..*frequency).contains(&limits.frequency) {
+        line(
+            "Warning",
+            format!(
+                "--max-cpu has lowered the frequency to {} Hz",
+                limits.frequency
+            ),
+        )?;
+    }
 
     let kept = history
         .kept
@@ -146,6 +158,10 @@ pub(super) fn report(status: &StatusResponse, out: &mut dyn Write) -> io::Result
             status.side_band_lost,
             "records of processes that the kernel dropped",
         ),
+        (
+            limits.memory_evictions,
+            "times that --max-memory had caches dropped",
+        ),
         (status.inspector_restarts, "restarts of the inspector"),
     ] {
         if count > 0 {
@@ -154,6 +170,17 @@ pub(super) fn report(status: &StatusResponse, out: &mut dyn Write) -> io::Result
     }
     (status.warnings.iter().chain(&history.problems))
         .try_for_each(|text| line("Warning", text.clone()))
+}
+
+fn against_limits(limits: wire::Limits) -> String {
+    let [used, most] = [limits.memory_bytes, limits.max_memory_bytes].map(ByteSize::b);
+    let [cores, most_cores] = [limits.cores, limits.max_cores].map(|cores| 1000.0 * cores);
+    match limits.max_cores > 0.0 {
+        true => format!(
+            "memory {used} of {most}, CPU {cores:.0}m of {most_cores:.0}m in the last minute"
+        ),
+        false => format!("memory {used} of {most}, CPU unlimited"),
+    }
 }
 
 fn pushing(destination: &wire::Destination) -> String {

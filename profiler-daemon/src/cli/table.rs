@@ -107,6 +107,15 @@ fn shortfalls(ledger: &Ledger, out: &mut dyn Write) -> io::Result<()> {
     if let missed @ 1.. = ledger.missed_ticks {
         writeln!(out, "Ticks that the kernel skipped: about {missed}")?;
     }
+    if ledger.throttled_ticks > 0 {
+        let share =
+            ledger.fired as f64 / ledger.fired.saturating_add(ledger.throttled_ticks) as f64;
+        writeln!(
+            out,
+            "Throttled by --max-cpu to {:.1}% of the frequency; times allow for that",
+            100.0 * share
+        )?;
+    }
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use axum::http::Uri;
 use bytesize::ByteSize;
 
+use crate::budget::memory::LEAST_LIMIT;
 use crate::query::{check_key, parse_duration};
 
 const FREQUENCIES: RangeInclusive<u32> = 1..=10_000;
@@ -69,6 +70,38 @@ pub fn size(text: &str) -> Result<u64, String> {
         .filter(|size| *size >= ByteSize::mb(1))
         .map(|size| size.as_u64()))
     .ok_or_else(|| "a size is at least 1MB; write it like 500MiB or 2GiB".to_owned())
+}
+
+/// A size that the daemon can keep to.
+pub fn memory(text: &str) -> Result<u64, String> {
+    let fits = size(text).ok().filter(|&bytes| bytes >= LEAST_LIMIT);
+    fits.ok_or_else(|| {
+        format!(
+            "it is at least {}MiB; write it like 128MiB or 1GiB",
+            LEAST_LIMIT >> 20
+        )
+    })
+}
+
+/// A limit on CPU time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MaxCpu {
+    Off,
+    PercentOfHost(f64),
+    Cores(f64),
+}
+
+pub fn max_cpu(text: &str) -> Result<MaxCpu, String> {
+    let text = text.trim();
+    let number = |unit| text.strip_suffix(unit)?.trim().parse::<f64>().ok();
+    match (number('%'), number('m')) {
+        _ if text == "off" => Ok(MaxCpu::Off),
+        (Some(percent @ 0.001..=100.0), _) => Ok(MaxCpu::PercentOfHost(percent)),
+        (_, Some(thousandths @ 1.0..=1e7)) => Ok(MaxCpu::Cores(thousandths / 1000.0)),
+        _ => Err(
+            "write a share of the host like 1%, thousandths of a CPU like 200m, or off".to_owned(),
+        ),
+    }
 }
 
 /// A number of rows, where 0 is all.

@@ -47,7 +47,7 @@ pub fn write(sides: Sides, out: &mut dyn Write) -> io::Result<()> {
         let room = if least > whole.total.samples {
             usize::MAX
         } else {
-            MAX_TEXT
+            crate::budget::memory::share(MAX_TEXT)
         };
         match visible_lines(&folded, least, room) {
             Some(lines) => break lines,

@@ -6,11 +6,17 @@ use super::detail::{Detail, Stacks};
 use super::shed::Shed;
 use super::sums::{Key, NO_LEAF, Sums};
 use super::tree::Renumbering;
+use crate::budget::memory;
 use crate::profile::{Header, Labels, Profile};
 use crate::query::Query;
 
 /// The budget of a query, in bytes.
 pub const QUERY_BUDGET: usize = 40 << 20;
+/// An aggregate looks at the daemon's memory each time that it has grown by this much, which is
+/// also the least that it is left with.
+const STEP_BYTES: usize = 1 << 20;
+/// An answer takes up to this many times its budget, as tables double and it is spelled out.
+const SWELLING: usize = 4;
 
 pub struct Aggregate {
     pub header: Header,
@@ -18,6 +24,8 @@ pub struct Aggregate {
     pub detail: Detail,
     pub shed: Shed,
     pub budget: usize,
+    /// Its size when it last looked at the daemon's memory.
+    measured: usize,
     /// Changes whenever the numbers of texts, places, nodes and label sets do.
     pub generation: u64,
     pub sums: Sums,
@@ -33,6 +41,7 @@ impl Aggregate {
             detail,
             shed: Shed::default(),
             budget,
+            measured: 0,
             generation: 0,
             sums: Sums::default(),
         }
@@ -89,8 +98,19 @@ impl Aggregate {
 
     /// Call between blocks. It sheds well below the budget, so that it need not do so again soon.
     pub fn fit(&mut self) {
+        self.yield_to_others(self.sums.bytes());
         if self.sums.bytes() > self.budget && !self.shed_particulars() {
             self.shed_rare(self.budget / 4);
+        }
+    }
+
+    /// Lowers the budget to what the daemon can spare, if `bytes` is worth asking about.
+    fn yield_to_others(&mut self, bytes: usize) {
+        if bytes > self.measured + STEP_BYTES
+            && let Some(room) = memory::room()
+        {
+            let spare = (room as usize + self.sums.bytes()) / SWELLING;
+            (self.budget, self.measured) = (self.budget.min(spare.max(STEP_BYTES)), bytes);
         }
     }
 
@@ -104,6 +124,8 @@ impl Aggregate {
 
     pub fn finish(mut self) -> (Profile, Shed) {
         let mut rows = self.sums.row_bytes();
+        self.measured = 0;
+        self.yield_to_others(self.sums.stack_bytes());
         while self.sums.stack_bytes() > self.budget && rows > 0 {
             if !self.shed_particulars() {
                 rows /= 2;

@@ -9,6 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use super::database::is_damage;
 use super::extent::Extent;
 use super::folder::{Folder, Kind, Name};
+use crate::budget::memory::share;
 use crate::profile::Profile;
 
 /// The memory of the windows that wait for the disk. The newest one always stays.
@@ -133,7 +134,7 @@ impl Queue {
             window,
         });
         let mut total: usize = self.windows.iter().map(|queued| queued.bytes).sum();
-        while total > MAX_QUEUE_BYTES && self.windows.len() > 1 {
+        while total > share(MAX_QUEUE_BYTES) && self.windows.len() > 1 {
             total -= self.windows.pop_front().map_or(0, |queued| queued.bytes);
             self.dropped += 1;
         }

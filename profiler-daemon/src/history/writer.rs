@@ -125,6 +125,7 @@ impl Writer {
     }
 
     fn store(&mut self, window: &Profile) -> Result<(u64, Extent)> {
+        crate::failpoint::check("store a window")?;
         let first = Extent::of(1, window);
         let Some((number, last)) = self.partition_for(first.start) else {
             self.end_partition();

@@ -144,6 +144,11 @@ impl Inspector {
         }
     }
 
+    /// Ends the child. The next question starts another.
+    pub fn release(&mut self) {
+        self.session = None;
+    }
+
     /// How many children have failed.
     pub fn restarts(&self) -> u64 {
         self.restarts

@@ -12,12 +12,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
+use super::Depth;
 use super::protocol::{self, CHILD_NAME, Reply, Request};
+use crate::budget::memory;
 
 /// The child limits its own CPU time. This catches one that is stopped, or stuck in a read.
 const PATIENCE: Duration = Duration::from_secs(90);
 /// How long a child gets to exit before we stop waiting for it.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+/// How often the memory is looked at while a child does work that can be done without.
+const MEMORY_POLL: Duration = Duration::from_millis(10);
 
 /// Why a child is of no more use. Any other error leaves it ready for the next request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +29,8 @@ pub enum Failure {
     Died(Option<ExitStatus>),
     Silent,
     Nonsense,
+    /// It was ended to keep the daemon within its memory.
+    Evicted,
 }
 
 impl Failure {
@@ -33,7 +39,7 @@ impl Failure {
         match self {
             Self::Died(Some(status)) => status.signal() == Some(libc::SIGKILL),
             Self::Died(None) | Self::Silent => true,
-            Self::Nonsense => false,
+            Self::Nonsense | Self::Evicted => false,
         }
     }
 
@@ -41,7 +47,7 @@ impl Failure {
     pub fn may_be_inherited(self) -> bool {
         match self {
             Self::Died(Some(status)) => status.signal() != Some(libc::SIGPROF),
-            Self::Died(None) | Self::Nonsense => true,
+            Self::Died(None) | Self::Nonsense | Self::Evicted => true,
             Self::Silent => false,
         }
     }
@@ -59,6 +65,7 @@ impl fmt::Display for Failure {
             },
             Self::Died(None) => f.write_str("closed its connection"),
             Self::Silent => f.write_str("did not answer in time"),
+            Self::Evicted => f.write_str("would have passed --max-memory"),
             Self::Nonsense => f.write_str("gave a malformed answer"),
         }
     }
@@ -82,6 +89,7 @@ impl Connection {
         command
             .arg0(CHILD_NAME)
             .arg(cpu_time.as_millis().to_string())
+            .args(memory::limit().map(|bytes| bytes.to_string()))
             .env_clear()
             .current_dir("/")
             // Ctrl-C goes to a whole group, and the last window is named after it.
@@ -89,6 +97,7 @@ impl Connection {
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null());
+        crate::failpoint::check("start an inspector")?;
         let child = command.spawn().context("cannot start an inspector")?;
         Ok(Self {
             socket,
@@ -108,6 +117,13 @@ impl Connection {
             protocol::receive_reply(Until {
                 socket: &self.socket,
                 deadline: Instant::now() + self.patience,
+                is_optional: matches!(
+                    request,
+                    Request::Names {
+                        depth: Depth::Dwarf,
+                        ..
+                    }
+                ),
             })
         });
         match reply {
@@ -123,6 +139,7 @@ impl Connection {
     fn explain(&mut self, error: &io::Error) -> Failure {
         match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => Failure::Silent,
+            ErrorKind::OutOfMemory => Failure::Evicted,
             ErrorKind::InvalidData => Failure::Nonsense,
             _ => Failure::Died(self.child.as_mut().and_then(await_exit)),
         }
@@ -163,17 +180,33 @@ fn await_exit(child: &mut Child) -> Option<ExitStatus> {
 struct Until<'a> {
     socket: &'a UnixStream,
     deadline: Instant,
+    /// Whether to give up once memory is short.
+    is_optional: bool,
 }
 
 impl Read for Until<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            // What has already arrived still counts: we may have been stopped ourselves.
-            let flags = rustix::net::RecvFlags::DONTWAIT;
-            return Ok(rustix::net::recv(self.socket, buffer, flags)?.0);
+        let is_watched = self.is_optional && memory::limit().is_some();
+        loop {
+            let left = self.deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                // What has already arrived still counts: we may have been stopped ourselves.
+                let flags = rustix::net::RecvFlags::DONTWAIT;
+                return Ok(rustix::net::recv(self.socket, buffer, flags)?.0);
+            }
+            let wait = if is_watched {
+                left.min(MEMORY_POLL)
+            } else {
+                left
+            };
+            self.socket.set_read_timeout(Some(wait))?;
+            match self.socket.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                outcome => return outcome,
+            }
+            if is_watched && memory::room() == Some(0) {
+                return Err(ErrorKind::OutOfMemory.into());
+            }
         }
-        self.socket.set_read_timeout(Some(left))?;
-        self.socket.read(buffer)
     }
 }

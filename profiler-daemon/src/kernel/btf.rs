@@ -8,6 +8,11 @@ use profiler_common::config::Offsets;
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
+const THREAD_POINTER: &str = match cfg!(target_arch = "aarch64") {
+    true => "thread.uw.tp_value",
+    false => "thread.fsbase",
+};
+
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
@@ -33,7 +38,7 @@ pub fn offsets_in(bytes: &[u8]) -> Result<Offsets> {
         task_self_exec_id: task("self_exec_id")?,
         task_comm: task("comm")?,
         task_in_execve_bit: btf.bit_offset("task_struct", "in_execve")?,
-        task_tls: task("thread.fsbase")?,
+        task_tls: task(THREAD_POINTER)?,
         task_cgroups: task("cgroups")?,
         mm_start_stack: field("mm_struct", "start_stack")?,
         pid_level: field("pid", "level")?,

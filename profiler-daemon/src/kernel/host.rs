@@ -6,10 +6,13 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
+use profiler_common::records::MAX_KERNEL_FRAMES;
 use rustix::thread::{CapabilitySet, capabilities};
 use serde::Serialize;
 
 use super::btf;
+
+const DEFAULT_KERNEL_FRAMES: u32 = MAX_KERNEL_FRAMES as u32;
 
 /// One thing that this host lacks.
 #[derive(Clone, Debug, Serialize)]
@@ -28,7 +31,7 @@ impl std::fmt::Display for Lack {
 
 impl std::error::Error for Lack {}
 
-fn lack(fatal: bool, problem: impl Into<String>, fix: impl Into<String>) -> Lack {
+pub fn lack(fatal: bool, problem: impl Into<String>, fix: impl Into<String>) -> Lack {
     Lack {
         fatal,
         problem: problem.into(),
@@ -72,14 +75,26 @@ pub fn survey() -> Vec<Lack> {
         let fix = "Mount sysfs at /sys, and use a kernel built with CONFIG_DEBUG_INFO_BTF=y";
         lacks.push(lack(true, problem, fix));
     }
-    if let Some([major, minor, patch]) = kernel_version().filter(|&version| can_lock_up(version)) {
-        let problem =
-            format!("Linux {major}.{minor}.{patch} can lock up when a timer reads user memory");
+    let lockdown = std::fs::read_to_string("/sys/kernel/security/lockdown");
+    if lockdown.is_ok_and(|modes| modes.contains("[confidentiality]")) {
+        let problem = "the kernel is locked down for confidentiality, so BPF cannot read tasks";
+        lacks.push(lack(true, problem, "Boot with lockdown=integrity"));
+    }
+    if let Some([major, minor, patch]) = version_that_locks_up() {
+        let problem = format!(
+            "Linux {major}.{minor}.{patch} can lock up when a timer reads user memory, so stacks \
+             follow frame pointers only, and are all marked as cut"
+        );
         lacks.push(lack(
-            true,
+            false,
             problem,
             "Upgrade to 6.1.36, 6.3.10, 6.4 or later",
         ));
+    }
+    if let frames @ ..DEFAULT_KERNEL_FRAMES = kernel_frames() {
+        let problem = format!("kernel stacks are cut at {frames} frames");
+        let fix = format!("Run `sysctl kernel.perf_event_max_stack={DEFAULT_KERNEL_FRAMES}`");
+        lacks.push(lack(false, problem, fix));
     }
     let reads_others = has(CapabilitySet::SYS_PTRACE)
         && (has(CapabilitySet::DAC_READ_SEARCH) || has(CapabilitySet::DAC_OVERRIDE));
@@ -96,6 +111,38 @@ pub fn survey() -> Vec<Lack> {
         lacks.push(lack(false, problem, "Grant CAP_CHECKPOINT_RESTORE"));
     }
     lacks
+}
+
+/// What keeps timers from firing this often. The kernel lowers its limit when interrupts are slow.
+pub fn throttling(frequency: u32) -> Option<Lack> {
+    let most = sysctl("perf_event_max_sample_rate").filter(|&most| most < frequency.into())?;
+    let problem = format!("the kernel allows {most} samples a second, so ticks may be missed");
+    let fix = "Lower the frequency, or raise kernel.perf_event_max_sample_rate";
+    Some(lack(false, problem, fix))
+}
+
+/// What is too slight to warn of at every start.
+pub fn slight_lacks() -> Vec<Lack> {
+    let mut lacks = Vec::new();
+    if !has(CapabilitySet::SYS_ADMIN) {
+        let problem = "BPF programs that were loaded before the profiler have no names";
+        lacks.push(lack(false, problem, "Grant CAP_SYS_ADMIN, if those matter"));
+    }
+    let can_switch = has(CapabilitySet::SETUID | CapabilitySet::SETGID | CapabilitySet::KILL);
+    if rustix::process::geteuid().is_root() && !can_switch {
+        let problem = "inspectors have no capabilities, but may not become the user nobody";
+        let fix = "Grant CAP_SETUID, CAP_SETGID and CAP_KILL, or run as another user than root";
+        lacks.push(lack(false, problem, fix));
+    }
+    lacks
+}
+
+/// The most frames that the kernel gives of its own stack, and that we take.
+pub(super) fn kernel_frames() -> u32 {
+    let most = sysctl("perf_event_max_stack").and_then(|most| u32::try_from(most).ok());
+    most.map_or(DEFAULT_KERNEL_FRAMES, |most| {
+        most.min(DEFAULT_KERNEL_FRAMES)
+    })
 }
 
 /// Fails with the first fatal lack.
@@ -156,14 +203,15 @@ pub(super) fn explain_perf(cpu: u32, error: io::Error) -> anyhow::Error {
     lack(true, problem, fix).into()
 }
 
-fn kernel_version() -> Option<[u32; 3]> {
-    let name = rustix::system::uname();
-    let signature = std::fs::read_to_string("/proc/version_signature").unwrap_or_default();
-    upstream_version(
-        name.release().to_str().ok()?,
-        name.version().to_str().ok()?,
-        &signature,
-    )
+/// The kernel's version, if it is one that [`can_lock_up`]. Trying would be the lock-up.
+pub(super) fn version_that_locks_up() -> Option<[u32; 3]> {
+    let read = |name| std::fs::read_to_string(format!("/proc/{name}")).unwrap_or_default();
+    let (name, banner) = (rustix::system::uname(), read("version"));
+    let (release, build) = match banner.split(' ').nth(2).zip(banner.rsplit_once('#')) {
+        Some((release, (_, build))) => (release, build),
+        None => (name.release().to_str().ok()?, name.version().to_str().ok()?),
+    };
+    upstream_version(release, build, &read("version_signature")).filter(|&it| can_lock_up(it))
 }
 
 /// Debian and Ubuntu call every patch level `.0`, and keep the real one elsewhere.

@@ -22,7 +22,8 @@ unsafe impl Send for Shared {}
 unsafe impl Sync for Shared {}
 
 impl Shared {
-    pub fn new(descriptor: BorrowedFd, words: usize) -> rustix::io::Result<Self> {
+    pub fn new(descriptor: BorrowedFd, words: usize) -> std::io::Result<Self> {
+        crate::failpoint::check("map shared memory")?;
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks an address that is not in use.
         let start = unsafe {
@@ -77,6 +78,21 @@ pub fn own_vdso() -> Option<&'static [u8]> {
     // SAFETY: the kernel says twice that this is the vDSO: readable, constant and never unmapped.
     (start as u64 == expected)
         .then(|| unsafe { std::slice::from_raw_parts(start as _, end - start) })
+}
+
+/// The bits of a return address in which this machine keeps a pointer authentication code.
+pub fn signature_bits() -> u64 {
+    #[cfg(target_arch = "aarch64")]
+    {
+        // Bit 55 tells a user's address from the kernel's.
+        const ALL: u64 = (1 << 55) - 1;
+        let mut address = ALL;
+        // SAFETY: `xpaclri` only clears those bits in `lr`, and is a no-op where there are none.
+        unsafe { std::arch::asm!("hint #7", inout("lr") address, options(nomem, nostack)) };
+        ALL & !address
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    0
 }
 
 /// Returns freed memory to the system, which glibc otherwise keeps after a burst.

@@ -18,18 +18,22 @@ pub mod side_band;
 mod sizes;
 mod syscalls;
 mod tables;
+mod timers;
+
+use std::time::Duration;
 
 use anyhow::Result;
 
 pub use generations::{Barrier, Generations};
 pub use memory::{own_vdso, trim_heap};
-pub use perf::Timers;
+pub use perf::online_cpus;
 pub use ring::{Record, Ring, StackCopy};
 pub use scope::{Marks, Scope};
 pub use side_band::SideBand;
 pub use sizes::Sizes;
 pub use syscalls::{inode_generation, now, raise_descriptor_limit, restore_descriptor_limit};
 pub use tables::Tables;
+pub use timers::Timers;
 
 use programs::Programs;
 
@@ -43,16 +47,24 @@ pub struct Sampler {
     /// Present where the scope is a set of processes.
     pub marks: Option<Marks>,
     pub sizes: Sizes,
+    /// Whether the ring brings the kernel's own walks in place of copies of stacks.
+    pub only_frame_pointers: bool,
     programs: Programs,
 }
 
 impl Sampler {
-    /// `window` is how often the caller would like to drain; [`Sizes::drain_every`] may ask for more.
-    pub fn open(frequency: u32, window: std::time::Duration, scope: &Scope) -> Result<Self> {
+    /// `window` is how often the caller would like to drain. Maps shrink toward a quarter of `memory`.
+    pub fn open(
+        frequency: u32,
+        window: Duration,
+        scope: &Scope,
+        memory: Option<u64>,
+    ) -> Result<Self> {
         host::require()?;
-        let cpus = perf::online_cpus()?;
-        let sizes = Sizes::new(frequency, cpus.len(), window, scope)?;
-        let mut programs = Programs::load(&sizes, scope)?;
+        let cpus = online_cpus()?;
+        let sizes = Sizes::new(frequency, cpus.len(), window, scope, memory)?;
+        let only_frame_pointers = host::version_that_locks_up().is_some();
+        let mut programs = Programs::load(&sizes, scope, only_frame_pointers)?;
         let sampler = Self {
             timers: Timers::open(&cpus, frequency, programs.tick()?)?,
             side_band: SideBand::open(&cpus, sizes.side_band_bytes)?,
@@ -61,11 +73,57 @@ impl Sampler {
             tables: Tables::new(&mut programs, &sizes)?,
             marks: scope.apply(&mut programs, &sizes)?,
             sizes,
+            only_frame_pointers,
             programs,
         };
         // The loader has just freed its copy of the kernel's BTF.
         trim_heap();
         Ok(sampler)
+    }
+
+    /// Gives a timer and a ring to each CPU that has come online since the last call, at the time
+    /// `since`, and closes those of CPUs that went. Returns an estimate of the ticks that were missed.
+    pub fn follow_cpus(&mut self, since: u64) -> Result<u64> {
+        let has_lost_cpus = self.timers.close_stopped();
+        let running = self.timers.cpus();
+        let mut new = online_cpus().unwrap_or_default();
+        new.retain(|cpu| running.binary_search(cpu).is_err());
+        if !has_lost_cpus && new.is_empty() {
+            return Ok(0);
+        }
+        self.side_band.keep_only(&running);
+        self.generations.note_new_timers()?;
+        for &cpu in &new {
+            let ring = self.side_band.add(cpu);
+            match ring.and_then(|()| self.timers.add(cpu, self.programs.tick()?)) {
+                Ok(()) => tracing::info!("CPU {cpu} has come online, and is sampled"),
+                Err(error) => tracing::warn!("CPU {cpu} is not sampled: {error:#}"),
+            }
+        }
+        self.side_band.note_gap(since);
+        // Nothing says when each came, so it is taken to have been halfway.
+        Ok(new.len() as u64 * (now() - since) / 2 / self.timers.period())
+    }
+
+    /// Flips the generations. All ticks of the new one are at `frequency`, if that can be had.
+    pub fn flip(&mut self, frequency: u32) -> Result<()> {
+        if frequency != self.timers.frequency {
+            match Timers::open(&self.timers.cpus(), frequency, self.programs.tick()?) {
+                Ok(new) => {
+                    std::mem::replace(&mut self.timers, new).stop()?;
+                    self.generations.note_new_timers()?;
+                    self.generations.flip()?;
+                    return self.timers.start();
+                }
+                Err(error) => tracing::warn!("cannot change the frequency: {error:#}"),
+            }
+        }
+        self.generations.flip()
+    }
+
+    /// Ticks a second, on all CPUs together.
+    pub fn rate(&self) -> u64 {
+        u64::from(self.timers.frequency) * self.timers.cpus().len() as u64
     }
 
     /// Passes the programs' debug messages on to the log, if they are on.
@@ -74,12 +132,12 @@ impl Sampler {
     }
 
     pub fn perf_events(&self) -> usize {
-        self.timers.count() + self.side_band.descriptors().count()
+        self.timers.cpus().len() + self.side_band.descriptors().count()
     }
 
     /// The memory of the maps and the rings, as the kernel reports it.
     pub fn bytes(&self) -> u64 {
-        let rings = self.side_band.descriptors().count() * self.sizes.side_band_bytes;
+        let rings = self.side_band.descriptors().count() * self.sizes.side_band_mapping();
         self.programs.map_bytes + rings as u64
     }
 }

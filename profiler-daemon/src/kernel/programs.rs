@@ -11,8 +11,13 @@ use aya_log::EbpfLogger;
 use profiler_common::config::Config;
 
 use super::maps::map_data;
+use super::memory::signature_bits;
 use super::{Scope, Sizes, btf, host};
+use crate::failpoint;
 
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/aarch64.o");
+#[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64.o");
 
 pub struct Programs {
@@ -22,11 +27,12 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn load(sizes: &Sizes, scope: &Scope) -> Result<Self> {
+    pub fn load(sizes: &Sizes, scope: &Scope, only_frame_pointers: bool) -> Result<Self> {
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").context("cannot find our PID namespace")?;
         let config = Config {
             seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0),
+            signature_bits: signature_bits(),
             pid_namespace: namespace.ino() as u32,
             only_marked: matches!(scope, Scope::Processes(_)).into(),
             only_cgroup: matches!(scope, Scope::Cgroup(_)).into(),
@@ -34,27 +40,40 @@ impl Programs {
             ring_bytes: sizes.ring_bytes,
             copy_pages_per_tick: sizes.copy_pages_per_tick,
             cgroup_v1: has_pids_in_v1().into(),
+            only_frame_pointers: only_frame_pointers.into(),
+            kernel_frames: host::kernel_frames(),
             offsets: btf::offsets()?,
         };
         // At level 0 the verifier removes the messages' code.
         let logging = tracing::enabled!(tracing::Level::TRACE);
         let level = if logging { u8::MAX } else { 0 };
-        let mut object = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        loader
             // No program has relocations against the kernel's types.
             .btf(None)
             .verifier_log_level(VerifierLogLevel::STATS | VerifierLogLevel::DEBUG)
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
-            .override_global(aya_log::LEVEL, &level, true)
-            .map_max_entries("AYA_LOGS", if logging { 1 << 20 } else { 1 })
-            .map_max_entries("COUNTS_0", sizes.counts)
-            .map_max_entries("COUNTS_1", sizes.counts)
-            .map_max_entries("RING", sizes.ring_bytes)
-            .map_max_entries("SEEN", sizes.seen)
-            .map_max_entries("PROCESSES", sizes.processes)
-            .map_max_entries("PAGES", sizes.pages)
-            .map_max_entries("ARENA", sizes.arena_words)
-            .map_max_entries("SCOPE", sizes.marks.div_ceil(8))
-            .load(OBJECT)
+            .override_global(aya_log::LEVEL, &level, true);
+        for (name, entries) in [
+            ("AYA_LOGS", if logging { 1 << 20 } else { 1 }),
+            ("COUNTS_0", sizes.counts),
+            ("COUNTS_1", sizes.counts),
+            ("RING", sizes.ring_bytes),
+            ("SEEN", sizes.seen),
+            ("PROCESSES", sizes.processes),
+            ("PAGES", sizes.pages),
+            ("ARENA", sizes.arena_words),
+            ("SCOPE", sizes.marks.div_ceil(8)),
+        ] {
+            // The kernel refuses an empty map, after the loader has made some of the others.
+            let entries = if failpoint::fires("create a map") {
+                0
+            } else {
+                entries
+            };
+            loader.map_max_entries(name, entries);
+        }
+        let mut object = (loader.load(OBJECT))
             .map_err(|error| host::explain_bpf("create its maps", error.into()))?;
 
         let tick: &mut PerfEvent = program(&mut object, "tick")?;
@@ -67,6 +86,7 @@ impl Programs {
             let fork: &mut RawTracePoint = program(&mut object, "fork")?;
             fork.load()
                 .map_err(|error| host::explain_bpf("load its program", error.into()))?;
+            failpoint::check("attach a program")?;
             fork.attach("sched_process_fork")
                 .context("cannot follow the target's children")?;
         }
@@ -109,6 +129,7 @@ fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
 where
     &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
 {
+    failpoint::check("load a program")?;
     let program = object.program_mut(name);
     Ok(program
         .with_context(|| format!("the BPF object has no {name}"))?

@@ -3,11 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use rustix::param::page_size;
 
 use super::Scope;
+use super::host::Lack;
+use crate::failpoint;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
+/// An entry of a map of counts, with its bucket.
+const COUNT_BYTES: u64 = 208;
+/// Each CPU's working memory, and the maps whose size is fixed.
+const SCRATCH_BYTES: u64 = 12 * KIB;
+const OTHER_BYTES: u64 = 2 * MIB;
 
 /// Lets tests shrink maps until they overflow, as in `counts=8,ring=4096`. Not a stable setting.
 const OVERRIDE: &str = "PROFILER_TEST_SIZES";
@@ -16,8 +24,6 @@ const OVERRIDE: &str = "PROFILER_TEST_SIZES";
 pub struct Sizes {
     /// Entries in each generation of counts.
     pub counts: u32,
-    /// The longest time in which the counts cannot fill, even if no two samples are alike.
-    pub drain_every: Duration,
     pub ring_bytes: u32,
     /// A power of two.
     pub seen: u32,
@@ -32,13 +38,19 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    pub fn new(frequency: u32, cpus: usize, window: Duration, scope: &Scope) -> Result<Self> {
+    /// With a limit on `memory`, the largest shrink until all fit in a quarter of it, if they can.
+    pub fn new(
+        frequency: u32,
+        cpus: usize,
+        window: Duration,
+        scope: &Scope,
+        memory: Option<u64>,
+    ) -> Result<Self> {
         let rate = u64::from(frequency) * cpus as u64;
         let per_window = (rate as f64 * window.as_secs_f64() * 1.25) as u64;
         let counts = per_window.clamp(1024, (rate / 4).clamp(16_384, 262_144));
         let mut sizes = Self {
             counts: counts as u32,
-            drain_every: Duration::from_secs_f64(counts as f64 * 0.9 / rate as f64),
             ring_bytes: (rate * 8 * KIB)
                 .clamp(4 * MIB, 32 * MIB)
                 .next_power_of_two() as u32,
@@ -53,6 +65,25 @@ impl Sizes {
             },
             side_band_bytes: (if cpus <= 16 { 512 } else { 128 } * KIB) as usize,
         };
+        if let Some(memory) = memory {
+            while sizes.bytes(cpus) > memory / 4 && sizes.halve_largest(cpus, rate) {}
+            let needed = 2 * sizes.bytes(cpus);
+            if needed > memory {
+                bail!(Lack {
+                    fatal: true,
+                    problem: format!(
+                        "the kernel's maps for {cpus} CPUs at {frequency} Hz do not fit in --max-memory"
+                    ),
+                    fix: format!(
+                        "Raise it to {}MiB, or lower the frequency",
+                        needed.div_ceil(MIB)
+                    ),
+                });
+            }
+        }
+        if failpoint::fires("write to the ring") {
+            sizes.ring_bytes = page_size() as u32;
+        }
         if let Ok(list) = std::env::var(OVERRIDE) {
             sizes
                 .apply(&list)
@@ -61,19 +92,64 @@ impl Sizes {
         Ok(sizes)
     }
 
+    /// What one CPU's side-band ring takes, with its page of control.
+    pub fn side_band_mapping(&self) -> usize {
+        self.side_band_bytes + page_size()
+    }
+
+    /// Of the counts, the ring, the arena and the side-band rings.
+    fn parts(&self, cpus: usize) -> [u64; 4] {
+        [
+            2 * u64::from(self.counts) * COUNT_BYTES,
+            self.ring_bytes.into(),
+            8 * u64::from(self.arena_words),
+            (cpus * self.side_band_mapping()) as u64,
+        ]
+    }
+
+    /// An estimate of all that the kernel will hold.
+    fn bytes(&self, cpus: usize) -> u64 {
+        self.parts(cpus).iter().sum::<u64>() + OTHER_BYTES + cpus as u64 * SCRATCH_BYTES
+    }
+
+    /// Returns false once each is as small as it may be.
+    fn halve_largest(&mut self, cpus: usize, rate: u64) -> bool {
+        let can_shrink = [
+            u64::from(self.counts / 2) >= (rate / 4).max(1024),
+            u64::from(self.ring_bytes) > MIB,
+            // An eighth of it must hold the largest table.
+            self.arena_words > 1 << 18,
+            self.side_band_bytes > page_size().max(32 << 10),
+        ];
+        let parts = self.parts(cpus);
+        match (0..4)
+            .filter(|&at| can_shrink[at])
+            .max_by_key(|&at| parts[at])
+        {
+            Some(0) => self.counts /= 2,
+            Some(1) => self.ring_bytes /= 2,
+            Some(2) => self.arena_words /= 2,
+            Some(_) => self.side_band_bytes /= 2,
+            None => return false,
+        }
+        true
+    }
+
     fn apply(&mut self, list: &str) -> Result<()> {
         for item in list.split(',') {
             let (name, size) = item.split_once('=').context("expected NAME=SIZE")?;
             let size = size.parse::<u32>()?.min(1 << 30);
             match name {
                 "counts" => self.counts = size,
-                "ring" => self.ring_bytes = size.max(4096).next_power_of_two(),
+                "ring" => self.ring_bytes = size.max(page_size() as u32).next_power_of_two(),
                 "seen" => self.seen = size.next_power_of_two(),
                 "processes" => self.processes = size,
                 "pages" => self.pages = size,
                 "arena" => self.arena_words = size,
                 "copy" => self.copy_pages_per_tick = size,
-                "side-band" => self.side_band_bytes = size.max(8192).next_power_of_two() as usize,
+                "side-band" => {
+                    self.side_band_bytes = (size as usize).max(2 * page_size()).next_power_of_two()
+                }
                 _ => bail!("nothing is called {name}"),
             }
         }
@@ -84,4 +160,47 @@ impl Sizes {
 fn pid_limit() -> u32 {
     const KERNEL_LIMIT: u32 = 1 << 22;
     super::host::sysctl("pid_max").map_or(KERNEL_LIMIT, |limit| limit as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sizes(frequency: u32, cpus: usize, memory: u64) -> Result<Sizes> {
+        Sizes::new(
+            frequency,
+            cpus,
+            Duration::from_secs(10),
+            &Scope::All,
+            Some(memory),
+        )
+    }
+
+    #[test]
+    fn maps_grow_with_the_cpus_and_stay_within_a_quarter_of_the_limit() {
+        let all = [1, 2, 16, 64, 192, 512].map(|cpus| (cpus, sizes(19, cpus, 256 * MIB).unwrap()));
+        for (cpus, sizes) in all {
+            assert!(sizes.bytes(cpus) <= 64 * MIB, "{cpus}: {sizes:?}");
+            // A second of ticks fits, so a drain is never urgent.
+            assert!(sizes.counts as usize >= 19 * cpus, "{cpus}: {sizes:?}");
+        }
+        assert!(all.is_sorted_by_key(|(_, sizes)| sizes.counts));
+        assert!(all[5].1.ring_bytes > all[0].1.ring_bytes);
+    }
+
+    #[test]
+    fn a_limit_that_the_smallest_maps_would_fill_is_refused_with_one_that_will_do() {
+        let refusal = sizes(999, 512, 64 * MIB).unwrap_err().to_string();
+        let advised = refusal
+            .split_once("Raise it to ")
+            .unwrap()
+            .1
+            .split_once("MiB")
+            .unwrap()
+            .0;
+        assert!(
+            sizes(999, 512, advised.parse::<u64>().unwrap() * MIB).is_ok(),
+            "{refusal}"
+        );
+    }
 }

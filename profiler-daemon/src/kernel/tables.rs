@@ -12,7 +12,7 @@ use profiler_common::counts::ProcessKey;
 use profiler_common::page::Row;
 use profiler_common::tables::{Mapping, PageEntry, ProcessEntry, Span};
 use profiler_common::walk::Stop;
-use profiler_common::{Ending, Place};
+use profiler_common::{Ending, FileId, Place};
 use rustc_hash::FxHashMap;
 
 use super::maps::{HashMap, Plain};
@@ -98,11 +98,16 @@ impl Tables {
 
     /// Gives files that could not be read another chance.
     pub fn unload_unreadable_pages(&mut self) {
-        self.unload_pages(|rows| rows.entries == 0);
+        self.unload_pages(|_, rows| rows.entries == 0);
     }
 
-    fn unload_pages(&mut self, evicted: impl Fn(Span) -> bool) {
-        for (page, _) in self.pages.extract_if(|_, rows| evicted(*rows)) {
+    /// Unloads the pages of files that are not needed.
+    pub fn keep_pages_of(&mut self, is_needed: impl Fn(FileId) -> bool) {
+        self.unload_pages(|page, _| !is_needed(page.file()));
+    }
+
+    fn unload_pages(&mut self, evicted: impl Fn(Place, Span) -> bool) {
+        for (page, _) in self.pages.extract_if(|page, rows| evicted(*page, *rows)) {
             let _ = self.kernel_pages.remove(&Plain(page));
         }
     }
@@ -182,6 +187,7 @@ impl Tables {
         length: usize,
         words: impl Iterator<Item = u64>,
     ) -> Result<Span> {
+        crate::failpoint::check("write a table")?;
         let room = self.segment_words() as usize;
         ensure!(
             length < room,
@@ -205,7 +211,7 @@ impl Tables {
         (self.segment, self.used) = ((self.segment + 1) % SEGMENTS, 0);
         let (segment, words) = (self.segment, self.segment_words());
         let inside = |span: Span| span.start / words == segment;
-        self.unload_pages(inside);
+        self.unload_pages(|_, rows| inside(rows));
         self.withdraw_where(|published| inside(published.entry.mappings));
         self.barrier.wait()
     }

@@ -12,6 +12,7 @@ mod tracker;
 use anyhow::Result;
 use profiler_common::FileId;
 use profiler_common::tables::Mapping;
+use rustc_hash::FxHashSet;
 
 pub use cgroup::{Cgroup, Cgroups};
 pub use files::Files;
@@ -113,6 +114,12 @@ impl Processes {
             self.tracker.renew(old, new);
         }
         (!renewed.is_empty()).then_some(Change::All)
+    }
+
+    /// Tells whether a file is mapped, or has been used lately.
+    pub fn files_in_use(&self) -> impl Fn(FileId) -> bool + use<> {
+        let files: FxHashSet<_> = self.tracker.files().chain(self.files.open_ids()).collect();
+        move |file| files.contains(&file)
     }
 
     /// Forgets what no sample after `sealed` can need, and closes files unused since `idle`.

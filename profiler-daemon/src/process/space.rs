@@ -59,6 +59,10 @@ impl AddressSpace {
         self.current.capacity() / Arc::strong_count(&self.current) + self.replaced.capacity()
     }
 
+    pub fn count(&self) -> usize {
+        self.current.len()
+    }
+
     pub fn is_full(&self) -> bool {
         self.current.len() >= MAX_MAPPINGS
     }

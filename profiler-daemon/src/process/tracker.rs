@@ -6,6 +6,7 @@ use profiler_common::tables::Mapping;
 use rustc_hash::FxHashMap;
 
 use super::{AddressSpace, Change};
+use crate::budget::memory::share;
 
 /// Beyond this weight of images that have ended, the older half is forgotten early. The unit is one
 /// mapping, 40 bytes.
@@ -93,6 +94,12 @@ impl Tracker {
 
     pub fn count(&self) -> usize {
         self.images.len()
+    }
+
+    /// Of the latest image of each process.
+    pub fn mapping_count(&self) -> usize {
+        let latest = self.images.values().filter_map(|images| images.last());
+        latest.map(|image| image.space.count()).sum()
     }
 
     /// A process, its parent, and so on, as far as they are known.
@@ -249,7 +256,7 @@ impl Tracker {
 
     fn begin(&mut self, pid: u32, image: Image) -> Option<Change> {
         self.added += image.weight();
-        if self.added >= MAX_WEIGHT / 4 {
+        if self.added >= share(MAX_WEIGHT) / 4 {
             self.added = 0;
             self.shed();
         }
@@ -267,10 +274,10 @@ impl Tracker {
             &images[..images.len() - usize::from(is_running)]
         });
         let mut ended: Vec<_> = ended.map(|image| (image.since, image.weight())).collect();
-        if ended.iter().map(|(_, weight)| weight).sum::<usize>() > MAX_WEIGHT {
+        if ended.iter().map(|(_, weight)| weight).sum::<usize>() > share(MAX_WEIGHT) {
             ended.sort_unstable();
             let (mut middle, mut kept) = (0, 0);
-            while let Some((since, weight)) = ended.pop().filter(|_| kept < MAX_WEIGHT / 2) {
+            while let Some((since, weight)) = ended.pop().filter(|_| kept < share(MAX_WEIGHT) / 2) {
                 (middle, kept) = (since, kept + weight);
             }
             self.images.retain(|_, images| {

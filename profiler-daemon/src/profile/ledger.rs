@@ -15,6 +15,9 @@ pub struct Ledger {
     pub lost: BTreeMap<String, u64>,
     /// An estimate of ticks for which the kernel never ran the program. Outside the sum.
     pub missed_ticks: u64,
+    /// Ticks that did not fire because the frequency was lowered. Outside the sum.
+    #[serde(default)]
+    pub throttled_ticks: u64,
     pub walks: Walks,
 }
 
@@ -44,6 +47,7 @@ impl Ledger {
         self.idle += other.idle;
         self.out_of_scope += other.out_of_scope;
         self.missed_ticks += other.missed_ticks;
+        self.throttled_ticks += other.throttled_ticks;
         self.walks.whole += other.walks.whole;
         self.walks.kernel_only += other.walks.kernel_only;
         for (reason, &count) in &other.lost {

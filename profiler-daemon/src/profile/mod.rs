@@ -66,7 +66,8 @@ pub struct Sample {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Header {
     pub event: Event,
-    /// The nominal distance between two samples of one CPU, in the event's unit.
+    /// The distance between two samples of one CPU, in the event's unit. Where windows differ in
+    /// it, the mean for their lost samples, which are valued at it, or else for those recorded.
     pub period: u64,
     /// When the earliest window started, by the wall clock.
     pub start: Timestamp,
@@ -102,16 +103,31 @@ impl Profile {
     pub fn labels(&self, id: LabelsId) -> &Labels {
         &self.labels[id.0 as usize]
     }
+
+    /// Whether some samples stand for more than others.
+    pub fn has_mixed_rates(&self) -> bool {
+        let nominal = |sample: &Sample| sample.count.saturating_mul(self.header.period);
+        self.samples
+            .iter()
+            .any(|sample| sample.value != nominal(sample))
+    }
 }
 
 impl Header {
-    /// Takes in another window of the same event. The period becomes that of the one added last.
+    /// Takes in another window of the same event.
     pub fn add(&mut self, other: &Self) {
         if self.duration.is_zero() || other.start < self.start {
             self.start = other.start;
         }
         self.event = other.event;
-        self.period = other.period;
+        let weights = match [&*self, other].map(|header| header.ledger.total_lost()) {
+            [0, 0] => [self.ledger.recorded, other.ledger.recorded],
+            lost => lost,
+        };
+        let [ours, theirs] = weights.map(u128::from);
+        let sum = ours * u128::from(self.period) + theirs * u128::from(other.period);
+        let mean = (sum + (ours + theirs) / 2).checked_div(ours + theirs);
+        self.period = mean.map_or(other.period, |mean| mean as u64);
         self.duration += other.duration;
         self.ledger.add(&other.ledger);
     }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::draft::Sample;
 use super::rules::Rules;
 use super::stacks::Stack;
+use crate::budget::memory::share;
 use crate::kernel::{StackCopy, Tables};
 
 /// The most that walks waiting for rules may hold. Beyond it, one that would wait is cut.
@@ -37,7 +38,7 @@ impl Unfinished {
     fn likely_callers(&self) -> impl Iterator<Item = Place> {
         let words = self.copy.words_from(self.walk.cursor.sp());
         words
-            .filter_map(|word| locate(&self.mappings, word))
+            .filter_map(|word| locate(&self.mappings, self.walk.cursor.unsigned(word)))
             .filter(|place| place.file().is_real())
     }
 
@@ -64,6 +65,15 @@ impl Unfinished {
             self.sample.ending = ending;
         }
         (self.window, self.sample)
+    }
+
+    /// Ends a sample that came with the kernel's own walk in place of a copy.
+    pub fn follow_addresses(mut self) -> (u64, Sample) {
+        let addresses = self.copy.words_from(0).zip(0_u64..);
+        let calls = addresses.map(|(address, depth)| address.wrapping_sub(depth.min(1)));
+        let places = calls.map_while(|address| locate(&self.mappings, address));
+        self.frames = places.map(|place| place.0).collect();
+        self.end(Ending::FramePointers)
     }
 
     fn give_up(mut self, tables: &Tables) -> (u64, Sample) {
@@ -102,7 +112,7 @@ impl Copies {
         if !std::mem::replace(&mut copy.has_waited, true) {
             rules.expect(copy.likely_callers(), tables);
         }
-        if !will_come || self.bytes + copy.bytes() > MAX_WAITING_BYTES {
+        if !will_come || self.bytes + copy.bytes() > share(MAX_WAITING_BYTES) {
             self.finished.push(copy.give_up(tables));
         } else {
             self.bytes += copy.bytes();

@@ -9,6 +9,7 @@ use profiler_common::{Ending, FileId, Place};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::stacks::Stack;
+use crate::budget::memory::share;
 use crate::profile::Ledger;
 
 /// A window that grows beyond this is ended early.
@@ -51,6 +52,7 @@ pub struct Draft {
     /// Windows are numbered from 0.
     pub number: u64,
     pub start: Timestamp,
+    pub period: u64,
     /// By the clock of samples.
     pub began: u64,
     pub ended: Option<u64>,
@@ -68,10 +70,11 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(number: u64, began: u64) -> Self {
+    pub fn new(number: u64, began: u64, period: u64) -> Self {
         Self {
             number,
             start: Timestamp::now(),
+            period,
             began,
             ended: None,
             is_drained: false,
@@ -86,7 +89,7 @@ impl Draft {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes + self.samples.len() * 100 + self.tasks.len() * 100 > MAX_BYTES
+        self.bytes + self.samples.len() * 100 + self.tasks.len() * 100 > share(MAX_BYTES)
     }
 
     pub fn add_ticks(&mut self, ticks: &Ticks) {

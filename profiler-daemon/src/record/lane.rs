@@ -43,6 +43,8 @@ pub enum Job {
     Rules(RulesJob),
     Names(NamesJob),
     Forget(FileId),
+    /// Ends the inspector, to give its memory back. The next question starts another.
+    Release,
 }
 
 /// Dropping it ends the thread, and with it the inspector, once the job in hand is done.
@@ -62,6 +64,7 @@ impl Lane {
             answers,
             restarts: Arc::clone(&restarts),
         };
+        crate::failpoint::check("start a thread")?;
         (thread::Builder::new()
             .name(name.into())
             .spawn(move || worker.run(&receiver)))
@@ -133,6 +136,7 @@ impl Worker {
     fn work(&mut self, job: Job) {
         let answer = match job {
             Job::Forget(id) => return self.inspector.forget(id.0),
+            Job::Release => return self.inspector.release(),
             Job::Rules(job) => {
                 let rows = self.inspector.rules(&job.source, &job.pages);
                 Message::Rules(job, rows)

@@ -7,20 +7,21 @@
 mod allowance;
 mod copies;
 mod draft;
+mod governor;
 mod inbox;
 mod intake;
 mod labels;
 mod lane;
 mod names;
 mod recording;
-#[cfg(all(test, feature = "kernel"))]
-mod restarts;
 mod rules;
 mod schedule;
 mod sealer;
 mod sources;
 mod stacks;
 mod status;
+#[cfg(all(test, feature = "kernel"))]
+mod tests;
 
 use std::process::Command;
 use std::thread::{self, JoinHandle};
@@ -42,6 +43,8 @@ use recording::Recording;
 pub struct Options {
     /// Ticks a second on each CPU.
     pub frequency: u32,
+    /// The CPUs' worth of time that a minute may cost. Past it, the frequency is lowered.
+    pub max_cores: Option<f64>,
     pub window: Duration,
     pub scope: Scope,
     /// Added to every sample. They never replace a label that the recorder sets.
@@ -57,6 +60,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             frequency: 19,
+            max_cores: None,
             window: Duration::from_secs(10),
             scope: Scope::All,
             labels: Vec::new(),
@@ -84,6 +88,7 @@ impl Recorder {
     ) -> Result<Self> {
         let (recording, status) = Recording::start(options, Box::new(on_window))?;
         let (sender, marks) = (recording.sender(), recording.marks());
+        crate::failpoint::check("start a thread")?;
         let thread = thread::Builder::new()
             .name("recorder".into())
             .spawn(|| recording.run());

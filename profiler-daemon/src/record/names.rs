@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use super::allowance::Allowance;
 use super::lane::{Job, Lane, MAX_JOBS, NamesJob};
 use super::sources::Sources;
+use crate::budget::memory::share;
 use crate::export::printable;
 use crate::inspect::{Depth, Names as Answer, may_pass};
 use crate::kernel::now;
@@ -96,10 +97,10 @@ fn touch<K: Eq + std::hash::Hash, T>(
 }
 
 impl Names {
-    pub fn new(always_deeper: bool, patient: bool) -> Self {
+    pub fn new(always_deeper: bool, allowance: Option<Allowance>) -> Self {
         Self {
             always_deeper,
-            allowance: (!patient).then(Allowance::default),
+            allowance,
             ..Self::default()
         }
     }
@@ -299,11 +300,18 @@ impl Names {
         })
     }
 
+    /// Keeps only the names that windows from `unsealed` on need.
+    pub fn forget_sealed(&mut self, unsealed: u64) {
+        self.frames.retain(|_, cached| cached.window >= unsealed);
+        self.frames.shrink_to_fit();
+    }
+
     pub fn after_seal(&mut self, window: u64) {
         let mut oldest = (window + 1).saturating_sub(KEPT_WINDOWS);
-        if self.frames.len() > MAX_FRAMES {
+        let most = share(MAX_FRAMES);
+        if self.frames.len() > most {
             let mut uses: Vec<_> = self.frames.values().map(|cached| cached.window).collect();
-            let last_dropped = *uses.select_nth_unstable_by(MAX_FRAMES, |a, b| b.cmp(a)).1;
+            let last_dropped = *uses.select_nth_unstable_by(most, |a, b| b.cmp(a)).1;
             oldest = oldest.max(last_dropped.min(window) + 1);
         }
         self.frames.retain(|_, cached| cached.window >= oldest);

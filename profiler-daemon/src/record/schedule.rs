@@ -1,4 +1,4 @@
-//! When to drain, and when a window ends. Times are nanoseconds by the clock of samples.
+//! When to drain, check and end a window. Times are nanoseconds by the clock of samples.
 //!
 //! Windows end on multiples of their length by the wall clock, so that hosts agree on them. A long
 //! or busy window is drained several times, so that the map of counts need not hold all of it.
@@ -6,6 +6,10 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const SHORTEST_WINDOW: u64 = 200_000_000;
+const SECOND: u64 = 1_000_000_000;
+/// Cost follows the ticks, so it is checked after this many, within [`CHECK_TIMES`].
+const TICKS_PER_CHECK: u64 = 2000;
+const CHECK_TIMES: (u64, u64) = (SECOND / 4, 5 * SECOND);
 
 pub struct Schedule {
     window: u64,
@@ -13,19 +17,45 @@ pub struct Schedule {
     window_start: u64,
     window_end: u64,
     next_drain: u64,
+    check_every: u64,
+    last_check: u64,
 }
 
 impl Schedule {
-    pub fn new(window: Duration, drain_every: Duration, now: u64) -> Self {
+    /// For [`Self::set_rate`]'s `rate` and `counts`.
+    pub fn new(window: Duration, (rate, counts): (u64, u32), now: u64) -> Self {
         let mut schedule = Self {
             window: window.as_nanos() as u64,
-            drain_every: drain_every.as_nanos() as u64,
+            drain_every: 0,
             window_start: 0,
             window_end: 0,
             next_drain: 0,
+            check_every: 0,
+            last_check: now,
         };
+        schedule.set_rate(rate, counts);
         schedule.flipped(now, true);
         schedule
+    }
+
+    /// At `rate` ticks a second, a map of `counts` must not fill, even if no two are alike.
+    pub fn set_rate(&mut self, rate: u64, counts: u32) {
+        let drain_every = u64::from(counts) * (SECOND / 10 * 9) / rate.max(1);
+        self.next_drain = self.next_drain.saturating_sub(self.drain_every) + drain_every;
+        self.drain_every = drain_every;
+        let check_every =
+            (TICKS_PER_CHECK * SECOND / rate.max(1)).clamp(CHECK_TIMES.0, CHECK_TIMES.1);
+        // So that a CPU that comes online is sampled within a window.
+        self.check_every = check_every.min(self.window / 2);
+    }
+
+    pub fn next_check(&self) -> u64 {
+        self.last_check + self.check_every
+    }
+
+    /// Returns the time of the check before.
+    pub fn checked(&mut self, now: u64) -> u64 {
+        std::mem::replace(&mut self.last_check, now)
     }
 
     pub fn window(&self) -> u64 {

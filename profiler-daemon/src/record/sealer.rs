@@ -43,17 +43,11 @@ pub struct Sealer {
 }
 
 impl Sealer {
-    pub fn start(
-        kernel: KernelNames,
-        period: u64,
-        labeller: Labeller,
-        mut on_window: OnWindow,
-    ) -> Result<Self> {
+    pub fn start(kernel: KernelNames, labeller: Labeller, mut on_window: OnWindow) -> Result<Self> {
         let (windows, receiver) = mpsc::sync_channel::<Finished>(MAX_WAITING);
         let mut state = State {
             kernel,
             kernel_frames: FxHashMap::default(),
-            period,
             labeller,
         };
         let seal_all = move || {
@@ -68,6 +62,7 @@ impl Sealer {
                 trim_heap();
             }
         };
+        crate::failpoint::check("start a thread")?;
         let thread = thread::Builder::new().name("sealer".into()).spawn(seal_all);
         let thread = thread.context("cannot start the sealer's thread")?;
         Ok(Self { windows, thread })
@@ -91,7 +86,6 @@ impl Sealer {
 struct State {
     kernel: KernelNames,
     kernel_frames: FxHashMap<u64, Arc<Frame>>,
-    period: u64,
     labeller: Labeller,
 }
 
@@ -138,7 +132,7 @@ impl State {
         }
         builder.finish(Header {
             event: Event::CpuClock,
-            period: self.period,
+            period: draft.period,
             start: draft.start,
             duration: Duration::from_nanos(draft.ended.unwrap_or(draft.began) - draft.began),
             ledger: draft.ledger.clone(),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use profiler_common::counts::StackKey;
 use rustc_hash::FxHashMap;
 
+use crate::budget::memory::share;
 use crate::kernel::Tables;
 
 /// The size at which ids are forgotten at the next drain; that at which the drain is brought
@@ -50,14 +51,16 @@ pub struct Stacks {
     marked: FxHashMap<u64, Arc<[u64]>>,
     unmarked: FxHashMap<u64, Arc<[u64]>>,
     bytes: usize,
-    /// The kernel has marked an id that is not here.
-    has_gap: bool,
+    /// The kernel has marked an id that is not here, or memory is short.
+    must_forget: bool,
 }
 
 impl Stacks {
     pub fn insert(&mut self, id: u64, frames: Arc<[u64]>) {
         let bytes = 64 + size_of_val(&*frames);
-        if self.bytes < MAX_BYTES && self.marked.insert(id, frames).is_none() {
+        if self.bytes < share(MAX_BYTES).max(DRAIN_BYTES)
+            && self.marked.insert(id, frames).is_none()
+        {
             self.bytes += bytes;
         }
     }
@@ -71,21 +74,25 @@ impl Stacks {
                 .or_else(|| self.unmarked.get(&id))
                 .cloned(),
         };
-        self.has_gap |= callers.is_none();
+        self.must_forget |= callers.is_none();
         let leaf = key.leaf;
         callers.map(|callers| Stack { leaf, callers })
     }
 
+    pub fn forget_soon(&mut self) {
+        self.must_forget = true;
+    }
+
     pub fn wants_drain(&self) -> bool {
-        self.bytes > DRAIN_BYTES
+        self.bytes > share(DRAIN_BYTES)
     }
 
     pub fn after_drain(&mut self, tables: &Tables) {
         self.unmarked = FxHashMap::default();
-        if self.bytes > FORGET_BYTES || self.has_gap {
+        if self.bytes > share(FORGET_BYTES) || self.must_forget {
             tables.unmark_stacks();
             self.unmarked = std::mem::take(&mut self.marked);
-            (self.bytes, self.has_gap) = (0, false);
+            (self.bytes, self.must_forget) = (0, false);
         }
     }
 }

@@ -136,12 +136,13 @@ fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
         let note = "History has problems, so samples may be missing; see `profiler status`.";
         summary.notes.push(note.to_owned());
     }
-    let has_mixed_rates = view.has_mixed_rates();
+    let has_mixed_rates = profile.has_mixed_rates();
     if profile.samples.is_empty() {
         let hints = hints::why_empty(view.source, query, &profile.header, summary.kept)?;
         summary.notes.extend(hints);
     } else if has_mixed_rates {
-        let note = "Nodes sampled at different rates, so compare times, not numbers of samples.";
+        let note =
+            "Samples were taken at different rates, so compare times, not numbers of samples.";
         summary.notes.push(note.to_owned());
     }
     summary.notes.truncate(MAX_NOTES);

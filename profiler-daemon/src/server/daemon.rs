@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::{broadcast, watch};
 
-use super::cost::Cost;
 use super::limits::{Limits, Slots};
 use super::listen::Addresses;
 use super::refusal::Refusal;
 use super::source::Source;
+use crate::budget::Cost;
 use crate::fleet::clickhouse::{self, Store};
 use crate::fleet::push;
 use crate::history::{self, History};
@@ -156,7 +156,7 @@ impl Daemon {
         self.progress.has_changed().is_ok()
     }
 
-    pub(super) fn is_healthy(&self) -> bool {
+    pub fn is_healthy(&self) -> bool {
         let overdue = 3 * self.identity.window + Duration::from_mins(1);
         let sealed = self.progress.borrow().sealed;
         self.is_running() && sealed.is_none_or(|at| at.elapsed() < overdue)

@@ -7,6 +7,7 @@ use std::fmt::Display;
 use jiff::Timestamp;
 
 use super::daemon::Status;
+use crate::budget::memory;
 use crate::fleet::push;
 
 #[rustfmt::skip]
@@ -29,7 +30,8 @@ pub fn render(status: &Status) -> String {
         return page.0;
     }
 
-    page.one("frequency_hertz", "Samples a second on each CPU.", identity.frequency);
+    page.one("frequency_hertz", "Samples a second on each CPU, as set.", identity.frequency);
+    page.one("current_frequency_hertz", "Samples a second on each CPU, as the limit on CPU time allows.", recorder.limited.frequency);
     page.one("windows_total", "Windows sealed.", progress.windows);
     page.one("last_window_timestamp_seconds", "When the last window ended; 0 before the first.", seconds(last_window));
 
@@ -39,6 +41,7 @@ pub fn render(status: &Status) -> String {
     page.one("samples_out_of_scope_total", "Ticks in a process that is not profiled.", ledger.out_of_scope);
     page.by_reason("samples_lost_total", "Ticks whose sample was lost.", &ledger.lost);
     page.one("missed_ticks_total", "Estimated ticks for which the kernel never ran the profiler.", ledger.missed_ticks);
+    page.one("throttled_ticks_total", "Ticks that did not fire because the frequency was lowered.", ledger.throttled_ticks);
     page.one("stacks_whole_total", "Recorded stacks that reach their outermost frame.", ledger.walks.whole);
     page.one("stacks_kernel_only_total", "Recorded stacks with no user part.", ledger.walks.kernel_only);
     page.by_reason("stacks_cut_total", "Recorded stacks whose walk stopped early.", &ledger.walks.cut);
@@ -46,12 +49,21 @@ pub fn render(status: &Status) -> String {
     page.one("inspector_restarts_total", "Times that the reader of profiled files was replaced.", recorder.inspector_restarts);
 
     page.one("live_processes", "Processes tracked.", recorder.live.processes);
+    page.one("live_mappings", "Executable mappings of those processes.", recorder.live.mappings);
     page.one("live_files", "Files of profiled processes held open.", recorder.live.files);
     page.one("live_perf_events", "Perf events open.", recorder.live.perf_events);
     page.one("live_captures", "Captures in progress.", recorder.live.captures);
     page.one("live_rule_pages", "Pages of unwind rules in the kernel.", recorder.live.rule_pages);
 
     page.one("kernel_memory_bytes", "Size of the BPF maps and perf rings.", recorder.kernel_bytes);
+    page.one("bpf_seconds_total", "Time in the BPF program.", recorder.kernel_time.as_secs_f64());
+    page.one("memory_bytes", "All that counts against the limit on memory.", cost.memory_bytes);
+    page.one("memory_limit_bytes", "The limit on memory.", memory::limit().unwrap_or(0));
+    page.one("memory_evictions_total", "Times that caches were dropped for lack of memory.", recorder.limited.evictions);
+    if let Some(limit) = recorder.limited.max_cores {
+        page.one("cpu_cores", "What counted against the limit on CPU time in the last minute.", recorder.limited.cores);
+        page.one("cpu_limit_cores", "The limit on CPU time.", limit);
+    }
 
     page.one("history_disk_bytes", "Size of history on disk.", history.bytes);
     page.one("history_unstored_windows", "Windows in memory that the disk has not taken.", history.unstored_windows);

@@ -7,7 +7,6 @@
 mod access;
 mod answer;
 mod connection;
-mod cost;
 mod daemon;
 mod download;
 mod grpc;

@@ -78,8 +78,4 @@ impl View<'_> {
             Of::Fleet(scope) => scope.timeline(step, by),
         }
     }
-
-    pub fn has_mixed_rates(&self) -> bool {
-        matches!(&self.of, Of::Fleet(scope) if scope.has_mixed_rates())
-    }
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask ebpf`: builds the committed BPF object. The same sources give the same bytes.
+//! `cargo xtask ebpf`: builds the committed BPF objects. The same sources give the same bytes.
 
 #[path = "../../../profiler-daemon/build/ebpf.rs"]
 mod sources;
@@ -13,36 +13,43 @@ use anyhow::{Context, Result, ensure};
 
 use crate::command::run;
 use crate::paths;
+use toolchain::MACHINES;
 
-const OBJECT: &str = "profiler-daemon/bpf/x86_64.o";
-
-/// Rebuilds the object and stores it with the hash of its sources.
-pub fn update() -> Result<()> {
-    let root = paths::root();
-    let object = build(&[])?;
-    let hash = sources::hash_sources(&root)? + "\n";
-    fs::create_dir_all(root.join("profiler-daemon/bpf"))?;
-    write_if_changed(&root.join(OBJECT), &object)?;
-    write_if_changed(&root.join(sources::HASH_FILE), hash.as_bytes())?;
-    eprintln!("Built {OBJECT} ({} bytes)", object.len());
-    Ok(())
+fn object_of(machine: &str) -> String {
+    format!("profiler-daemon/bpf/{machine}.o")
 }
 
-/// Fails unless the committed object is, byte for byte, what its sources give.
+/// Rebuilds the objects and stores them with the hash of their sources.
+pub fn update() -> Result<()> {
+    let root = paths::root();
+    for machine in MACHINES {
+        let (path, object) = (object_of(machine), build(machine, &[])?);
+        write_if_changed(&root.join(&path), &object)?;
+        eprintln!("Built {path} ({} bytes)", object.len());
+    }
+    let hash = sources::hash_sources(&root)? + "\n";
+    write_if_changed(&root.join(sources::HASH_FILE), hash.as_bytes())
+}
+
+/// Fails unless the committed objects are, byte for byte, what their sources give.
 pub fn check() -> Result<()> {
     let root = paths::root();
     sources::ensure_fresh(&root)?;
-    let committed = fs::read(root.join(OBJECT)).with_context(|| format!("cannot read {OBJECT}"))?;
-    ensure!(
-        build(&["--locked"])? == committed,
-        "{OBJECT} differs from a fresh build: run `cargo xtask ebpf` and commit it"
-    );
-    eprintln!("{OBJECT} matches its sources");
+    for machine in MACHINES {
+        let path = object_of(machine);
+        let committed =
+            fs::read(root.join(&path)).with_context(|| format!("cannot read {path}"))?;
+        ensure!(
+            build(machine, &["--locked"])? == committed,
+            "{path} differs from a fresh build: run `cargo xtask ebpf` and commit it"
+        );
+        eprintln!("{path} matches its sources");
+    }
     Ok(())
 }
 
-fn build(cargo_args: &[&str]) -> Result<Vec<u8>> {
-    let mut cargo = toolchain::cargo_for_bpf("build")?;
+fn build(machine: &str, cargo_args: &[&str]) -> Result<Vec<u8>> {
+    let mut cargo = toolchain::cargo_for_bpf("build", machine)?;
     cargo.args(cargo_args).env(
         "CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER",
         toolchain::linker()?,

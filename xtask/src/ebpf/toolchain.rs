@@ -11,36 +11,36 @@ use crate::paths;
 use crate::tools::{self, apt, conda};
 
 pub const TARGET: &str = "bpfel-unknown-none";
+pub const MACHINES: [&str; 2] = ["x86_64", "aarch64"];
 pub const LLVM_BIN: &str = "/usr/lib/llvm-22/bin";
 const LINKER_VERSION: &str = "0.13.0";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
-/// `cargo SUBCOMMAND` on the BPF crate, for its target.
-pub fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
-    let flags = [
-        "--cfg=bpf_target_arch=\"x86_64\"",
-        "-Cdebuginfo=2",
-        "-Clink-arg=--btf",
-    ];
+/// `cargo SUBCOMMAND` on the BPF crate, for walking the stacks of one of [`MACHINES`].
+pub fn cargo_for_bpf(subcommand: &str, machine: &str) -> Result<Command> {
+    let flags = ["-Cdebuginfo=2", "-Clink-arg=--btf"];
     let mut command = cargo();
     command
         .current_dir(paths::root().join("profiler-ebpf"))
-        .args([
-            subcommand,
-            "--release",
-            "--target",
-            TARGET,
-            "-Zbuild-std=core",
-            "--target-dir",
-        ])
+        .args([subcommand, "--release", "--target", TARGET, "--target-dir"])
         .arg(target_folder())
-        // Lets the stable compiler build `core`, which is not shipped for this target.
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library_source()?)
+        // Not by a flag, since `core` would then be built once for each machine.
+        .env("AYA_BPF_TARGET_ARCH", machine)
+        .args((machine == "aarch64").then_some("--features=profiler-common/aarch64"))
         // This form outranks every other source of flags, so a user's own cannot change the object.
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("CARGO_INCREMENTAL", "0");
+    build_library(&mut command, "core")?;
     Ok(command)
+}
+
+/// Lets the stable compiler build `core` or `std`, for a target for which it is not installed.
+pub fn build_library(cargo: &mut Command, library: &str) -> Result<()> {
+    cargo
+        .arg(format!("-Zbuild-std={library}"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library_source()?);
+    Ok(())
 }
 
 pub fn target_folder() -> PathBuf {
@@ -87,6 +87,6 @@ fn library_source() -> Result<PathBuf> {
     run(Command::new("rustup")
         .args(["component", "add", "rust-src"])
         .current_dir(paths::root()))
-    .context("the BPF object needs the source of Rust's `core`: install rust-src")?;
+    .context("this task needs the source of Rust's standard library: install rust-src")?;
     Ok(own)
 }

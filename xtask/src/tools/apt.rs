@@ -34,35 +34,72 @@ pub fn install(packages: &[&str]) -> Result<()> {
 /// Unpacks `packages` into `.tools/NAME`, where none of their scripts run, and installs only the
 /// shared libraries that they link to.
 pub fn unpack(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    let folder = super::folder(name, |folder| download_into(folder, packages))?;
+    let folder = super::folder(name, |folder| {
+        update_lists(packages)?;
+        download_into(folder, packages, &[])
+    })?;
     // Checked on every use, since the folder can outlive the machine that fetched it.
     let libraries = fs::read_to_string(folder.join(LIBRARIES))?;
     install(&libraries.lines().collect::<Vec<_>>())?;
     Ok(folder)
 }
 
-/// Like [`unpack`], for the package that `metapackage` stands for today.
-pub fn unpack_current(metapackage: &str) -> Result<PathBuf> {
+/// Unpacks arm64's build of `packages`, and installs nothing.
+pub fn unpack_for_arm64(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    super::folder(name, |folder| {
+        download_into(folder, packages, &arm64_lists()?)
+    })
+}
+
+/// Unpacks the package that `metapackage` stands for today.
+pub fn unpack_current(metapackage: &str, is_for_arm64: bool) -> Result<PathBuf> {
     super::folder(metapackage, |folder| {
-        update_lists(&[metapackage])?;
+        let lists = match is_for_arm64 {
+            true => arm64_lists()?,
+            false => update_lists(&[metapackage]).map(|()| Vec::new())?,
+        };
         let show = ["show", "--no-all-versions", metapackage];
-        let record = read(Command::new("apt-cache").args(show))?;
+        let record = read(Command::new("apt-cache").args(&lists).args(show))?;
         let package = record
             .lines()
             .find_map(|line| package_names(line.strip_prefix("Depends:")?).next())
             .with_context(|| format!("{metapackage} depends on nothing"))?;
-        download_into(folder, &[package])
+        download_into(folder, &[package], &lists)
     })
 }
 
-fn download_into(folder: &Path, packages: &[&str]) -> Result<()> {
-    update_lists(packages)?;
+/// Options for apt that give it lists of our own, of arm64's packages. They are refreshed once a run.
+fn arm64_lists() -> Result<Vec<String>> {
+    static UPDATED: AtomicBool = AtomicBool::new(false);
+    let folder = paths::tools().join("arm64-lists");
+    fs::create_dir_all(folder.join("partial"))?;
+    let options = [
+        "APT::Architecture=arm64",
+        "APT::Architectures=arm64",
+        "APT::Sandbox::User=root",
+        "Dir::State::status=/dev/null",
+        &format!("Dir::State::Lists={}", folder.display()),
+        &format!("Dir::Cache={}", folder.display()),
+    ];
+    let options = Vec::from(options.map(|option| format!("-o{option}")));
+    if !UPDATED.swap(true, Ordering::Relaxed)
+        && let Err(error) = run(Command::new("apt-get")
+            .args(&options)
+            .args(["-qq", "update"]))
+    {
+        eprintln!("warning: {error:#}");
+    }
+    Ok(options)
+}
+
+fn download_into(folder: &Path, packages: &[&str], lists: &[String]) -> Result<()> {
     let downloads = TempDir::new()?;
     if is_root() {
         // apt downloads without privileges only where its own user can write.
         run(Command::new("chown").arg("_apt").arg(downloads.path()))?;
     }
     run(Command::new("apt-get")
+        .args(lists)
         .args(["-qq", "download"])
         .args(packages)
         .current_dir(&downloads))?;

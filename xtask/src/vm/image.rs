@@ -5,21 +5,20 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
 const FOLDER: usize = 0o040_755;
 const EXECUTABLE: usize = 0o100_755;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Image {
-    files: BTreeMap<PathBuf, Rc<Vec<u8>>>,
+    files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 impl Image {
     pub fn add_bytes(&mut self, path: impl Into<PathBuf>, content: Vec<u8>) {
-        self.files.insert(path.into(), Rc::new(content));
+        self.files.insert(path.into(), content);
     }
 
     /// Adds a file of this machine and, at their own paths, the shared libraries it needs.

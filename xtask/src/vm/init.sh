@@ -1,5 +1,6 @@
 #!/bin/busybox sh
 # A guest's first process: prepares the system, runs /command, reports its status and powers off.
+# OUTPUT and STATUS name serial ports, and come from the kernel's command line.
 /bin/busybox --install -s /bin
 export PATH=/usr/bin:/bin:/programs:/root HOME=/root PROFILER_BIN=/usr/bin/profiler
 
@@ -18,9 +19,9 @@ cd /root
 set +e
 
 # Through a pipe, so that programs do not take the port for a terminal.
-stty -F /dev/ttyS1 raw 115200
+stty -F "/dev/$OUTPUT" raw 115200
 mkfifo /output
-cat /output >/dev/ttyS1 &
+cat /output >"/dev/$OUTPUT" &
 relay=$!
 sh /command </dev/null >/output 2>&1
 status=$?
@@ -30,5 +31,5 @@ for process in /proc/[0-9]*; do
     [ "$process" = "/proc/$relay" ] || kill -KILL "${process#/proc/}" 2>/dev/null
 done
 wait "$relay"
-echo "$status" >/dev/ttyS2
+echo "$status" >"/dev/$STATUS"
 poweroff -f

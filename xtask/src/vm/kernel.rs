@@ -1,4 +1,4 @@
-//! The guests' kernels: Debian's cloud builds, which have BTF and boot without modules.
+//! The guests' kernels: Debian's builds, which have BTF and boot without modules.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,17 +10,43 @@ use crate::tools::apt;
 
 pub struct Kernel {
     pub version: &'static str,
+    pub machine: Machine,
+    /// Whether it runs unless one is chosen.
+    pub is_usual: bool,
     metapackage: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Machine {
+    X86_64,
+    Arm64,
 }
 
 pub const KERNELS: &[Kernel] = &[
     Kernel {
         version: "6.1",
+        machine: Machine::X86_64,
+        is_usual: true,
         metapackage: "linux-image-cloud-amd64",
     },
     Kernel {
         version: "6.12",
+        machine: Machine::X86_64,
+        is_usual: true,
         metapackage: "linux-image-6.12-cloud-amd64",
+    },
+    // Its pages are of 16 KiB.
+    Kernel {
+        version: "6.12-arm64",
+        machine: Machine::Arm64,
+        is_usual: true,
+        metapackage: "linux-image-6.12-arm64-16k",
+    },
+    Kernel {
+        version: "6.1-arm64",
+        machine: Machine::Arm64,
+        is_usual: false,
+        metapackage: "linux-image-cloud-arm64",
     },
 ];
 
@@ -48,7 +74,7 @@ impl Kernel {
 
     pub fn fetch(&self) -> Result<Unpacked> {
         apt::install(&["xz-utils"])?;
-        let root = apt::unpack_current(self.metapackage)?;
+        let root = apt::unpack_current(self.metapackage, self.machine == Machine::Arm64)?;
         let modules = fs::read_dir(root.join("lib/modules"))?.next();
         let release = modules
             .context("the kernel's package has no modules")??

@@ -8,28 +8,40 @@ mod options;
 mod qemu;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use self::image::Image;
-use self::kernel::KERNELS;
+use self::kernel::Machine;
 pub use self::options::Options;
 use self::qemu::Qemu;
 use crate::tools::apt;
-use crate::{build, command, paths};
+use crate::{build, command, cross, paths};
 
-/// Programs of this machine that the harness calls, where busybox's lack options.
-const HOST_PROGRAMS: [&str; 2] = ["/usr/bin/nsenter", "/usr/bin/unshare"];
+/// Programs that the tests call, where busybox's lack options.
+const UTILITIES: [&str; 3] = ["usr/bin/nsenter", "usr/bin/setpriv", "usr/bin/unshare"];
+/// What arm64's programs link to, which ldd cannot tell here, and a real one to profile.
+const ARM64_FILES: [&str; 10] = [
+    "bin/busybox",
+    "lib/ld-linux-aarch64.so.1",
+    "lib/aarch64-linux-gnu/libc.so.6",
+    "lib/aarch64-linux-gnu/libcap-ng.so.0",
+    "lib/aarch64-linux-gnu/libcrypt.so.1",
+    "lib/aarch64-linux-gnu/libgcc_s.so.1",
+    "lib/aarch64-linux-gnu/libm.so.6",
+    "lib/aarch64-linux-gnu/libselinux.so.1",
+    "usr/lib/aarch64-linux-gnu/libpcre2-8.so.0",
+    "usr/bin/perl",
+];
 
-/// Fetches all that [`run`] needs.
+/// Fetches all that [`run`] needs for the usual kernels.
 pub fn fetch_all() -> Result<()> {
     Qemu::fetch()?;
-    KERNELS
-        .iter()
-        .try_for_each(|kernel| kernel.fetch().map(drop))
+    cross::compilers()?;
+    (Options::tests("").kernels.iter()).try_for_each(|kernel| kernel.fetch().map(drop))
 }
 
 /// Runs a guest for each chosen kernel. Returns the first exit status that is not 0, or 0.
@@ -37,11 +49,10 @@ pub fn run(options: &Options) -> Result<u8> {
     let scratch = TempDir::new()?;
     let scratch = scratch.path();
     let qemu = Qemu::fetch()?;
-    let common = assemble(scratch, options)?;
     let mut worst = 0;
     for kernel in &options.kernels {
         let files = kernel.fetch()?;
-        let mut image = common.clone();
+        let mut image = assemble(kernel.machine, scratch, options)?;
         for (name, content) in files.modules()? {
             image.add_bytes(format!("/modules/{name}.ko"), content);
         }
@@ -49,7 +60,12 @@ pub fn run(options: &Options) -> Result<u8> {
         image.write(&initramfs)?;
         eprintln!("Booting Linux {}", kernel.version);
         let status = qemu
-            .boot(&files.image(), &initramfs, scratch, options.timeout)
+            .boot(
+                (kernel.machine, &files.image()),
+                &initramfs,
+                scratch,
+                options.timeout,
+            )
             .with_context(|| format!("the guest on Linux {}", kernel.version))?;
         if worst == 0 {
             worst = status;
@@ -58,15 +74,21 @@ pub fn run(options: &Options) -> Result<u8> {
     Ok(worst)
 }
 
-/// The files that every kernel's guest has.
-fn assemble(scratch: &Path, options: &Options) -> Result<Image> {
+/// The files that every guest of a kind has.
+fn assemble(machine: Machine, scratch: &Path, options: &Options) -> Result<Image> {
     let mut image = Image::default();
     image.add_bytes("/init", include_bytes!("init.sh").into());
-    let busybox = apt::unpack("busybox", &["busybox-static"])?;
-    image.add_file("/bin/busybox", &busybox.join("bin/busybox"))?;
-    image.add_file("/usr/bin/profiler", &build::profiler()?)?;
-    for program in HOST_PROGRAMS {
-        image.add_file(program, Path::new(program))?;
+    let (root, files, profiler) = match machine {
+        Machine::X86_64 => {
+            let busybox = apt::unpack("busybox", &["busybox-static"])?;
+            image.add_file("/bin/busybox", &busybox.join("bin/busybox"))?;
+            ("/".into(), &[][..], build::profiler()?)
+        }
+        Machine::Arm64 => (cross::guest_files()?, &ARM64_FILES[..], cross::profiler()?),
+    };
+    image.add_file("/usr/bin/profiler", &profiler)?;
+    for file in UTILITIES.iter().chain(files) {
+        image.add_file(format!("/{file}"), &root.join(file))?;
     }
     for file in &options.with {
         let name = file
@@ -74,11 +96,15 @@ fn assemble(scratch: &Path, options: &Options) -> Result<Image> {
             .with_context(|| format!("{} is no file", file.display()))?;
         image.add_file(Path::new("/root").join(name), file)?;
     }
-    add_programs(&mut image, scratch)?;
+    add_programs(&mut image, machine, scratch)?;
     let script = match &options.exec {
         Some(script) => script.clone(),
         None => {
-            image.add_file("/usr/bin/guest-tests", &build::test_binary("guest")?)?;
+            let tests = match machine {
+                Machine::X86_64 => build::test_binary("guest")?,
+                Machine::Arm64 => cross::guest_tests()?,
+            };
+            image.add_file("/usr/bin/guest-tests", &tests)?;
             let filter = options.filter.replace('\'', r"'\''");
             format!("guest-tests --test-threads=1 '{filter}'")
         }
@@ -88,18 +114,23 @@ fn assemble(scratch: &Path, options: &Options) -> Result<Image> {
 }
 
 /// Builds what tests/guest/programs.txt lists, since a guest has no compiler.
-fn add_programs(image: &mut Image, scratch: &Path) -> Result<()> {
+fn add_programs(image: &mut Image, machine: Machine, scratch: &Path) -> Result<()> {
     let tests = paths::root().join("tests");
     let list = fs::read_to_string(tests.join("guest/programs.txt"))?;
     for line in list.lines().filter(|line| !line.starts_with('#')) {
         let mut words = line.split_whitespace();
         let Some(name) = words.next() else { continue };
+        let (name, compilers) = match (machine, name.strip_prefix("arm64:")) {
+            (Machine::X86_64, Some(_)) => continue,
+            (Machine::X86_64, None) => (name, PathBuf::new()),
+            (Machine::Arm64, bare) => (bare.unwrap_or(name), cross::compilers()?),
+        };
         let compiler = words
             .next()
             .with_context(|| format!("programs.txt: {name} has no command"))?;
         let output = scratch.join(name);
         command::run(
-            Command::new(compiler)
+            Command::new(compilers.join(compiler))
                 .args(words)
                 .arg("-o")
                 .arg(&output)

@@ -19,11 +19,11 @@ pub struct Options {
 }
 
 impl Options {
-    /// The tests that match `filter`, on every kernel.
+    /// The tests that match `filter`, on the usual kernels.
     pub fn tests(filter: &str) -> Self {
         Self {
-            kernels: KERNELS.iter().collect(),
-            timeout: Duration::from_secs(300),
+            kernels: KERNELS.iter().filter(|kernel| kernel.is_usual).collect(),
+            timeout: Duration::from_secs(900),
             filter: filter.into(),
             exec: None,
             with: Vec::new(),

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::kernel::Machine;
 use crate::tools::apt;
 
-/// An oops ends the guest without a status, and so fails the run. The last word is how the tests
-/// know that they are in a guest.
+/// An oops ends the guest without a status, and so fails the run. A third CPU is there for tests to
+/// bring online. The last word is how the tests know that they are in a guest.
 const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 8250.nr_uarts=4 loglevel=5 oops=panic panic=-1 no_timer_check profiler_guest=1";
+    "8250.nr_uarts=4 loglevel=5 oops=panic panic=-1 no_timer_check maxcpus=2 profiler_guest=1";
 
 pub struct Qemu {
     root: PathBuf,
@@ -25,25 +26,41 @@ impl Qemu {
     /// Unpacked, because installing it can remove a machine's newer `qemu-utils`.
     pub fn fetch() -> Result<Self> {
         let packages = [
+            "qemu-system-arm",
             "qemu-system-x86",
             "qemu-system-common",
             "qemu-system-data",
             "seabios",
         ];
         Ok(Self {
-            root: apt::unpack("qemu", &packages)?,
+            root: apt::unpack("qemu-system", &packages)?,
         })
     }
 
     /// Passes on the output of the guest's command as it comes, and returns its exit status.
     pub fn boot(
         &self,
-        kernel: &Path,
+        (machine, kernel): (Machine, &Path),
         initramfs: &Path,
         scratch: &Path,
         limit: Duration,
     ) -> Result<u8> {
-        let mut command = Command::new(self.root.join("usr/bin/qemu-system-x86_64"));
+        let (program, board, ports) = match machine {
+            Machine::X86_64 => (
+                "x86_64",
+                "-cpu qemu64 -serial stdio -serial file:status",
+                "console=ttyS0 OUTPUT=ttyS1 STATUS=ttyS2",
+            ),
+            // QEMU's own algorithm for pointer authentication is far quicker than Arm's.
+            Machine::Arm64 => (
+                "aarch64",
+                "-M virt,gic-version=3 -cpu max,pauth-impdef=on,sve=off,sme=off \
+                 -chardev stdio,id=output -device pci-serial,chardev=output \
+                 -chardev file,id=status,path=status -device pci-serial,chardev=status",
+                "console=ttyAMA0 OUTPUT=ttyS0 STATUS=ttyS1",
+            ),
+        };
+        let mut command = Command::new(self.root.join(format!("usr/bin/qemu-system-{program}")));
         command
             .current_dir(scratch)
             .stdin(Stdio::null())
@@ -58,16 +75,18 @@ impl Qemu {
                 "-display",
                 "none",
             ])
-            .args(["-accel", "tcg", "-cpu", "qemu64", "-smp", "2", "-m", "2G"])
             .args([
+                "-accel",
+                "tcg",
+                "-smp",
+                "3",
+                "-m",
+                "2G",
                 "-serial",
                 "file:console",
-                "-serial",
-                "stdio",
-                "-serial",
-                "file:status",
             ])
-            .args(["-append", KERNEL_ARGUMENTS]);
+            .args(board.split_whitespace())
+            .args(["-append", &format!("{ports} {KERNEL_ARGUMENTS}")]);
         command
             .arg("-kernel")
             .arg(kernel)

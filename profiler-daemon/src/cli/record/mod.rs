@@ -134,6 +134,7 @@ impl Args {
         Ok(Options {
             pods: Default::default(),
             frequency: self.frequency,
+            max_cores: None,
             window: Duration::from_secs(1),
             scope: self.target.scope()?,
             labels: vec![("node".to_owned(), host)],

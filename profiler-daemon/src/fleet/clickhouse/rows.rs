@@ -170,6 +170,7 @@ impl Adding<'_> {
             ledger.idle,
             ledger.out_of_scope,
             ledger.missed_ticks,
+            ledger.throttled_ticks,
             ledger.walks.whole,
             ledger.walks.kernel_only,
         ];

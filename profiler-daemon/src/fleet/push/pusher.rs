@@ -14,6 +14,7 @@ use tracing::{info, warn};
 use super::cursor::Cursor;
 use super::destination::{Destination, Outcome, Window};
 use super::status::SharedStatus;
+use crate::budget::memory::share;
 use crate::history::{Next, Position, Replay};
 use crate::profile::Profile;
 
@@ -97,7 +98,7 @@ impl Pusher {
         let age = self.destination.max_age();
         let oldest = age.and_then(|age| Timestamp::now().checked_sub(age).ok());
         let (mut batch, mut bytes) = (Vec::<Window>::new(), 0);
-        while batch.is_empty() || (batch.len() < most && bytes < BATCH_BYTES) {
+        while batch.is_empty() || (batch.len() < most && bytes < share(BATCH_BYTES)) {
             let after = batch.last().map_or(self.cursor.position(), |w| w.position);
             match self.replay.next(after, oldest.unwrap_or(Timestamp::MIN)) {
                 Ok(Some((position, Next::Window(profile)))) => {

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::columns::{Column, pack};
 use super::{Block, NO_FUNCTION, OTHER_FUNCTION, USUAL_FUNCTION};
+use crate::budget::memory::share;
 use crate::history::weights::Weight;
 use crate::profile::{Frame, FrameId, FrameKind, Labels, Profile};
 
@@ -104,7 +105,8 @@ impl Encoder {
             &self.frame_numbers,
         ];
         let numbered: usize = numbered.iter().map(|numbers| numbers.0.len()).sum();
-        self.callers.len() >= MAX_CALLERS || numbered + self.functions.len() >= MAX_OTHERS
+        self.callers.len() >= share(MAX_CALLERS)
+            || numbered + self.functions.len() >= share(MAX_OTHERS)
     }
 
     pub fn encode(&mut self, profile: &Profile) -> Result<Block> {

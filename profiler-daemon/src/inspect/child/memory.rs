@@ -1,6 +1,5 @@
 //! The child's view of its own size. Staying small is its own job; the limit that the sandbox
 //! sets is only the backstop.
-#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -43,14 +42,5 @@ impl Gauge {
             pages.unwrap_or(0) * self.page_size
         };
         (field(1), field(2))
-    }
-}
-
-/// Returns free heap to the kernel, which glibc does not do for holes by itself.
-pub fn trim_heap() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it touches only memory that the allocator knows to be free.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }

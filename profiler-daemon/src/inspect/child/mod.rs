@@ -14,11 +14,13 @@ use anyhow::{Context, Result, bail};
 use lru::LruCache;
 
 use super::protocol::{self, CHILD_NAME, Reply, Request};
+use crate::budget::memory::{set_limit, share};
+use crate::kernel::trim_heap;
 pub(super) use memory::Gauge;
 pub(super) use subject::Subject;
 
 /// What the indexes and DWARF copies of all files may take between requests.
-const CACHE_BYTES: u64 = 24 << 20;
+const CACHE_BYTES: usize = 24 << 20;
 /// Less growth than this is not worth the page faults that giving it back would cause.
 const SLACK_BYTES: u64 = 1 << 20;
 
@@ -34,6 +36,9 @@ fn serve() -> Result<()> {
     sandbox::close_inherited();
     let milliseconds = std::env::args().nth(1).context("no limit on CPU time")?;
     let cpu_time = Duration::from_millis(milliseconds.parse()?);
+    if let Some(bytes) = std::env::args().nth(2) {
+        set_limit(bytes.parse()?);
+    }
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let mut inspector = Gauge::open().and_then(|gauge| {
         sandbox::enter()?;
@@ -96,7 +101,7 @@ impl Child {
             }
             Request::Close { id } => {
                 subjects.pop(&id);
-                memory::trim_heap();
+                trim_heap();
                 self.rested_at = self.rested_at.min(self.gauge.resident());
                 return Ok(None);
             }
@@ -112,18 +117,18 @@ impl Child {
             memory::STEP_BYTES
         };
         let mut copies: u64 = self.subjects.iter().map(|(_, s)| s.copied_bytes()).sum();
-        let over_budget = |copies| self.gauge.heap() + copies > CACHE_BYTES;
+        let over_budget = |copies| self.gauge.heap() + copies > share(CACHE_BYTES) as u64;
         if self.gauge.resident() < self.rested_at + slack && !over_budget(copies) {
             return;
         }
-        memory::trim_heap();
+        trim_heap();
         for (age, (_, subject)) in self.subjects.iter_mut().enumerate().rev() {
             subject.release_pages();
             // The latest file is spared until we rest, since its next batch may be on the way.
             if (age > 0 || resting) && over_budget(copies) {
                 copies -= subject.copied_bytes();
                 subject.drop_caches();
-                memory::trim_heap();
+                trim_heap();
             }
         }
         self.rested_at = self.gauge.resident();

@@ -14,9 +14,13 @@ use seccompiler::{
     SeccompRule,
 };
 
+use crate::budget::memory::share;
+
 const NOBODY: u32 = 65534;
 /// With the largest copy of DWARF beside it, this leaves the daemon within 256 MiB.
-const MAX_HEAP_BYTES: u64 = 96 << 20;
+const MAX_HEAP_BYTES: usize = 96 << 20;
+/// Rules and symbols need this much under any limit.
+const LEAST_HEAP_BYTES: usize = 20 << 20;
 /// The largest file in memory. Those are not heap, so they need a limit of their own.
 const MAX_COPY_BYTES: u64 = 128 << 20;
 const MAX_DESCRIPTORS: u64 = 256;
@@ -71,7 +75,10 @@ pub fn enter() -> Result<()> {
     std::panic::set_hook(Box::new(|_| std::process::exit(PANIC_STATUS)));
     settle_signals();
     for (resource, most) in [
-        (Resource::Data, MAX_HEAP_BYTES),
+        (
+            Resource::Data,
+            share(MAX_HEAP_BYTES).max(LEAST_HEAP_BYTES) as u64,
+        ),
         (Resource::Fsize, MAX_COPY_BYTES),
         (Resource::Nofile, MAX_DESCRIPTORS),
         (Resource::Core, 0),

@@ -14,6 +14,7 @@ use bytesize::ByteSize;
 use super::extract::{self, path_of};
 use super::image::Image;
 use super::shared::SharedNames;
+use crate::budget::memory::share;
 use crate::inspect::spelling;
 
 /// The most DWARF that is copied into memory, and the most `.debug_info` that is read in place.
@@ -60,7 +61,7 @@ impl DwarfFile {
             Some(info) if in_place => info.size,
             _ => total,
         };
-        let (found, most) = (ByteSize(cost), ByteSize(MAX_BYTES));
+        let (found, most) = (ByteSize(cost), ByteSize(share(MAX_BYTES as usize) as u64));
         ensure!(
             found <= most,
             "its DWARF takes {found}, and the limit is {most}"

@@ -153,7 +153,7 @@ impl Read for Part<'_> {
 
 /// An empty file that lives in memory.
 pub fn memory_file() -> io::Result<File> {
-    Ok(rustix::fs::memfd_create("inspector", MemfdFlags::CLOEXEC)?.into())
+    Ok(rustix::fs::memfd_create(crate::budget::MEMORY_FILE, MemfdFlags::CLOEXEC)?.into())
 }
 
 /// The little-endian number in up to eight bytes.

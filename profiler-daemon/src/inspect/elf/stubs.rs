@@ -32,9 +32,11 @@ pub struct Stubs {
 
 impl Stubs {
     pub fn name(&mut self, image: &Image, symbols: &Symbols, address: u64) -> Option<String> {
-        if !matches!(image.machine, elf::EM_X86_64 | elf::EM_386) {
-            return None;
-        }
+        let slot_of = match image.machine {
+            elf::EM_X86_64 | elf::EM_386 => x86_slot,
+            elf::EM_AARCH64 => arm64_slot,
+            _ => return None,
+        };
         let section = image.sections.iter().find(|section| {
             address.wrapping_sub(section.address) < section.size
                 && matches!(&*section.name, ".plt" | ".plt.sec" | ".plt.got" | ".iplt")
@@ -50,7 +52,7 @@ impl Stubs {
 }
 
 /// The slot of the stub that covers a position in a section. Stubs are 8 or 16 bytes long.
-fn slot_of(image: &Image, section: &Section, position: u64) -> Option<u64> {
+fn x86_slot(image: &Image, section: &Section, position: u64) -> Option<u64> {
     [8, 16].into_iter().find_map(|size: u64| {
         let start = position - position % size;
         let mut stub = [0; 16];
@@ -86,6 +88,29 @@ fn slot_of(image: &Image, section: &Section, position: u64) -> Option<u64> {
     })
 }
 
+/// The same for `adrp x16; ldr x17; add x16; br x17`, which may have a `bti` before it and an
+/// `autia1716` in it. The head of the section has that too, after a store, and is no stub.
+fn arm64_slot(image: &Image, section: &Section, position: u64) -> Option<u64> {
+    const JUMP: u32 = 0xd61f_0220;
+    const BTI: u32 = 0xd503_245f;
+    let word = |position: u64| {
+        let mut bytes = [0; 4];
+        let at = section.offset.checked_add(position)?;
+        image.file.read_exact_at(&mut bytes, at).ok()?;
+        Some(u32::from_le_bytes(bytes))
+    };
+    let here = position / 4 * 4;
+    let last = here + 4 * u64::from(word(here)? == BTI);
+    let earlier = (0..5).map_while(|back| last.checked_sub(4 * back));
+    let mut within = earlier.take_while(|&at| at == last || word(at) != Some(JUMP));
+    let start = within.find(|&at| word(at).is_some_and(|it| it & 0x9f00_001f == 0x9000_0010))?;
+    let (page, load) = (word(start)?, word(start + 4)?);
+    let pages = (page << 8) as i32 >> 13 << 2 | (page >> 29 & 3) as i32;
+    let page =
+        (section.address.wrapping_add(start) & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
+    (load & 0xffc0_03ff == 0xf940_0211).then_some(page | (u64::from(load >> 10 & 0x1ff) * 8))
+}
+
 fn read_slots(image: &Image) -> Vec<(u64, Target)> {
     let word = if image.wide { 8 } else { 4 };
     let mut slots = Vec::new();
@@ -108,10 +133,13 @@ fn read_slots(image: &Image) -> Vec<(u64, Target)> {
             } else {
                 ((info >> 8) as u32, info as u32 & 0xff)
             };
-            // The first two have the same numbers on i386.
+            // The first two have the same numbers on i386, and no number means two things.
             let target = match kind {
                 elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => Target::Symbol(symbol),
-                elf::R_X86_64_IRELATIVE if words == 3 => Target::Resolver(number(&raw[2 * word..])),
+                elf::R_AARCH64_JUMP_SLOT | elf::R_AARCH64_GLOB_DAT => Target::Symbol(symbol),
+                elf::R_X86_64_IRELATIVE | elf::R_AARCH64_IRELATIVE if words == 3 => {
+                    Target::Resolver(number(&raw[2 * word..]))
+                }
                 _ => continue,
             };
             slots.push((number(&raw[..word]), target));

@@ -194,7 +194,8 @@ impl Symbols {
                 name = spelling::without_suffixes(bare).into();
             }
             // Assemblers leave these marks; they are not functions.
-            let mark = name.is_empty() || name.starts_with(".L") || name == "$x" || name == "$d";
+            let stem = name.split('.').next().unwrap_or_default();
+            let mark = name.is_empty() || name.starts_with(".L") || matches!(stem, "$x" | "$d");
             (!mark).then_some((entry.is_local(), name))
         });
         let (_, name) = names.min_by(|(a_local, a), (b_local, b)| {

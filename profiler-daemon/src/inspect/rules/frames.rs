@@ -7,14 +7,13 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    RunTimeEndian, UnwindContext, UnwindOffset, UnwindSection,
+    RunTimeEndian, UnwindContext, UnwindOffset, UnwindSection, Vendor,
 };
 use object::{CompressionFormat, Endianness, Object, ObjectSection};
-use profiler_common::arch::Rule;
 
-use super::layout::{self, Extent, Layout};
+use super::architecture::Architecture;
+use super::layout::{self, Extent, Layout, Machine};
 use super::spans::Spans;
-use super::translate;
 
 /// The most functions in an index of our own, which takes 8 bytes for each.
 const MAX_FUNCTIONS: usize = 1 << 21;
@@ -31,6 +30,8 @@ pub struct Frames {
     index: Index,
     endian: RunTimeEndian,
     address_size: u8,
+    /// arm64 has an instruction of its own, for signed return addresses.
+    vendor: Vendor,
 }
 
 enum Source {
@@ -100,6 +101,10 @@ impl Frames {
             index,
             endian: endian(layout),
             address_size: layout.address_size,
+            vendor: match layout.machine {
+                Machine::Aarch64 => Vendor::AArch64,
+                _ => Vendor::Default,
+            },
         }
     }
 
@@ -166,21 +171,27 @@ impl Frames {
 
     /// Adds the function's rules up to the address `end`. They are `Unsupported` from the first
     /// instruction that cannot be evaluated.
-    pub fn compile(&self, file: &[u8], function: &Function, end: u64, spans: &mut Spans) {
+    pub fn compile<A: Architecture>(
+        &self,
+        file: &[u8],
+        function: &Function,
+        end: u64,
+        spans: &mut Spans<A::Rule>,
+    ) {
         match self.source {
-            Source::Eh(_) => self.evaluate(&self.as_eh(file), file, function, end, spans),
-            _ => self.evaluate(&self.as_debug(file), file, function, end, spans),
+            Source::Eh(_) => self.evaluate::<A, _>(&self.as_eh(file), file, function, end, spans),
+            _ => self.evaluate::<A, _>(&self.as_debug(file), file, function, end, spans),
         };
-        spans.extend_to(end, Rule::Unsupported);
+        spans.extend_to(end, A::UNSUPPORTED);
     }
 
-    fn evaluate<'a, S: UnwindSection<Reader<'a>>>(
+    fn evaluate<'a, A: Architecture, S: UnwindSection<Reader<'a>>>(
         &self,
         section: &S,
         file: &[u8],
         function: &Function,
         end: u64,
-        spans: &mut Spans,
+        spans: &mut Spans<A::Rule>,
     ) -> Option<()> {
         let fde = self.parse(section, file, function.entry)?;
         let (bases, mut context) = (self.bases(), UnwindContext::new());
@@ -188,7 +199,7 @@ impl Frames {
         while spans.end() < end {
             let row = rows.next_row().ok()??;
             if row.end_address() > spans.end() {
-                let rule = translate::rule(section, fde.cie(), row);
+                let rule = A::translate(section, fde.cie(), row);
                 spans.extend_to(row.end_address().min(end), rule);
             }
         }
@@ -279,12 +290,14 @@ impl Frames {
     fn as_eh<'a>(&'a self, file: &'a [u8]) -> EhFrame<Reader<'a>> {
         let mut section = EhFrame::new(self.bytes(file), self.endian);
         section.set_address_size(self.address_size);
+        section.set_vendor(self.vendor);
         section
     }
 
     fn as_debug<'a>(&'a self, file: &'a [u8]) -> DebugFrame<Reader<'a>> {
         let mut section = DebugFrame::new(self.bytes(file), self.endian);
         section.set_address_size(self.address_size);
+        section.set_vendor(self.vendor);
         section
     }
 }

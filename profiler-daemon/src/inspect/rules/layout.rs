@@ -21,6 +21,7 @@ const MAX_NAME_BYTES: usize = 128 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Machine {
     X86_64,
+    Aarch64,
     I386,
     Foreign,
 }
@@ -109,6 +110,7 @@ impl Layout {
         let mut layout = Self {
             machine: match (header.e_machine(endian), header.is_type_64(), endian) {
                 (elf::EM_X86_64, true, Endianness::Little) => Machine::X86_64,
+                (elf::EM_AARCH64, true, Endianness::Little) => Machine::Aarch64,
                 (elf::EM_386, false, Endianness::Little) => Machine::I386,
                 _ => Machine::Foreign,
             },

@@ -4,27 +4,27 @@
 //! instructions themselves. The file is untrusted: no bytes cause a panic, and the work for a page
 //! is bounded. `docs/unwinding.md` has the limits and the measured accuracy.
 
-mod derive;
+#[cfg(any(target_arch = "aarch64", all(test, feature = "kernel")))]
+mod aarch64;
+mod architecture;
 mod frames;
-mod idioms;
 mod layout;
 mod spans;
-#[cfg(test)]
-mod tests;
-mod translate;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
 
 use std::cell::OnceCell;
+use std::marker::PhantomData;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use lru::LruCache;
-use profiler_common::arch::Rule;
 use profiler_common::page::{PAGE_BYTES, Row};
 
-use derive::Derived;
+use architecture::{Analysis, Architecture};
 use frames::{Coverage, Frames, Function};
-use layout::{Extent, Layout, Machine};
+use layout::{Extent, Layout};
 use spans::Spans;
 
 /// The most unwind data that is evaluated for one page. Functions past it are `Unsupported`.
@@ -39,8 +39,15 @@ const MAX_PADDING_BYTES: u64 = 64;
 /// For how many pages' worth of code the derived functions are remembered.
 const REMEMBERED_PAGES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
+/// The compiler for this machine's code.
+#[cfg(target_arch = "aarch64")]
+pub type Unwinder = Compiler<aarch64::Aarch64>;
+/// The compiler for this machine's code.
+#[cfg(target_arch = "x86_64")]
+pub type Unwinder = Compiler<x86_64::X86_64>;
+
 /// The rules of one file. It owns only indexes, so every call takes the same file's bytes again.
-pub struct Unwinder {
+pub struct Compiler<A> {
     layout: Layout,
     eh_frame: OnceCell<Option<Frames>>,
     debug_frame: OnceCell<Option<Frames>>,
@@ -48,16 +55,17 @@ pub struct Unwinder {
     symbols: OnceCell<Vec<u64>>,
     /// By the first address that was asked about.
     derived_functions: LruCache<u64, Vec<Range<u64>>>,
+    architecture: PhantomData<A>,
 }
 
 /// What may still be spent on a page, and the last analysis made for it.
-struct Work {
+struct Work<Derived> {
     entry_bytes: usize,
     code_bytes: u64,
     derived: Option<Derived>,
 }
 
-impl Work {
+impl<Derived> Work<Derived> {
     fn new() -> Self {
         Self {
             entry_bytes: MAX_ENTRY_BYTES_PER_PAGE,
@@ -79,7 +87,7 @@ enum Origin<'a> {
     Data(u64),
 }
 
-impl Unwinder {
+impl<A: Architecture> Compiler<A> {
     /// Reads the headers, and nothing else.
     pub fn new(elf: &[u8]) -> Result<Self> {
         Ok(Self {
@@ -89,6 +97,7 @@ impl Unwinder {
             separate_debug_frame: OnceCell::new(),
             symbols: OnceCell::new(),
             derived_functions: LruCache::sparse(REMEMBERED_PAGES),
+            architecture: PhantomData,
         })
     }
 
@@ -99,8 +108,8 @@ impl Unwinder {
             page <= u32::MAX / PAGE_BYTES,
             "page {page} lies past the first 4 GiB of the file"
         );
-        if self.layout.machine != Machine::X86_64 {
-            return Ok(vec![Row::new(0, Rule::Unsupported)]);
+        if self.layout.machine != A::MACHINE {
+            return Ok(vec![Row::packed(0, A::pack(A::UNSUPPORTED))]);
         }
         let Range { start, end } = page_offsets(page);
         let mut by_offset = Spans::starting_at(start);
@@ -109,17 +118,17 @@ impl Unwinder {
             let Some(part) = segment.at_offsets(by_offset.end()..end) else {
                 continue;
             };
-            by_offset.extend_to(part.offset, Rule::Missing);
+            by_offset.extend_to(part.offset, A::MISSING);
             let mut spans = self.compile(elf, debug, segment, part.addresses(), &mut work);
-            idioms::apply(elf, segment, part.addresses(), &mut spans);
+            A::apply_idioms(elf, segment, part.addresses(), &mut spans);
             for (addresses, rule) in spans.iter() {
                 by_offset.extend_to(addresses.end - part.address + part.offset, rule);
             }
         }
-        by_offset.extend_to(end, Rule::Missing);
+        by_offset.extend_to(end, A::MISSING);
         let rows = by_offset.iter();
         Ok(rows
-            .map(|(offsets, rule)| Row::new(offsets.start as u32, rule))
+            .map(|(offsets, rule)| Row::packed(offsets.start as u32, A::pack(rule)))
             .collect())
     }
 
@@ -132,7 +141,7 @@ impl Unwinder {
         let address = offset - segment.offset + segment.address;
         let function = match self.origin(elf, None, segment, address) {
             Origin::Described(_, _, function) => function.addresses,
-            Origin::Bare { code, section } if self.layout.machine == Machine::X86_64 => {
+            Origin::Bare { code, section } if self.layout.machine == A::MACHINE => {
                 let page = segment.at_offsets(page)?.addresses();
                 let wanted = code.at_addresses(page.clone())?.addresses();
                 if !self.derived_functions.contains(&wanted.start) {
@@ -159,8 +168,8 @@ impl Unwinder {
         debug: Option<&[u8]>,
         segment: Extent,
         wanted: Range<u64>,
-        work: &mut Work,
-    ) -> Spans {
+        work: &mut Work<A::Derived>,
+    ) -> Spans<A::Rule> {
         let mut spans = Spans::starting_at(wanted.start);
         let mut address = wanted.start;
         while address < wanted.end {
@@ -169,12 +178,12 @@ impl Unwinder {
                     let end = function.addresses.end.min(wanted.end);
                     if self.layout.is_program && function.addresses.start == self.layout.entry {
                         // A `_start` written in C is described as if it had a caller.
-                        spans.extend_to(end, Rule::Outermost);
+                        spans.extend_to(end, A::OUTERMOST);
                     } else if let Some(rest) = work.entry_bytes.checked_sub(function.entry_bytes) {
                         work.entry_bytes = rest;
-                        frames.compile(file, &function, end, &mut spans);
+                        frames.compile::<A>(file, &function, end, &mut spans);
                     } else {
-                        spans.extend_to(end, Rule::Unsupported);
+                        spans.extend_to(end, A::UNSUPPORTED);
                     }
                 }
                 Origin::Bare { code, section } => {
@@ -182,18 +191,18 @@ impl Unwinder {
                     if let Some(derived) = self.derive(elf, code, section, &wanted, work) {
                         derived.compile(end, &mut spans);
                     }
-                    spans.extend_to(end, Rule::Missing);
+                    spans.extend_to(end, A::MISSING);
                 }
                 Origin::Padding(end) => {
                     // It takes the rule of the code that it leads to, which saves two rows.
                     address = end;
                     continue;
                 }
-                Origin::Data(end) => spans.extend_to(end.min(wanted.end), Rule::Missing),
+                Origin::Data(end) => spans.extend_to(end.min(wanted.end), A::MISSING),
             }
             address = spans.end();
         }
-        spans.extend_to(wanted.end, Rule::Missing);
+        spans.extend_to(wanted.end, A::MISSING);
         spans
     }
 
@@ -221,7 +230,7 @@ impl Unwinder {
                 Coverage::Function(function) => return Origin::Described(frames, file, function),
                 Coverage::Gap(addresses) => gap.at_addresses(addresses).unwrap_or(gap),
             };
-            if gap.size < MAX_PADDING_BYTES && derive::is_padding(gap.bytes(elf)) {
+            if gap.size < MAX_PADDING_BYTES && A::is_padding(gap.bytes(elf)) {
                 return Origin::Padding(gap.addresses().end);
             }
         }
@@ -242,15 +251,15 @@ impl Unwinder {
         code: Extent,
         section: Extent,
         page: &Range<u64>,
-        work: &'a mut Work,
-    ) -> Option<&'a Derived> {
+        work: &'a mut Work<A::Derived>,
+    ) -> Option<&'a A::Derived> {
         let symbols: &[u64] = if code.size < elf.len() as u64 / SYMBOLS_FROM_ONE_PART_IN {
             &[]
         } else {
             self.symbols.get_or_init(|| layout::function_symbols(elf))
         };
         let wanted = code.at_addresses(page.clone())?.addresses();
-        for window in [code, section].map(|extent| derive::window(extent, page.clone())) {
+        for window in [code, section].map(|extent| architecture::window(extent, page.clone())) {
             if work
                 .derived
                 .as_ref()
@@ -259,7 +268,7 @@ impl Unwinder {
                 break;
             }
             work.code_bytes = work.code_bytes.checked_sub(window.size)?;
-            work.derived = Some(Derived::new(&self.layout, elf, window, symbols));
+            work.derived = Some(A::Derived::new(&self.layout, elf, window, symbols));
         }
         work.derived.as_ref()
     }

@@ -4,15 +4,13 @@
 
 use std::ops::Range;
 
-use profiler_common::arch::Rule;
-
-pub struct Spans {
+pub struct Spans<Rule> {
     /// Where each span starts.
     starts: Vec<(u64, Rule)>,
     end: u64,
 }
 
-impl Spans {
+impl<Rule: Copy + PartialEq> Spans<Rule> {
     pub fn starting_at(address: u64) -> Self {
         Self {
             starts: Vec::new(),

@@ -24,6 +24,7 @@ const LARGEST_RECORD: u64 = 4096 + 128;
 
 pub struct SideBand {
     rings: Vec<CpuRing>,
+    ring_bytes: usize,
     /// Records that were read, but are later than the horizon.
     held: Vec<(u64, Event)>,
     horizon: u64,
@@ -32,12 +33,34 @@ pub struct SideBand {
 }
 
 struct CpuRing {
+    cpu: u32,
     event: OwnedFd,
     memory: Shared,
 }
 
 impl SideBand {
     pub(super) fn open(cpus: &[u32], ring_bytes: usize) -> Result<Self> {
+        let mut side_band = Self {
+            rings: Vec::new(),
+            ring_bytes,
+            held: Vec::new(),
+            horizon: now(),
+            lost: 0,
+        };
+        cpus.iter().try_for_each(|&cpu| side_band.add(cpu))?;
+        Ok(side_band)
+    }
+
+    pub(super) fn keep_only(&mut self, cpus: &[u32]) {
+        self.rings.retain(|ring| cpus.contains(&ring.cpu));
+    }
+
+    /// Says that records may be missing from a time until now.
+    pub(super) fn note_gap(&mut self, since: u64) {
+        self.held.push((now(), Event::Gap { since }));
+    }
+
+    pub(super) fn add(&mut self, cpu: u32) -> Result<()> {
         let mut attributes = perf::software(abi::PERF_COUNT_SW_DUMMY);
         attributes.set_mmap(1);
         attributes.set_mmap2(1);
@@ -53,20 +76,15 @@ impl SideBand {
         attributes.set_watermark(1);
         attributes.__bindgen_anon_2.wakeup_watermark = 1;
 
-        let ring = |&cpu: &u32| {
-            let event = perf::open(&mut attributes, cpu)?;
-            let words = (rustix::param::page_size() + ring_bytes) / 8;
-            let memory = Shared::new(event.as_fd(), words).context(
-                "cannot map a perf ring. Grant CAP_IPC_LOCK, or raise kernel.perf_event_mlock_kb",
-            )?;
-            Ok(CpuRing { event, memory })
+        let Some(event) = perf::open(&mut attributes, cpu)? else {
+            return Ok(());
         };
-        Ok(Self {
-            horizon: now(),
-            rings: cpus.iter().map(ring).collect::<Result<_>>()?,
-            held: Vec::new(),
-            lost: 0,
-        })
+        let words = (rustix::param::page_size() + self.ring_bytes) / 8;
+        let memory = Shared::new(event.as_fd(), words).context(
+            "cannot map a perf ring. Grant CAP_IPC_LOCK, or raise kernel.perf_event_mlock_kb",
+        )?;
+        self.rings.push(CpuRing { cpu, event, memory });
+        Ok(())
     }
 
     /// Readable when a record has arrived.

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use profiler_common::records::CGROUP_RESEND_BITS;
 use rustc_hash::FxHashMap;
 
+use crate::budget::memory::share;
+
 /// For the paths that the kernel has sent lately, counting [`ENTRY_BYTES`] more for each.
 const MAX_BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 400;
@@ -102,7 +104,7 @@ impl Cgroups {
     pub fn insert(&mut self, id: u64, path: &str, time: u64) {
         if let Some((_, sent)) = self.known.get_mut(&id) {
             *sent = time;
-        } else if self.bytes < MAX_BYTES {
+        } else if self.bytes < share(MAX_BYTES) {
             self.bytes += ENTRY_BYTES + path.len();
             self.known.insert(id, (Cgroup::parse(path).into(), time));
         }

@@ -92,6 +92,10 @@ impl Files {
         self.open.len()
     }
 
+    pub(super) fn open_ids(&self) -> impl Iterator<Item = FileId> {
+        self.open.keys().copied()
+    }
+
     pub fn capacity(&self) -> usize {
         self.capacity
     }

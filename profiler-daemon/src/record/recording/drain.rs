@@ -56,7 +56,18 @@ impl Recording {
             return Ok(());
         }
 
-        self.sampler.generations.flip()?;
+        // A window has one period, so the frequency changes only between two.
+        let (frequency, cpus) = (
+            self.sampler.timers.frequency,
+            self.sampler.timers.cpus().len(),
+        );
+        let has_next = ends_window && !self.is_stopping;
+        self.sampler.flip(if has_next {
+            self.governor.frequency
+        } else {
+            frequency
+        })?;
+        let time = now();
         self.schedule.flipped(time, ends_window);
         self.generations[old].is_closing = true;
         self.generations[old ^ 1] = Generation {
@@ -65,10 +76,14 @@ impl Recording {
             ..Generation::default()
         };
         if ends_window {
+            let sampled = (time - self.draft(window).began) * cpus as u64;
+            self.draft(window).ledger.throttled_ticks =
+                self.governor.ticks_given_up(sampled, frequency);
             self.draft(window).ended = Some(time);
-            if !self.is_stopping {
-                self.drafts.push_back(Draft::new(window + 1, time));
-            }
+        }
+        if has_next {
+            (self.drafts).push_back(Draft::new(window + 1, time, self.sampler.timers.period()));
+            self.follow_rate();
         }
         let (barrier, sender) = (self.sampler.tables.barrier().clone(), self.sender());
         let wait = move || sender.send(Message::BarrierPassed(barrier.wait()));
@@ -79,6 +94,7 @@ impl Recording {
     }
 
     pub(super) fn drain(&mut self) -> Result<()> {
+        crate::failpoint::wait_if_armed("pause the drain");
         let old = self.sampler.generations.current() as usize ^ 1;
         let (ticks, counts) = self.sampler.generations.drain()?;
         self.read_kernel()?;

@@ -1,5 +1,6 @@
 //! The loop itself. Each piece of state has one owner, and this only passes values between them.
 
+mod check;
 mod drain;
 mod seal;
 
@@ -10,8 +11,10 @@ use anyhow::Result;
 use profiler_common::FileId;
 use profiler_common::records::CopyRecord;
 
+use super::allowance::Allowance;
 use super::copies::Copies;
 use super::draft::{Draft, Need, Sample};
+use super::governor::Governor;
 use super::inbox::{Inbox, Message, Sender};
 use super::labels::Labeller;
 use super::lane::{Job, Lane};
@@ -22,6 +25,7 @@ use super::sealer::{OnWindow, Sealer};
 use super::sources::Sources;
 use super::stacks::Stacks;
 use super::{Live, Options, Status, intake};
+use crate::budget::memory::{self, Charge};
 use crate::inspect::{Depth, Inspector, KernelNames};
 use crate::kernel::side_band::{Event, Symbol};
 use crate::kernel::{Marks, Record, Sampler, Scope, StackCopy, host, now, raise_descriptor_limit};
@@ -37,6 +41,8 @@ const MAX_SYMBOLS: usize = 65_536;
 
 pub struct Recording {
     sampler: Sampler,
+    kernel_memory: Charge,
+    governor: Governor,
     processes: Processes,
     cgroups: Cgroups,
     stacks: Stacks,
@@ -61,7 +67,12 @@ pub struct Recording {
 impl Recording {
     pub fn start(options: Options, on_window: OnWindow) -> Result<(Self, Status)> {
         let descriptors = raise_descriptor_limit();
-        let sampler = Sampler::open(options.frequency, options.window, &options.scope)?;
+        let sampler = Sampler::open(
+            options.frequency,
+            options.window,
+            &options.scope,
+            memory::limit(),
+        )?;
         let spare = descriptors.saturating_sub(sampler.perf_events() as u64);
         let targets = match &options.scope {
             Scope::Processes(targets) => targets.as_slice(),
@@ -71,29 +82,39 @@ impl Recording {
         let processes = Processes::scan(sampler.marks.clone(), targets, open_files)?;
 
         let kernel = KernelNames::new();
-        let lacks = host::survey().into_iter().map(|lack| lack.to_string());
+        let lacks = host::survey()
+            .into_iter()
+            .chain(host::throttling(options.frequency));
+        let lacks = lacks.map(|lack| lack.to_string());
         let warnings: Vec<_> = lacks.chain(kernel.warning()).collect();
         warnings
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
         let labeller = Labeller::new(options.labels, options.pods);
         let inbox = Inbox::new()?;
+        let allowance = (!options.patient).then(|| Allowance::new(options.max_cores));
         let lane =
             |name, inspector| Lane::start(name, inspector, options.patient, inbox.sender.clone());
-        let recording = Self {
+        let mut recording = Self {
+            kernel_memory: Charge::default(),
+            governor: Governor::new(options.frequency, options.max_cores, now()),
             processes,
             cgroups: Cgroups::default(),
             stacks: Stacks::default(),
             copies: Copies::default(),
             rules: Rules::default(),
-            names: Names::new(options.debuginfod.is_some(), options.patient),
+            names: Names::new(options.debuginfod.is_some(), allowance),
             sources: Sources::new(),
             quick: lane("rules", Inspector::new(None))?,
             slow: lane("dwarf", Inspector::new(options.debuginfod))?,
-            sealer: Sealer::start(kernel, sampler.timers.period, labeller, on_window)?,
+            sealer: Sealer::start(kernel, labeller, on_window)?,
             inbox,
-            schedule: Schedule::new(options.window, sampler.sizes.drain_every, now()),
-            drafts: [Draft::new(0, now())].into(),
+            schedule: Schedule::new(
+                options.window,
+                (sampler.rate(), sampler.sizes.counts),
+                now(),
+            ),
+            drafts: [Draft::new(0, now(), sampler.timers.period())].into(),
             generations: Default::default(),
             symbols: Vec::new(),
             warnings,
@@ -101,6 +122,7 @@ impl Recording {
             is_stopping: false,
             sampler,
         };
+        recording.follow_rate();
         recording.sampler.timers.start()?;
         let status = recording.status();
         Ok((recording, status))
@@ -133,6 +155,7 @@ impl Recording {
             while let Some(message) = self.inbox.next() {
                 self.receive(message)?;
             }
+            self.check_if_due()?;
             self.flip_if_due()?;
             self.dispatch()?;
             self.seal_what_is_ready()?;
@@ -147,10 +170,16 @@ impl Recording {
         let time = now();
         let flip = self.can_flip().then(|| self.schedule.next_flip());
         let is_paused = time < paused_until || self.sampler.side_band.holds_records();
-        let wake = [flip, self.deadline(), is_paused.then_some(paused_until)]
-            .into_iter()
-            .flatten()
-            .min();
+        let check = (!self.is_stopping).then(|| self.schedule.next_check());
+        let wake = [
+            flip,
+            check,
+            self.deadline(),
+            is_paused.then_some(paused_until),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
         let timeout = wake.map_or(Duration::MAX, |wake| {
             Duration::from_nanos(wake.saturating_sub(time))
         });
@@ -209,6 +238,10 @@ impl Recording {
         };
         let tables = &mut self.sampler.tables;
         match intake::unfinished(window, sample, (record, copy), &mut self.processes) {
+            Ok(unfinished) if self.sampler.only_frame_pointers => {
+                self.copies.finished.push(unfinished.follow_addresses());
+                return Ok(());
+            }
             Ok(unfinished) => self.copies.walk(*unfinished, &mut self.rules, tables),
             Err(cut) => self.copies.finished.push((window, *cut)),
         }
@@ -309,6 +342,7 @@ impl Recording {
         Status {
             live: Live {
                 processes: self.processes.tracker.count() as u64,
+                mappings: self.processes.tracker.mapping_count() as u64,
                 files: self.processes.files.open_count() as u64,
                 perf_events: self.sampler.perf_events() as u64,
                 captures: 0,
@@ -317,6 +351,8 @@ impl Recording {
             side_band_lost: self.sampler.side_band.lost,
             inspector_restarts: self.quick.restarts() + self.slow.restarts(),
             kernel_bytes: self.sampler.bytes(),
+            kernel_time: (self.sampler.generations.time_in_kernel()).unwrap_or_default(),
+            limited: self.governor.status(self.sampler.timers.frequency),
             warnings: self.warnings.clone(),
             ..Status::default()
         }

@@ -80,6 +80,7 @@ impl Recording {
         self.sampler.tables.unload_unreadable_pages();
         // From its beginning, since a mapping replaced in this window can cast doubt on the next.
         self.processes.release(draft.began, idle);
+        (self.sampler.tables).keep_pages_of(self.processes.files_in_use());
         self.forget_closed_files();
         self.sealer.send(Finished {
             draft,

@@ -1,5 +1,6 @@
 //! The daemon's status, as messages.
 
+use crate::budget::memory;
 use crate::fleet::{clickhouse, push};
 use crate::query::shorten;
 use crate::server::daemon::Status;
@@ -52,6 +53,15 @@ impl From<Status> for wire::StatusResponse {
                 cpu_seconds: cost.cpu.as_secs_f64(),
                 resident_bytes: cost.resident_bytes,
                 kernel_bytes: recorder.kernel_bytes,
+                bpf_seconds: recorder.kernel_time.as_secs_f64(),
+            }),
+            limits: fleet.is_none().then(|| wire::Limits {
+                max_memory_bytes: memory::limit().unwrap_or(0),
+                memory_bytes: cost.memory_bytes,
+                memory_evictions: recorder.limited.evictions,
+                max_cores: recorder.limited.max_cores.unwrap_or(0.0),
+                cores: recorder.limited.cores,
+                frequency: recorder.limited.frequency,
             }),
             history: Some(history.into()),
             side_band_lost: recorder.side_band_lost,
@@ -101,6 +111,7 @@ impl From<profile::Ledger> for wire::Ledger {
             out_of_scope: ledger.out_of_scope,
             lost: ledger.lost,
             missed_ticks: ledger.missed_ticks,
+            throttled_ticks: ledger.throttled_ticks,
             walks: Some(wire::Walks {
                 whole: ledger.walks.whole,
                 kernel_only: ledger.walks.kernel_only,
@@ -114,6 +125,7 @@ impl From<record::Live> for wire::Live {
     fn from(live: record::Live) -> Self {
         Self {
             processes: live.processes,
+            mappings: live.mappings,
             files: live.files,
             perf_events: live.perf_events,
             captures: live.captures,

@@ -45,7 +45,6 @@ pub struct Scope {
     /// The number of rows in `windows` that are selected, while none of them is a copy.
     distinct_rows: Cell<Option<u64>>,
     header: Header,
-    has_mixed_rates: bool,
 }
 
 impl Scope {
@@ -66,13 +65,12 @@ impl Scope {
                 event: query.event,
                 ..Header::default()
             },
-            has_mixed_rates: false,
         };
         scope.pin()?;
         if !scope.starts.is_empty() {
             scope.filter(query)?;
             scope.look_for_copies()?;
-            (scope.header, scope.has_mixed_rates) = scope.without_copies(|| scope.read_header())?;
+            scope.header = scope.without_copies(|| scope.read_header())?;
         }
         Ok(scope)
     }
@@ -83,11 +81,6 @@ impl Scope {
             since: sql::timestamp(self.starts.start),
             until: sql::timestamp(self.until),
         })
-    }
-
-    /// Whether the windows were sampled at several rates, so that samples differ in weight.
-    pub fn has_mixed_rates(&self) -> bool {
-        self.has_mixed_rates
     }
 
     /// Fixes which windows count: all that are there now, and none that come later.

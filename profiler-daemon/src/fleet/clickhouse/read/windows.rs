@@ -23,17 +23,15 @@ pub struct Step {
 }
 
 impl Scope {
-    /// Also returns whether the windows have several periods.
-    pub(super) fn read_header(&self) -> Result<(Header, bool)> {
-        let (start, sums, periods, means): (u64, Vec<u64>, Vec<u64>, Vec<f64>) =
-            self.one(&format!(
-                "SELECT min(start), [sum(fired), sum(recorded), sum(idle), sum(out_of_scope), \
-                 sum(missed_ticks), sum(whole), sum(kernel_only), sum(arraySum(lost_counts))], \
-                 [min(period), max(period)], \
+    pub(super) fn read_header(&self) -> Result<Header> {
+        let (start, sums, longest, means): (u64, Vec<u64>, u64, Vec<f64>) = self.one(&format!(
+            "SELECT min(start), [sum(fired), sum(recorded), sum(idle), sum(out_of_scope), \
+                 sum(missed_ticks), sum(throttled_ticks), sum(whole), sum(kernel_only), \
+                 sum(arraySum(lost_counts))], max(period), \
                  [sum(toFloat64(period) * arraySum(lost_counts)), \
                  sum(toFloat64(period) * recorded)] {}",
-                self.windows("")
-            ))?;
+            self.windows("")
+        ))?;
         let (
             &[
                 fired,
@@ -41,13 +39,13 @@ impl Scope {
                 idle,
                 out_of_scope,
                 missed,
+                throttled,
                 whole,
                 kernel_only,
                 lost,
             ],
-            &[shortest, longest],
             &[lost_value, recorded_value],
-        ) = (&*sums, &*periods, &*means)
+        ) = (&*sums, &*means)
         else {
             anyhow::bail!("an answer has the wrong columns");
         };
@@ -71,9 +69,10 @@ impl Scope {
         let ledger = &mut header.ledger;
         (ledger.fired, ledger.recorded, ledger.idle) = (fired, recorded, idle);
         (ledger.out_of_scope, ledger.missed_ticks) = (out_of_scope, missed);
+        ledger.throttled_ticks = throttled;
         (ledger.walks.whole, ledger.walks.kernel_only) = (whole, kernel_only);
         (ledger.lost, ledger.walks.cut) = (lost_by_reason, cut);
-        Ok((header, shortest != longest))
+        Ok(header)
     }
 
     fn reasons(&self, kind: &str) -> Result<BTreeMap<String, u64>> {

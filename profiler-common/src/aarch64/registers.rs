@@ -1,0 +1,24 @@
+//! The registers of an interrupted task.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The kernel's `struct user_pt_regs`, with which its `struct pt_regs` starts.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Registers {
+    /// `x0` to `x30`, and `sp`.
+    pub general: [u64; 32],
+    pub ip: u64,
+    pub pstate: u64,
+}
+
+impl Registers {
+    /// Whether these are the registers of 32-bit user code.
+    #[inline(always)]
+    pub fn is_32_bit(&self) -> bool {
+        const MODE_32: u64 = 0x10;
+        self.pstate & MODE_32 != 0
+    }
+}
+
+const _: () = assert!(size_of::<Registers>() == 272);

@@ -1,0 +1,68 @@
+//! The limit on the memory of this process, its children and its kernel maps together.
+//!
+//! It is the process's, so it is set once, before anything is sized. Tables take a [`share`] of it.
+//! Those shares add up to more than the whole, since they are seldom full at once; so whatever can
+//! grow quickly also looks at what is really [`used`].
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::usage;
+use crate::kernel::trim_heap;
+
+pub const DEFAULT_LIMIT: u64 = 256 << 20;
+pub const LEAST_LIMIT: u64 = 64 << 20;
+/// What the code, the threads and the smallest maps take under any limit.
+const FIXED_BYTES: u64 = 40 << 20;
+
+static LIMIT: OnceLock<u64> = OnceLock::new();
+static IN_KERNEL: AtomicU64 = AtomicU64::new(0);
+
+/// Without this call, tables have their sizes for [`DEFAULT_LIMIT`] and their sum has no limit.
+pub fn set_limit(bytes: u64) {
+    LIMIT.get_or_init(|| bytes.max(LEAST_LIMIT));
+}
+
+pub fn limit() -> Option<u64> {
+    LIMIT.get().copied()
+}
+
+/// The size under our limit of something that has this size under the default one, or any above.
+pub fn share(at_default: usize) -> usize {
+    let limit = limit().unwrap_or(DEFAULT_LIMIT).min(DEFAULT_LIMIT);
+    (at_default as u64 * (limit - FIXED_BYTES) / (DEFAULT_LIMIT - FIXED_BYTES)) as usize
+}
+
+/// All that counts against the limit. It takes a fraction of a millisecond, and errs on the high side.
+pub fn used() -> u64 {
+    usage::memory() + IN_KERNEL.load(Relaxed)
+}
+
+/// What is left until it is time to give memory back, if there is a limit. The rest is for what
+/// grows between two looks.
+pub fn room() -> Option<u64> {
+    let mark = limit()? / 10 * 9;
+    let mut bytes = used();
+    if bytes > mark / 4 * 3 {
+        trim_heap();
+        bytes = used();
+    }
+    Some(mark.saturating_sub(bytes))
+}
+
+/// Memory that the kernel holds for us. It counts until this is dropped.
+#[derive(Default)]
+pub struct Charge(u64);
+
+impl Charge {
+    pub fn set(&mut self, bytes: u64) {
+        IN_KERNEL.fetch_add(bytes, Relaxed);
+        IN_KERNEL.fetch_sub(std::mem::replace(&mut self.0, bytes), Relaxed);
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

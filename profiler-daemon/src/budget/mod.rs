@@ -1,0 +1,14 @@
+//! What the daemon uses, and what `--max-memory` and `--max-cpu` leave it. `docs/limits.md`
+//! describes how each is kept.
+
+pub mod memory;
+mod throttle;
+mod usage;
+
+pub use throttle::Throttle;
+pub use usage::{Cost, recording_cpu};
+
+/// The name of threads that work for callers, whose time no lower rate would save.
+pub const SERVING_THREAD: &str = "query";
+/// The name of the files in memory that inspectors make.
+pub const MEMORY_FILE: &str = "inspector";

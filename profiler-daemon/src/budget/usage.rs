@@ -1,0 +1,128 @@
+//! What this process and its children use. What `/proc` will not tell counts as nothing.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::param::{clock_ticks_per_second, page_size};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{MEMORY_FILE, SERVING_THREAD};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// User and system time, with that of children that have ended.
+    pub cpu: Duration,
+    pub resident_bytes: u64,
+    /// What counts against the limit on memory.
+    pub memory_bytes: u64,
+}
+
+impl Cost {
+    pub fn measure() -> Self {
+        let (own, children) = Stat::of_family();
+        let precise = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+        let resident = children
+            .iter()
+            .chain([&own])
+            .map(|stat| stat.resident_bytes);
+        Self {
+            cpu: precise.unwrap_or_default() + time_of_children(&own, &children),
+            resident_bytes: resident.sum(),
+            memory_bytes: super::memory::used(),
+        }
+    }
+}
+
+/// The time of our children, and of the threads that do not serve callers. The main thread does.
+pub fn recording_cpu() -> Duration {
+    let (own, children) = Stat::of_family();
+    let main = std::process::id().to_string();
+    let others = entries("/proc/self/task").filter(|thread| !thread.ends_with(&main));
+    let threads = others.filter_map(|thread| Stat::read(&thread));
+    let recording = threads.filter(|thread| thread.name != SERVING_THREAD);
+    recording.map(|thread| thread.time).sum::<Duration>() + time_of_children(&own, &children)
+}
+
+/// Resident sizes and the children's files in memory, without the kernel's maps.
+pub(super) fn memory() -> u64 {
+    let of_child = |child: PathBuf| {
+        Stat::read(&child).map_or(0, |stat| stat.resident_bytes) + memory_files(&child)
+    };
+    own_memory().unwrap_or(0) + children().map(of_child).sum::<u64>()
+}
+
+/// The maps that we have mapped show as files, so no more of those count than our code can take.
+fn own_memory() -> Option<u64> {
+    const MOST_CODE_BYTES: u64 = 20 << 20;
+    let statm = fs::read_to_string("/proc/self/statm").ok()?;
+    let bytes =
+        |field| Some(statm.split(' ').nth(field)?.parse::<u64>().ok()? * page_size() as u64);
+    Some(bytes(1)?.saturating_sub(bytes(2)?.saturating_sub(MOST_CODE_BYTES)))
+}
+
+fn memory_files(process: &Path) -> u64 {
+    // The link comes first, since a look at any other file may hang.
+    let name = PathBuf::from(format!("/memfd:{MEMORY_FILE} (deleted)"));
+    let ours =
+        entries(process.join("fd")).filter(|fd| fs::read_link(fd).is_ok_and(|to| to == name));
+    let files = ours.filter_map(|fd| fs::metadata(fd).ok());
+    let mut sizes = Vec::from_iter(files.map(|file| (file.ino(), 512 * file.blocks())));
+    sizes.sort_unstable();
+    sizes.dedup_by_key(|(inode, _)| *inode);
+    sizes.iter().map(|(_, bytes)| bytes).sum()
+}
+
+fn time_of_children(own: &Stat, children: &[Stat]) -> Duration {
+    let running = children.iter().map(|child| child.time + child.reaped_time);
+    own.reaped_time + running.sum::<Duration>()
+}
+
+fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    let listed = fs::read_dir(folder).into_iter().flatten().flatten();
+    listed.map(|entry| entry.path())
+}
+
+/// Their folders in `/proc`.
+fn children() -> impl Iterator<Item = PathBuf> {
+    entries("/proc/self/task").flat_map(|thread| {
+        let list = fs::read_to_string(thread.join("children")).unwrap_or_default();
+        Vec::from_iter(
+            list.split_whitespace()
+                .map(|id| Path::new("/proc").join(id)),
+        )
+    })
+}
+
+#[derive(Default)]
+struct Stat {
+    name: String,
+    time: Duration,
+    reaped_time: Duration,
+    resident_bytes: u64,
+}
+
+impl Stat {
+    /// Ours is read first, so a child reaped meanwhile is missed once, and never counted twice.
+    fn of_family() -> (Self, Vec<Self>) {
+        let own = Self::read(Path::new("/proc/self")).unwrap_or_default();
+        (own, children().filter_map(|at| Self::read(&at)).collect())
+    }
+
+    fn read(task: &Path) -> Option<Self> {
+        let stat = fs::read(task.join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The second field is the name, which may hold anything. Numbers are those of proc(5).
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<_> = rest.split_whitespace().collect();
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let time = |ticks| Duration::from_millis(ticks * 1000 / clock_ticks_per_second().max(1));
+        Some(Self {
+            name: name.to_owned(),
+            time: time(field(14)? + field(15)?),
+            reaped_time: time(field(16)? + field(17)?),
+            resident_bytes: field(24)? * page_size() as u64,
+        })
+    }
+}

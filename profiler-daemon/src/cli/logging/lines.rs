@@ -1,0 +1,121 @@
+//! Spells events as text or JSON, and keeps any one place in the code from flooding the log.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tracing::callsite::Identifier;
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::FmtContext;
+use tracing_subscriber::fmt::format::{Format, FormatEvent, FormatFields, Writer};
+use tracing_subscriber::registry::LookupSpan;
+
+/// One place may log this many lines at once, and one more for each [`PAUSE`] that passes.
+const BURST: u32 = 20;
+const PAUSE: Duration = Duration::from_secs(10);
+
+pub struct Lines {
+    text: Format,
+    places: Mutex<HashMap<Identifier, Quota>>,
+}
+
+struct Quota {
+    /// When all that was logged will have been earned back.
+    full_at: Instant,
+    left_out: u64,
+}
+
+impl Quota {
+    /// `None` if this line is to be left out, or else how many were since the last.
+    fn admit(&mut self, now: Instant) -> Option<u64> {
+        let full_at = self.full_at.max(now) + PAUSE;
+        if full_at > now + BURST * PAUSE {
+            self.left_out += 1;
+            return None;
+        }
+        self.full_at = full_at;
+        Some(std::mem::take(&mut self.left_out))
+    }
+}
+
+impl Lines {
+    pub fn new(with_target: bool) -> Self {
+        Self {
+            text: Format::default().with_target(with_target),
+            places: Mutex::default(),
+        }
+    }
+
+    /// Who asks for more than `info` gets all of that.
+    fn admit(&self, event: &Event) -> Option<u64> {
+        if *event.metadata().level() > Level::INFO {
+            return Some(0);
+        }
+        let now = Instant::now();
+        let mut places = self.places.lock().unwrap_or_else(PoisonError::into_inner);
+        let quota = places.entry(event.metadata().callsite()).or_insert(Quota {
+            full_at: now,
+            left_out: 0,
+        });
+        quota.admit(now)
+    }
+}
+
+impl<S, N> FormatEvent<S, N> for Lines
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<S, N>,
+        mut out: Writer,
+        event: &Event,
+    ) -> fmt::Result {
+        let Some(left_out) = self.admit(event) else {
+            return Ok(());
+        };
+        if super::is_json() {
+            let mut message = String::new();
+            event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+                if field.name() == "message" {
+                    message = format!("{value:?}");
+                }
+            });
+            return writeln!(
+                out,
+                "{}",
+                json_line(*event.metadata().level(), &message, left_out)
+            );
+        }
+        if left_out > 0 {
+            writeln!(out, "({left_out} lines like the next were left out)")?;
+        }
+        self.text.format_event(context, out, event)
+    }
+}
+
+pub fn json_line(level: Level, message: &str, left_out: u64) -> String {
+    let (time, level) = (jiff::Timestamp::now(), level.as_str().to_lowercase());
+    json!({"time": time, "level": level, "message": message, "left_out": left_out}).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_gets_the_burst_and_then_a_line_with_its_count_for_each_pause() {
+        let start = Instant::now();
+        let mut quota = Quota {
+            full_at: start,
+            left_out: 0,
+        };
+        let tenths = (0..=200).map(|tenth| start + Duration::from_millis(100 * tenth));
+        let admitted = Vec::from_iter(tenths.filter_map(|now| quota.admit(now)));
+        assert_eq!(admitted, [&[0; 20][..], &[80, 99]].concat());
+    }
+}

@@ -1,0 +1,75 @@
+//! Logs go to stderr, with those of crates that use `log` (the BPF programs' among them).
+
+mod lines;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{env, io};
+
+use anyhow::Result;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::config::Config;
+use super::exit::BadSetting;
+use lines::Lines;
+
+/// Logging starts before the file of settings is read, so this can come only later.
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+pub struct LogArgs {
+    /// How logs are written: text, or json with one object a line [default: text]
+    #[arg(long, env = "PROFILER_LOG_FORMAT", value_name = "FORMAT", value_parser = names_json)]
+    log_format: Option<bool>,
+}
+
+impl LogArgs {
+    pub fn apply(&self, file: &mut Config) -> Result<(), BadSetting> {
+        let is_json = self.log_format.or(file.one("log-format", names_json)?);
+        IS_JSON.store(is_json == Some(true), Relaxed);
+        Ok(())
+    }
+}
+
+fn names_json(format: &str) -> Result<bool, String> {
+    match format.trim() {
+        "text" => Ok(false),
+        "json" => Ok(true),
+        _ => Err("write text or json".to_owned()),
+    }
+}
+
+fn is_json() -> bool {
+    IS_JSON.load(Relaxed)
+}
+
+/// A command's last words, which no level hides.
+pub fn error_line(message: &str) -> String {
+    match is_json() {
+        true => lines::json_line(tracing::Level::ERROR, message, 0),
+        false => format!("error: {message}"),
+    }
+}
+
+pub fn start(verbose: u8) -> Result<()> {
+    let level = match (verbose, env::var("PROFILER_LOG")) {
+        (0, Ok(name)) if !name.is_empty() => name.parse().map_err(|_| {
+            BadSetting(format!(
+                "PROFILER_LOG is {name:?}; use off, error, warn, info, debug or trace"
+            ))
+        })?,
+        (0, _) => LevelFilter::INFO,
+        (1, _) => LevelFilter::DEBUG,
+        _ => LevelFilter::TRACE,
+    };
+    // Other crates stay quiet at every level: those that speak HTTP would log the token.
+    let targets = Targets::new()
+        .with_default(level.min(LevelFilter::WARN))
+        .with_target("profiler", level);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .event_format(Lines::new(level > LevelFilter::INFO));
+    Ok((tracing_subscriber::registry().with(lines).with(targets)).try_init()?)
+}

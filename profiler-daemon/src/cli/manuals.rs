@@ -1,0 +1,45 @@
+//! Writes the man pages and shell completions that packages hold, from the commands' own help.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::Cli;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The `share` folder to fill
+    folder: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let made = |path: &str| {
+        let path = args.folder.join(path);
+        fs::create_dir_all(&path).with_context(|| format!("cannot make {}", path.display()))?;
+        anyhow::Ok(path)
+    };
+    let all = Cli::command();
+    let shown = all
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set());
+    // The completions would offer a hidden command.
+    let mut command = clap::Command::new("profiler")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(all.get_about().cloned().unwrap_or_default())
+        .args(all.get_arguments())
+        .subcommands(shown.cloned());
+    clap_mangen::generate_to(command.clone(), made("man/man1")?)?;
+    for (shell, folder, name) in [
+        (Shell::Bash, "bash-completion/completions", "profiler"),
+        (Shell::Fish, "fish/vendor_completions.d", "profiler.fish"),
+        (Shell::Zsh, "zsh/vendor-completions", "_profiler"),
+    ] {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut command, "profiler", &mut script);
+        fs::write(made(folder)?.join(name), script)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! The few instruction sequences of the kernel, C libraries and runtimes that switch stacks or are
+//! returned to without a call. Their unwind data is absent or misleading, so these rules override
+//! all others.
+
+use std::ops::Range;
+
+use profiler_common::aarch64::Rule;
+
+use super::derive::{NOP, instructions};
+use crate::inspect::rules::layout::Extent;
+use crate::inspect::rules::spans::Spans;
+
+/// No idiom is longer.
+const REACH: u64 = 64;
+
+const SVC: u32 = 0xd400_0001;
+const RET: u32 = 0xd65f_03c0;
+const CMP_X0_0: u32 = 0xf100_001f;
+const MOV_X0_X19: u32 = 0xaa13_03e0;
+/// `mov x0, x0`, which is Go's `nop`.
+const GO_NOP: u32 = 0xaa00_03e0;
+const BTI_C: u32 = 0xd503_245f;
+
+/// `mov x8, NUMBER`, which chooses a system call.
+const fn choose(number: u32) -> u32 {
+    0xd280_0008 | number << 5
+}
+const EXIT: u32 = choose(93);
+const SIGRETURN: u32 = choose(139);
+const CLONE: u32 = choose(220);
+const CLONE3: u32 = choose(435);
+
+pub fn apply(file: &[u8], segment: Extent, wanted: Range<u64>, spans: &mut Spans<Rule>) {
+    let start = wanted.start.saturating_sub(REACH).next_multiple_of(4);
+    let Some(near) = segment.at_addresses(start..wanted.end + REACH) else {
+        return;
+    };
+    let code = Vec::from_iter(instructions(near.bytes(file)));
+    let is = |word: u32, mask: u32, bits: u32| word & mask == bits;
+    for at in 0..code.len() {
+        let here = near.address + 4 * at as u64;
+        // A walk looks up the byte before a return address. No instruction starts there.
+        let returned_to = |length: u64| here.saturating_sub(1)..here + 4 * length;
+        let span = |first: u64, end: u64| here + 4 * first..here + 4 * end;
+        match code[at..] {
+            [SIGRETURN, SVC, ref rest @ ..] => {
+                // While the kernel runs the system call, `pc` is already past it.
+                let is_last = matches!(rest, [] | [0 | NOP, ..]);
+                spans.replace(returned_to(2 + u64::from(is_last)), Rule::Signal);
+            }
+            // glibc's clone and clone3: `cmp x0, 0; b.eq` to the new thread's code.
+            [CLONE | CLONE3, SVC, CMP_X0_0, branch, ..] if is(branch, 0xff00_001f, 0x5400_0000) => {
+                spans.replace(span(2, 4), Rule::Clone);
+            }
+            // musl's __clone: `cbz x0` over the `ret`, then the new thread's call and its exit.
+            [CLONE, SVC, 0xb400_0040, RET, _, _, EXIT, SVC, ..] => {
+                spans.replace(span(0, 2), Rule::AT_ENTRY);
+                spans.replace(span(2, 4), Rule::Clone);
+                spans.replace(span(4, 8), Rule::Outermost);
+            }
+            // glibc's __startcontext: `cbnz x0` to setcontext, or else `b exit`.
+            [BTI_C | NOP, MOV_X0_X19, resume, exit, ..] | [MOV_X0_X19, resume, exit, ..]
+                if is(resume, 0xff00_001f, 0xb500_0000)
+                    && is(exit, 0xfc00_0000, 0x1400_0000)
+                    && ends_function(code[..at].last()) =>
+            {
+                spans.replace(returned_to(3), Rule::Outermost);
+            }
+            // Go's goexit, which every goroutine returns to: a whole function of `nop; bl`.
+            [GO_NOP, call, 0, ..]
+                if is(call, 0xfc00_0000, 0x9400_0000) && ends_function(code[..at].last()) =>
+            {
+                spans.replace(span(0, 2), Rule::Outermost);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether an instruction is padding, a return or a jump.
+fn ends_function(word: Option<&u32>) -> bool {
+    word.is_some_and(|&word| {
+        matches!(word, 0 | NOP | RET) || word >> 26 == 0b00_0101 || word >> 10 == 0xd61f_0000 >> 10
+    })
+}

@@ -1,0 +1,209 @@
+//! The rules of real arm64 code, on any machine. They need the cross compiler and its C library.
+
+use std::ops::Range;
+
+use object::{Object, ObjectSection, ObjectSymbol};
+use profiler_common::aarch64::{Register, Rule, Slot};
+use profiler_common::page::{PAGE_BYTES, Row};
+
+use super::Aarch64;
+use crate::inspect::rules::Compiler;
+use crate::inspect::rules::frames::{Coverage, Frames};
+
+const LIBRARIES: &str = "/usr/aarch64-linux-gnu/lib";
+
+/// A file with the rows of all its pages.
+struct Library {
+    bytes: Vec<u8>,
+    compiler: Compiler<Aarch64>,
+    pages: Vec<Vec<Row>>,
+}
+
+impl Library {
+    fn open(name: &str, has_unwind_data: bool) -> Self {
+        Self::of(
+            std::fs::read(format!("{LIBRARIES}/{name}")).unwrap(),
+            has_unwind_data,
+        )
+    }
+
+    fn of(bytes: Vec<u8>, has_unwind_data: bool) -> Self {
+        let mut compiler = Compiler::new(&bytes).unwrap();
+        assert!(has_unwind_data || compiler.eh_frame.set(None).is_ok());
+        let pages = (0..=bytes.len() as u32 / PAGE_BYTES)
+            .map(|page| compiler.page(&bytes, None, page).unwrap())
+            .collect();
+        Self {
+            bytes,
+            compiler,
+            pages,
+        }
+    }
+
+    fn offset(&self, address: u64) -> usize {
+        self.compiler.layout.loaded_from(address).unwrap().offset as usize
+    }
+
+    fn rule(&self, address: u64) -> Rule {
+        let offset = self.offset(address) as u32;
+        let rows = &self.pages[(offset / PAGE_BYTES) as usize];
+        Rule::unpack(rows[rows.partition_point(|row| row.0 <= Row::search_key(offset)) - 1].0)
+    }
+
+    fn word(&self, address: u64) -> u32 {
+        u32::from_le_bytes(*self.bytes[self.offset(address)..].first_chunk().unwrap())
+    }
+
+    fn section(&self, name: &str) -> Range<u64> {
+        let object = object::File::parse(&*self.bytes).unwrap();
+        let section = object.section_by_name(name).unwrap();
+        section.address()..section.address() + section.size()
+    }
+
+    fn function(&self, name: &str) -> Vec<Rule> {
+        let object = object::File::parse(&*self.bytes).unwrap();
+        let symbol = object
+            .dynamic_symbols()
+            .find(|it| it.name() == Ok(name))
+            .unwrap();
+        let addresses = symbol.address()..symbol.address() + symbol.size();
+        addresses
+            .step_by(4)
+            .map(|address| self.rule(address))
+            .collect()
+    }
+
+    /// The instructions that `.eh_frame` describes, but for padding.
+    fn described(&self) -> Vec<u64> {
+        let frames = Frames::eh_frame(&self.compiler.layout, &self.bytes).unwrap();
+        let is_described =
+            |&at: &u64| matches!(frames.locate(&self.bytes, at), Coverage::Function(_));
+        let code = self.section(".text").step_by(4);
+        code.filter(|&at| self.word(at) != super::derive::NOP)
+            .filter(is_described)
+            .collect()
+    }
+}
+
+/// Where a rule finds the return address and the caller's `fp`, counted from the CFA.
+fn slots(rule: Rule) -> Option<(Register, i32, [Option<i32>; 2])> {
+    let Rule::Offset {
+        base,
+        offset,
+        lr,
+        fp,
+    } = rule
+    else {
+        return None;
+    };
+    let place = |slot| match slot {
+        Slot::Same => None,
+        Slot::BelowCfa(words) => Some(-8 * i32::from(words)),
+        Slot::AboveBase(words) => Some(8 * i32::from(words) - offset),
+        Slot::Lost => Some(i32::MAX),
+    };
+    Some((base, offset, [lr, fp].map(place)))
+}
+
+fn is_equivalent(truth: Rule, derived: Rule, is_call: bool) -> bool {
+    let Some(((base, offset, saved), (our_base, our_offset, ours))) =
+        slots(truth).zip(slots(derived))
+    else {
+        return truth == derived;
+    };
+    // `fp` points at its own slot, so either base serves where that slot agrees.
+    let is_same_cfa = match base == our_base {
+        true => offset == our_offset,
+        false => our_base == Register::FP && saved[1] == Some(-our_offset),
+    };
+    // Between calls, GCC may note a save or a restore late, while both places hold the value.
+    let agree =
+        |at: usize| saved[at] == ours[at] || (!is_call && saved[at].and(ours[at]).is_none());
+    is_same_cfa && agree(0) && agree(1)
+}
+
+#[test]
+fn rules_derived_from_instructions_agree_with_the_compilers_own() {
+    for (name, least_right) in [
+        ("libc.so.6", 0.95),
+        ("ld-linux-aarch64.so.1", 0.95),
+        ("libstdc++.so.6", 0.85),
+    ] {
+        let [truth, derived] = [true, false].map(|has| Library::open(name, has));
+        let (mut right, mut missing, mut wrong) = (0.0, 0.0, Vec::new());
+        for at in truth.described() {
+            let is_call = truth.word(at) >> 26 == 0b10_0101;
+            match derived.rule(at) {
+                Rule::Missing => missing += 1.0,
+                ours if is_equivalent(truth.rule(at), ours, is_call) => right += 1.0,
+                ours => wrong.push(format!("{at:x}: {:?}, not {ours:?}", truth.rule(at))),
+            }
+        }
+        let all = right + missing + wrong.len() as f64;
+        let [right, missing, different] =
+            [right, missing, wrong.len() as f64].map(|n| 100.0 * n / all);
+        println!(
+            "{name}: {all}: {right:.2}% right, {missing:.2}% missing, {different:.3}% different"
+        );
+        let some = Vec::from_iter(wrong.iter().step_by(wrong.len() / 30 + 1));
+        assert!(
+            right >= 100.0 * least_right && different <= 0.2,
+            "{some:#?}"
+        );
+    }
+}
+
+#[test]
+fn nearly_all_of_glibcs_unwind_data_has_a_rule() {
+    let libc = Library::open("libc.so.6", true);
+    let described = libc.described();
+    let unsupported = Vec::from_iter(
+        described
+            .iter()
+            .filter(|&&at| libc.rule(at) == Rule::Unsupported),
+    );
+    println!(
+        "{} of {} instructions are unsupported",
+        unsupported.len(),
+        described.len()
+    );
+    assert!(
+        unsupported.len() * 1000 < described.len(),
+        "{unsupported:x?}"
+    );
+
+    assert_eq!(libc.function("getppid")[0], Rule::AT_ENTRY);
+    assert!(libc.function("clone").contains(&Rule::Clone));
+    assert!(!libc.function("vfork").contains(&Rule::Clone));
+    let is_in_register = |rule: &Rule| matches!(rule, Rule::ReturnInRegister { .. });
+    assert!(libc.function("rawmemchr").iter().any(is_in_register));
+}
+
+#[test]
+fn plt_stubs_have_rules_though_the_linker_describes_none() {
+    let libc = Library::open("libc.so.6", true);
+    let plt = libc.section(".plt");
+    assert_eq!(
+        slots(libc.rule(plt.start + 8)),
+        Some((Register::SP, 16, [Some(-8), None]))
+    );
+    for stub in plt.skip(32).step_by(4) {
+        assert_eq!(libc.rule(stub), Rule::AT_ENTRY, "{stub:x}");
+    }
+}
+
+#[test]
+fn any_bytes_in_place_of_code_give_pages_of_rules() {
+    let loader = Library::open("ld-linux-aarch64.so.1", true);
+    let (mut bytes, text) = (loader.bytes.clone(), loader.section(".text"));
+    let mut state = 1_u64;
+    for byte in &mut bytes[loader.offset(text.start)..loader.offset(text.end)] {
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
+        *byte = (state >> 56) as u8;
+    }
+    for rows in Library::of(bytes, false).pages {
+        assert!(rows[0].offset() == 0 && rows.is_sorted_by(|a, b| a.offset() < b.offset()));
+    }
+}

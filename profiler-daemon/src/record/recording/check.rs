@@ -1,0 +1,41 @@
+//! What the loop looks at every few seconds: the CPUs that are online, and its own cost.
+
+use anyhow::Result;
+
+use super::Recording;
+use crate::kernel::now;
+use crate::record::lane::Job;
+
+impl Recording {
+    pub(super) fn check_if_due(&mut self) -> Result<()> {
+        let time = now();
+        if self.is_stopping || time < self.schedule.next_check() {
+            return Ok(());
+        }
+        let missed = self.sampler.follow_cpus(self.schedule.checked(time))?;
+        if let Some(draft) = self.drafts.back_mut() {
+            draft.ledger.missed_ticks += missed;
+        }
+        self.follow_rate();
+
+        let frequency = self.sampler.timers.frequency;
+        (self.governor).pace(time, self.sampler.generations.time_in_kernel()?, frequency);
+        if self.governor.frequency < frequency {
+            self.schedule.end_window_early();
+        }
+        if self.governor.wants_memory(time) {
+            self.schedule.end_window_early();
+            self.names.forget_sealed(self.drafts[0].number);
+            self.stacks.forget_soon();
+            self.quick.send(Job::Release);
+            self.slow.send(Job::Release);
+        }
+        Ok(())
+    }
+
+    /// Call it when the number of CPUs or the frequency may have changed.
+    pub(super) fn follow_rate(&mut self) {
+        (self.schedule).set_rate(self.sampler.rate(), self.sampler.sizes.counts);
+        self.kernel_memory.set(self.sampler.bytes());
+    }
+}

@@ -1,0 +1,153 @@
+//! Builds for the arm64 guest, on x86-64.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use crate::build::{self, MESSAGES};
+use crate::command::{cargo, run};
+use crate::ebpf::toolchain::build_library;
+use crate::tools::{self, apt};
+
+const TARGET: &str = "aarch64-unknown-linux-gnu";
+/// Debian's arm64 packages, for the guest's programs and to link against musl.
+const PACKAGES: [&str; 10] = [
+    "busybox-static",
+    "libc6",
+    "libcap-ng0",
+    "libcrypt1",
+    "libgcc-s1",
+    "libpcre2-8-0",
+    "libselinux1",
+    "musl-dev",
+    "perl-base",
+    "util-linux",
+];
+
+pub fn guest_files() -> Result<PathBuf> {
+    apt::unpack_for_arm64("arm64", &PACKAGES)
+}
+
+/// A folder with a `gcc` and a `musl-gcc` that build for arm64.
+pub fn compilers() -> Result<PathBuf> {
+    // Installing the driver would remove gcc-multilib, so it is told where the rest is.
+    let driver = apt::unpack("arm64-gcc", &["gcc-12-aarch64-linux-gnu"])?;
+    apt::install(&[
+        "binutils-aarch64-linux-gnu",
+        "cpp-12-aarch64-linux-gnu",
+        "libc6-dev-arm64-cross",
+    ])?;
+    let files = guest_files()?;
+    tools::folder("arm64-compilers", |folder| {
+        let [driver, files] = [&driver, &files].map(|path| {
+            let name = path.file_name().unwrap_or_default().display();
+            format!("\"${{0%/*}}/../{name}\"")
+        });
+        let (own, system) = (
+            "/usr/lib/gcc-cross/aarch64-linux-gnu/12",
+            "/usr/aarch64-linux-gnu",
+        );
+        let gcc = format!("{driver}/usr/bin/aarch64-linux-gnu-gcc-12 -B{own} -B{system}/bin");
+        let glibc = format!("-B{system}/lib -isystem {system}/include");
+        let musl = format!(
+            "-static -B{files}/usr/lib/aarch64-linux-musl -isystem {files}/usr/include/aarch64-linux-musl"
+        );
+        fs::create_dir(folder)?;
+        for (name, library) in [("gcc", glibc), ("musl-gcc", musl)] {
+            let script = format!(
+                "#!/bin/sh\nexec {gcc} -nostdinc -isystem {own}/include {library} \"$@\"\n"
+            );
+            fs::write(folder.join(name), script)?;
+            fs::set_permissions(folder.join(name), Permissions::from_mode(0o755))?;
+        }
+        Ok(())
+    })
+}
+
+/// Rust's standard library, built apart so that the workspace needs no unstable feature.
+fn sysroot() -> Result<PathBuf> {
+    tools::folder("arm64-std", |folder| {
+        let scratch = TempDir::new()?;
+        let manifest = scratch.path().join("Cargo.toml");
+        fs::write(
+            &manifest,
+            "package = { name = 'empty', edition = '2024' }\nlib.path = 'lib.rs'",
+        )?;
+        fs::write(scratch.path().join("lib.rs"), "")?;
+        let mut command = cargo();
+        command.args([
+            "build",
+            "--release",
+            "--target",
+            TARGET,
+            "--config=profile.release.opt-level=1",
+        ]);
+        build_library(&mut command, "std,panic_unwind,test")?;
+        run(command
+            .arg("--manifest-path")
+            .arg(manifest)
+            .arg("--target-dir")
+            .arg(scratch.path()))?;
+
+        let library = folder.join(format!("lib/rustlib/{TARGET}/lib"));
+        fs::create_dir_all(&library)?;
+        for entry in fs::read_dir(scratch.path().join(TARGET).join("release/deps"))? {
+            let entry = entry?;
+            fs::copy(entry.path(), library.join(entry.file_name()))?;
+        }
+        Ok(())
+    })
+}
+
+/// Cargo with these arguments, for arm64. It optimizes only what emulation would make too slow, as
+/// a whole release build would take longer than the tests. Macros are shared with the release build.
+fn cargo_for_arm64(args: &[&str]) -> Result<Command> {
+    const OPTIMIZED: [&str; 5] = [
+        "aya-obj",
+        "gimli",
+        "miniz_oxide",
+        "object",
+        "profiler-common",
+    ];
+    let (gcc, mut command) = (compilers()?.join("gcc"), cargo());
+    let flags = format!(
+        "target.{TARGET}.rustflags=['--sysroot', {:?}]",
+        text(&sysroot()?)?
+    );
+    command
+        .args(args)
+        .args([
+            "--release",
+            "--locked",
+            "--target",
+            TARGET,
+            "--config",
+            &flags,
+        ])
+        .arg("--config=profile.release.opt-level=0")
+        .args(OPTIMIZED.map(|name| format!("--config=profile.release.package.{name}.opt-level=1")))
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc)
+        .env("CC_aarch64_unknown_linux_gnu", &gcc)
+        .env("AR_aarch64_unknown_linux_gnu", "aarch64-linux-gnu-ar");
+    Ok(command)
+}
+
+fn text(path: &Path) -> Result<&str> {
+    (path.to_str()).with_context(|| format!("{} is not UTF-8", path.display()))
+}
+
+pub fn profiler() -> Result<PathBuf> {
+    build::product(
+        "profiler",
+        &mut cargo_for_arm64(&["build", "--bin=profiler", MESSAGES])?,
+    )
+}
+
+pub fn guest_tests() -> Result<PathBuf> {
+    let mut command = cargo_for_arm64(&build::test_arguments("guest"))?;
+    build::product("guest", command.arg(MESSAGES))
+}
