@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use profiler_tests::{Daemon, Program, guest, run, tool, wait_for};
+use profiler_tests::guest::{self, Undo};
+use profiler_tests::{Daemon, Program, run, tool, wait_for};
 
 /// A daemon that has read the kernel's symbols already.
 fn settled_daemon() -> Daemon {
@@ -10,15 +11,6 @@ fn settled_daemon() -> Daemon {
     daemon.profile(tool("dd").args(["if=/dev/urandom", "of=/dev/null", "bs=1M", "count=32"]));
     assert!(daemon.export(&[]).count(|stack| stack.has("vfs_read_[k]")) > 0);
     daemon
-}
-
-/// Runs a shell command when it is dropped.
-struct Undo(&'static str);
-
-impl Drop for Undo {
-    fn drop(&mut self) {
-        run(tool("sh").args(["-c", self.0]));
-    }
 }
 
 #[test]

@@ -2,7 +2,12 @@
 //!
 //! Each begins with `guest::require()`. Emulation is slow and uneven, so none asserts on rates.
 
+#[cfg(target_arch = "aarch64")]
+mod arm64;
 mod cgroup;
+mod clock;
+mod hotplug;
 mod kernel_names;
+mod privileges;
 mod walk;
 mod whole_host;

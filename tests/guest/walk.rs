@@ -2,7 +2,7 @@
 
 use profiler_tests::{Daemon, Folded, Program, Stack, guest, record};
 
-fn is_whole_chain(stack: &Stack) -> bool {
+pub fn is_whole_chain(stack: &Stack) -> bool {
     stack.user_frames().next() == Some("_start")
         && stack.calls(&["main", "outer", "middle", "inner"])
 }

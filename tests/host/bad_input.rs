@@ -149,6 +149,18 @@ fn a_wrong_setting_is_named() {
         (&["run", "-F", "10001"], &["--frequency", "1 to 10000"]),
         (&["run", "--window", "10ms"], &["--window", "at least 1s"]),
         (&["run", "--max-disk", "lots"], &["--max-disk", "lots"]),
+        (
+            &["run", "--max-memory", "10MiB"],
+            &["--max-memory", "at least 64MiB"],
+        ),
+        (
+            &["run", "--max-cpu", "2"],
+            &["--max-cpu", "1%", "200m", "off"],
+        ),
+        (
+            &["run", "--log-format", "xml"],
+            &["--log-format", "text or json"],
+        ),
         (&["run", "--listen", "nowhere"], &["--listen", "nowhere"]),
         (&["run", "--label", "pid=1"], &["--label", "pid"]),
         (&["run", "--config", "absent.toml"], &["absent.toml"]),

@@ -1,6 +1,7 @@
 //! `profiler run`, with its own data folder, socket and loopback port.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
@@ -55,9 +56,29 @@ impl Daemon {
         Self::launch(None, TempDir::new().unwrap(), settings, Vec::new())
     }
 
+    /// Starts one with this command for `profiler`, which may be another's binary or have a wrapper.
+    pub fn start_as(program: Command, namespace: &Namespace, settings: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        // Any user may then make the socket and the data folder.
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+        Self::launch_as(
+            (program, "run"),
+            Some(namespace),
+            folder,
+            settings,
+            Vec::new(),
+        )
+    }
+
     /// Starts `profiler serve`, which samples nothing.
     pub fn serve(settings: &[&str]) -> Self {
-        Self::launch_as("serve", None, TempDir::new().unwrap(), settings, Vec::new())
+        Self::launch_as(
+            (profiler(), "serve"),
+            None,
+            TempDir::new().unwrap(),
+            settings,
+            Vec::new(),
+        )
     }
 
     fn launch(
@@ -66,20 +87,21 @@ impl Daemon {
         settings: &[&str],
         variables: Vec<(String, String)>,
     ) -> Self {
-        Self::launch_as("run", namespace, folder, settings, variables)
+        Self::launch_as((profiler(), "run"), namespace, folder, settings, variables)
     }
 
     fn launch_as(
-        subcommand: &str,
+        (mut command, subcommand): (Command, &str),
         namespace: Option<&Namespace>,
         folder: TempDir,
         settings: &[&str],
         variables: Vec<(String, String)>,
     ) -> Self {
         // Given by environment, so that any flag in `settings` outranks it.
-        let mut command = profiler();
         command
             .env("PROFILER_WINDOW", "1s")
+            // Tests count on their rate, which a noisy machine could otherwise have lowered.
+            .env("PROFILER_MAX_CPU", "off")
             .env("PROFILER_DATA_DIR", folder.path().join("data"))
             .envs(variables.iter().cloned())
             .arg(subcommand)
@@ -185,6 +207,19 @@ impl Daemon {
     #[track_caller]
     pub fn status(&self) -> Value {
         run(self.client("status").arg("--json")).json()
+    }
+
+    /// The value of a line of `/metrics`, without the prefix of its name.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> f64 {
+        let page = run(tool("curl").args(["-sf", &self.url("/metrics")])).success();
+        let value = page
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("profiler_{name} ")));
+        value
+            .unwrap_or_else(|| panic!("no {name} in {page}"))
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]

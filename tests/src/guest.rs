@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use crate::{run, tool};
+
 /// Whether `cargo xtask vm` booted this kernel.
 pub fn is_inside() -> bool {
     fs::read_to_string("/proc/cmdline").is_ok_and(|line| {
@@ -17,4 +19,21 @@ pub fn require() {
         is_inside(),
         "this test may change or sample the whole machine: run `cargo xtask vm`"
     );
+}
+
+/// Runs a shell command that changes the guest, and returns what changes it back.
+#[track_caller]
+pub fn change(script: &str, undo: &'static str) -> Undo {
+    require();
+    run(tool("sh").args(["-ec", script])).success();
+    Undo(undo)
+}
+
+/// Runs a shell command when it is dropped.
+pub struct Undo(pub &'static str);
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        run(tool("sh").args(["-c", self.0]));
+    }
 }

@@ -12,6 +12,7 @@ pub struct Ledger {
     pub out_of_scope: u64,
     pub lost: BTreeMap<String, u64>,
     pub missed_ticks: u64,
+    pub throttled_ticks: u64,
     pub walks: Walks,
 }
 

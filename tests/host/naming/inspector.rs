@@ -2,23 +2,10 @@
 
 use std::fs;
 
-use profiler_tests::{Daemon, Signal, Stack};
+use profiler_tests::{Daemon, Signal, Stack, children};
 use rustix::process::{Pid, kill_process};
 
 use super::workshop::Workshop;
-
-/// The ids, in the test's own `/proc`, of the daemon's children.
-pub fn children(daemon: u32) -> Vec<u32> {
-    let threads = fs::read_dir(format!("/proc/{daemon}/task"))
-        .unwrap()
-        .flatten();
-    let lists = threads.flat_map(|thread| fs::read_to_string(thread.path().join("children")));
-    let lists = lists.collect::<Vec<_>>().join(" ");
-    lists
-        .split_whitespace()
-        .map(|id| id.parse().unwrap())
-        .collect()
-}
 
 /// Runs a program of library.c until it is named from DWARF, which takes both children.
 fn await_full_names(workshop: &Workshop, daemon: &Daemon, name: &str) {

@@ -171,8 +171,10 @@ impl KernelNames {
             match symbol.module {
                 // With addresses hidden, the rest is no more use than this.
                 _ if address == 0 && symbol.is_code => return ControlFlow::Break(()),
-                None if !first_pass || !symbol.is_code || code.end != 0 => {}
+                None if !first_pass || code.end != 0 => {}
+                // On arm64 it is listed as data.
                 None if name == "_etext" => code.end = address,
+                None if !symbol.is_code => {}
                 None => {
                     if name == "_stext" {
                         code.start = address;

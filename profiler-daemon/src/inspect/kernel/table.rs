@@ -104,7 +104,7 @@ fn rank(name: &str) -> impl Ord {
     let boundary = ["_text_start", "_text_end", "_stext", "_text"];
     let is_boundary = name.starts_with('_') && boundary.iter().any(|end| name.ends_with(end));
     // A system call without arguments is one function under the names of several entry points.
-    let is_native_entry = name.starts_with("__x64_sys_");
+    let is_native_entry = name.starts_with("__x64_sys_") || name.starts_with("__arm64_sys_");
     (
         name.is_empty(),
         is_boundary,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::{Scope, rows_of};
+use crate::fleet::clickhouse::binary::Decode;
 use crate::fleet::clickhouse::schema::LABEL_COLUMNS;
 use crate::fleet::clickhouse::sql;
 use crate::history::{OTHER, Weight};
@@ -92,7 +93,7 @@ impl Scope {
         let sums = |keys: &[String], limit: usize| {
             let (with, weights, from) = self.weights(keys);
             let values = values_of(keys);
-            self.all::<(u64, Vec<String>, u64, u64, u64)>(&format!(
+            self.all_weights::<(u64, Vec<String>, u64, u64, u64)>(&format!(
                 "{with} SELECT {} AS grp, {values}, {weights} {from} \
                  GROUP BY grp ORDER BY weight DESC LIMIT {limit}",
                 group_of(keys)
@@ -114,6 +115,13 @@ impl Scope {
             (groups.rows, groups.is_cut) = (rows, true);
         }
         Ok(groups)
+    }
+
+    fn all_weights<Row: Decode>(&self, sql: &str) -> Result<Vec<Row>> {
+        match self.on_rows.is_empty() {
+            true => self.all_of_sets(sql),
+            false => self.all(sql),
+        }
     }
 
     /// Three parts of a statement: its start; the sums of rows, counts and values, of which the

@@ -27,6 +27,8 @@ use crate::query::Query;
 
 /// About how many samples the server should hold at a time in one thread.
 const BLOCK_SAMPLES: u64 = 65_536;
+/// Makes a statement give the rows of each shard, and not their sums.
+const BY_SHARD: &str = "SETTINGS distributed_group_by_no_merge = 1";
 /// How long a query waits for the server's second to end.
 const TICK_TIME: Duration = Duration::from_millis(1200);
 

@@ -3,13 +3,14 @@
 //! The sketch picks the candidates, and their figures are then summed exactly from the tallies,
 //! which take one word for each stack of each window.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use anyhow::Result;
 
 use super::labels::{Groups, REST, group_of, labels_of, values_of};
 use super::samples::{SKETCH, STACK, Sum};
-use super::{Scope, rows_of};
+use super::{BY_SHARD, Scope, rows_of};
 use crate::fleet::clickhouse::schema::{SKETCH_RATE, TALLY_BITS, TALLY_MASK};
 use crate::fleet::clickhouse::sql;
 use crate::history::Weight;
@@ -73,16 +74,28 @@ impl Scope {
         Ok((sums, groups))
     }
 
+    /// Each shard names its own hottest, since merging all their rare stacks would take longest.
     fn candidates(&self, keys: &[String], most: usize, total: Weight) -> Result<Vec<Candidate>> {
         let mut candidates: Vec<Candidate> = self.all_of_sets(&format!(
-            "{} SELECT {} AS grp, {}, any(r.1), any(r.2), sum(r.3) AS weight {} \
-             AND notEmpty(s_sketch_value) GROUP BY grp, {STACK} ORDER BY weight DESC LIMIT {}",
+            "{} SELECT any({group}), {}, any(r.1), any(r.2), sum(r.3) AS weight {} \
+             AND notEmpty(s_sketch_value) GROUP BY bitXor({group}, {STACK}) \
+             ORDER BY weight DESC LIMIT {} {BY_SHARD}",
             rows_of(&SKETCH),
-            group_of(keys),
             values_of(keys),
             self.sets(keys, &SKETCH, true),
-            most + MAX_CLOSE
+            most + MAX_CLOSE,
+            group = group_of(keys),
         ))?;
+        let ids = |&(group, _, path, leaf, _): &Candidate| (group, path, leaf);
+        candidates.sort_unstable_by_key(ids);
+        candidates.dedup_by(|later, first| {
+            let is_same = ids(later) == ids(first);
+            first.4 += if is_same { later.4 } else { 0 };
+            is_same
+        });
+        candidates.sort_unstable_by_key(|&(.., value)| Reverse(value));
+        candidates.truncate(most + MAX_CLOSE);
+
         let each = SKETCH_RATE as f64 * total.value as f64 / total.count.max(1) as f64;
         let root = |&(.., value): &Candidate| (value as f64 / each.max(1.0)).sqrt();
         if let Some(last) = candidates.get(most.saturating_sub(1)).map(root) {

@@ -97,7 +97,7 @@ impl Scope {
                 "SELECT intDiv(start, {step}) AS step, min(start) AS since, \
                  max(start + duration) {from} GROUP BY step, intDiv(start, {grain}) ORDER BY since"
             );
-            self.each(&stretches, |(step, since, until): (u64, u64, u64)| {
+            self.each_of(&stretches, None, |(step, since, until): (u64, u64, u64)| {
                 let (covered, reached) = unions.entry(step).or_default();
                 *covered += until.saturating_sub(since.max(*reached));
                 *reached = until.max(*reached);

@@ -1,0 +1,143 @@
+//! What only arm64 has: a link register, signed return addresses, and pages that are not 4 KiB.
+
+use std::fs;
+
+use profiler_tests::{Folded, Program, Stack, guest, record, tool};
+
+/// Runs each mode of a build of frames.c under one recording, as starting one takes long here.
+fn run(build: &str, modes: &[&str]) -> Folded {
+    guest::require();
+    let program = Program::build(build);
+    let script = r#"for mode; do cp "$0" "/tmp/$mode" && "/tmp/$mode" "$mode" 0.6 300 && rm "/tmp/$mode" || exit; done"#;
+    let recording = record(
+        &["-F", "199"],
+        tool("sh")
+            .args(["-c", script])
+            .arg(program.path())
+            .args(modes),
+    );
+    assert!(recording.status.success());
+    recording.stacks
+}
+
+/// Starting a process takes long under emulation, so only cuts are judged over all of it.
+#[track_caller]
+fn assert_whole(all: &Folded, mode: &str, chain: &[&str]) -> Folded {
+    let name = &mode[..mode.len().min(15)];
+    let stacks = all.only(|stack| stack.comm == name && !stack.is_kernel_only());
+    assert!(stacks.total() >= 50, "{mode}: {stacks:?}");
+    stacks.assert_share(0.97, |stack| !stack.is_cut());
+    stacks.assert_share(0.8, |stack| stack.calls(chain));
+    stacks
+}
+
+fn assert_hard_frames_survive(build: &str) -> Folded {
+    const MODES: [&str; 9] = [
+        "vdso",
+        "stubs",
+        "prologues",
+        "system_calls",
+        "callbacks",
+        "realigned",
+        "large",
+        "recursion",
+        "signals",
+    ];
+    let all = run(build, &[&MODES[..], &["thread", "spawns"]].concat());
+    for mode in MODES {
+        let stacks = assert_whole(&all, mode, &["main", "run", mode]);
+        match mode {
+            // These are leaves, whose caller is in the link register for all or part of the time.
+            "prologues" => stacks.assert_share(0.2, |stack| stack.calls(&[mode, "saves_all"])),
+            "system_calls" => {
+                stacks.assert_share(0.2, |s| s.calls(&[mode, "getppid"]) && s.in_kernel())
+            }
+            "signals" => stacks.assert_share(0.8, |s| {
+                s.has("outer_handler") && s.calls(&["inner_handler", "burn"])
+            }),
+            _ => {}
+        }
+    }
+    assert_whole(&all, "thread", &["thread_start", "burn"]);
+    let spawns = all.only(|stack| stack.comm == "spawns" && !stack.is_kernel_only());
+    spawns.assert_share(0.95, |stack| !stack.is_cut());
+    all
+}
+
+#[test]
+fn the_guest_signs_pointers_and_has_large_pages() {
+    guest::require();
+    assert!(
+        fs::read_to_string("/proc/cpuinfo")
+            .unwrap()
+            .contains(" paca ")
+    );
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    assert_eq!(
+        rustix::param::page_size(),
+        if release.contains("16k") {
+            16 << 10
+        } else {
+            4 << 10
+        }
+    );
+}
+
+#[test]
+fn callers_survive_with_signed_return_addresses() {
+    let stacks = assert_hard_frames_survive("signed");
+    assert!(
+        stacks.count(|stack| stack.calls(&["stubs", "labs@plt"])) > 0,
+        "{stacks:?}"
+    );
+}
+
+#[test]
+fn callers_survive_with_musl_which_has_no_unwind_data() {
+    assert_hard_frames_survive("musl");
+}
+
+#[test]
+fn callers_survive_without_frame_pointers_and_without_unwind_tables() {
+    const MODES: [&str; 4] = ["prologues", "callbacks", "realigned", "large"];
+    for build in ["frames", "bare"] {
+        let all = run(build, &MODES);
+        MODES
+            .iter()
+            .for_each(|mode| drop(assert_whole(&all, mode, &["main", "run", mode])));
+    }
+}
+
+#[test]
+fn generated_code_and_coroutines_are_walked_or_marked() {
+    let all = run("signed", &["jit", "coroutine", "jit_without_pointer"]);
+    assert_whole(
+        &all,
+        "jit",
+        &[
+            "main",
+            "run",
+            "jit",
+            "run_generated",
+            "[anonymous]",
+            "plain",
+            "burn",
+        ],
+    );
+    assert_whole(&all, "coroutine", &["plain", "burn"]);
+    let lost = all.only(|stack| stack.comm == "jit_without_poi" && stack.has("burn"));
+    lost.assert_share(1.0, |stack| {
+        stack.calls(&["[truncated]", "[anonymous]", "plain"])
+    });
+}
+
+#[test]
+fn debians_perl_is_whole() {
+    guest::require();
+    let script = r#"while ((times)[0] < 2) { %h = map { $_ => "x" x $_ } 1 .. 500; @k = sort { $a cmp $b } keys %h }"#;
+    let stacks = record(&["-F", "199"], tool("perl").args(["-e", script])).stacks;
+    let stacks = stacks.only(|stack| stack.comm == "perl" && !stack.is_kernel_only());
+    assert!(stacks.total() >= 150, "{stacks:?}");
+    stacks.assert_share(0.99, |stack| !Stack::is_cut(stack));
+    stacks.assert_share(0.9, |stack| stack.calls(&["main", "perl_run"]));
+}

@@ -1,0 +1,94 @@
+//! The daemon as a service: its word to systemd, for which a socket stands in, and its log.
+
+use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
+
+use profiler_tests::{Daemon, Namespace, Program, Signal, profiler, wait_for};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::lifetimes::{named, text};
+
+#[test]
+fn systemd_hears_that_it_is_ready_alive_and_stopping() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("notify");
+    let socket = UnixDatagram::bind(&path).unwrap();
+    socket
+        .set_read_timeout(Some(Duration::from_mins(2)))
+        .unwrap();
+    let next = || {
+        let mut bytes = [0; 256];
+        let length = socket.recv(&mut bytes).unwrap();
+        String::from_utf8_lossy(&bytes[..length]).trim().to_owned()
+    };
+    // As systemd does, the shell names the process that the watchdog is for.
+    let mut shell = profiler_tests::tool("sh");
+    shell
+        .args(["-c", r#"WATCHDOG_PID=$$ exec "$0" "$@""#])
+        .arg(profiler().get_program());
+    shell
+        .env("NOTIFY_SOCKET", &path)
+        .env("WATCHDOG_USEC", "2000000");
+    let daemon = Daemon::start_as(shell, &Namespace::create(), &[]);
+    assert_eq!(
+        [next(), next(), next()],
+        ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]
+    );
+    daemon.process().signal(Signal::TERM);
+    let last = std::iter::repeat_with(next).find(|word| word != "WATCHDOG=1");
+    assert_eq!(last.unwrap(), "STOPPING=1");
+    daemon.stop(Signal::TERM).success();
+}
+
+#[test]
+fn a_flood_of_warnings_is_cut_short_and_each_line_is_json() {
+    let daemon = Daemon::start(&["-F", "999", "--log-format", "json"]);
+    // Its section headers lie past its end, which is worth a warning for each copy.
+    let mut bytes = std::fs::read(named("damaged", &[]).path()).unwrap();
+    bytes[0x28..0x30].copy_from_slice(&(1_u64 << 40).to_le_bytes());
+    let copies = Vec::from_iter((0..60).map(|number| {
+        let copy = Program::copy("/bin/sh", format!("say \"{number}\"\n"));
+        std::fs::write(copy.path(), &bytes).unwrap();
+        daemon.spawn(&copy.command(&["0.01"])).wait().success();
+        copy
+    }));
+    daemon.wait_for_windows(2);
+    let lines = || {
+        Vec::from_iter(
+            daemon
+                .process()
+                .stderr()
+                .lines()
+                .map(|line| serde_json::from_str::<Value>(line).unwrap()),
+        )
+    };
+    let warnings = Vec::from_iter(lines().into_iter().filter(|line| line["level"] == "warn"));
+    assert!((20..30).contains(&warnings.len()), "{warnings:#?}");
+    assert!(
+        warnings[0]["time"]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .is_ok()
+    );
+
+    wait_for("the next line, with a count of those left out", || {
+        let another = Program::copy(text(&copies[0]), "another");
+        daemon.profile(&another.command(&["0.02"]));
+        lines()
+            .iter()
+            .any(|line| line["left_out"].as_u64() >= Some(30))
+            .then_some(())
+    });
+
+    let mut second = profiler();
+    second
+        .args(["run", "--log-format=json", "--data-dir"])
+        .arg(daemon.data_dir());
+    let refused = Namespace::create().run(&second);
+    assert_eq!(
+        serde_json::from_str::<Value>(&refused.stderr).unwrap()["level"],
+        "error"
+    );
+}
