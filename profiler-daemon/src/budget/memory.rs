@@ -8,12 +8,14 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::usage;
-use crate::kernel::trim_heap;
+use crate::kernel::{keep_heap_trim, trim_heap};
 
 pub const DEFAULT_LIMIT: u64 = 256 << 20;
 pub const LEAST_LIMIT: u64 = 64 << 20;
 /// What the code, the threads and the smallest maps take under any limit.
-const FIXED_BYTES: u64 = 40 << 20;
+const FIXED_BYTES: u64 = 56 << 20;
+/// A second inspector is not worth its own share of that under a lower limit.
+const LEAST_FOR_DWARF: u64 = 96 << 20;
 
 static LIMIT: OnceLock<u64> = OnceLock::new();
 static IN_KERNEL: AtomicU64 = AtomicU64::new(0);
@@ -21,6 +23,11 @@ static IN_KERNEL: AtomicU64 = AtomicU64::new(0);
 /// Without this call, tables have their sizes for [`DEFAULT_LIMIT`] and their sum has no limit.
 pub fn set_limit(bytes: u64) {
     LIMIT.get_or_init(|| bytes.max(LEAST_LIMIT));
+    keep_heap_trim();
+}
+
+pub fn allows_dwarf() -> bool {
+    limit().is_none_or(|limit| limit >= LEAST_FOR_DWARF)
 }
 
 pub fn limit() -> Option<u64> {

@@ -18,6 +18,7 @@ use crate::budget;
 use crate::fleet::push::Pushers;
 use crate::history::History;
 use crate::inspect::Debuginfod;
+use crate::kernel::release_code;
 use crate::record::{Options, Recorder, Scope};
 use crate::server::{Daemon, Identity, Listeners, Server, Token};
 
@@ -62,6 +63,8 @@ async fn serve(settings: Settings) -> Result<()> {
     daemon.started(&recorder);
     let server = Server::start(listeners, token, daemon.clone()).await?;
     announce(&identity, &settings);
+    // Much of the code that has run so far never runs again.
+    release_code();
     supervisor::ready(daemon.clone());
 
     let asked = tokio::select! {

@@ -14,6 +14,7 @@ use crate::profile::Profile;
 
 /// The memory of the windows that wait for the disk. The newest one always stays.
 const MAX_QUEUE_BYTES: usize = 16 << 20;
+const LEAST_QUEUE_BYTES: usize = 4 << 20;
 
 /// How many partitions are remembered once their windows are gone.
 const MAX_GONE: usize = 1024;
@@ -134,7 +135,7 @@ impl Queue {
             window,
         });
         let mut total: usize = self.windows.iter().map(|queued| queued.bytes).sum();
-        while total > share(MAX_QUEUE_BYTES) && self.windows.len() > 1 {
+        while total > share(MAX_QUEUE_BYTES).max(LEAST_QUEUE_BYTES) && self.windows.len() > 1 {
             total -= self.windows.pop_front().map_or(0, |queued| queued.bytes);
             self.dropped += 1;
         }

@@ -103,3 +103,45 @@ pub fn trim_heap() {
         libc::malloc_trim(0);
     }
 }
+
+/// Keeps glibc from raising its thresholds after a large block is freed. Each thread would then
+/// keep up to 64 MiB that [`trim_heap`] cannot return.
+pub fn keep_heap_trim() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the calls have no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
+    }
+}
+
+/// Unmaps the pages of our program that the loader has not written to. They stay in the page
+/// cache, and those that are still needed come back.
+pub fn release_code() {
+    type Header = libc::Elf64_Phdr;
+    // SAFETY: the kernel says where our program headers are, and they stay mapped.
+    let (table, headers) = unsafe {
+        let table = libc::getauxval(libc::AT_PHDR);
+        let count = libc::getauxval(libc::AT_PHNUM) as usize;
+        (
+            table,
+            std::slice::from_raw_parts(table as *const Header, count),
+        )
+    };
+    let Some(own) = headers.iter().find(|header| header.p_type == libc::PT_PHDR) else {
+        return;
+    };
+    // The largest size of a page, since the inspector's sandbox hides the real one.
+    const PAGE: u64 = 64 << 10;
+    let is_constant = |it: &&Header| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0;
+    for segment in headers.iter().filter(is_constant) {
+        let start = table - own.p_vaddr + segment.p_vaddr;
+        let (start, end) = (
+            start.next_multiple_of(PAGE),
+            (start + segment.p_filesz) / PAGE * PAGE,
+        );
+        let length = end.saturating_sub(start) as usize;
+        // SAFETY: the range maps our file and was never writable, so its content does not change.
+        let _ = unsafe { mm::madvise(start as *mut _, length, mm::Advice::LinuxDontNeed) };
+    }
+}

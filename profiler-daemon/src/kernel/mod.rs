@@ -25,7 +25,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use generations::{Barrier, Generations};
-pub use memory::{own_vdso, trim_heap};
+pub use memory::{keep_heap_trim, own_vdso, release_code, trim_heap};
 pub use perf::online_cpus;
 pub use ring::{Record, Ring, StackCopy};
 pub use scope::{Marks, Scope};

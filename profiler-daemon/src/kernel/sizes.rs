@@ -16,6 +16,8 @@ const COUNT_BYTES: u64 = 208;
 /// Each CPU's working memory, and the maps whose size is fixed.
 const SCRATCH_BYTES: u64 = 12 * KIB;
 const OTHER_BYTES: u64 = 2 * MIB;
+/// What the maps leave to the processes, if they can.
+const LEFT_BYTES: u64 = 57 * MIB;
 
 /// Lets tests shrink maps until they overflow, as in `counts=8,ring=4096`. Not a stable setting.
 const OVERRIDE: &str = "PROFILER_TEST_SIZES";
@@ -66,7 +68,9 @@ impl Sizes {
             side_band_bytes: (if cpus <= 16 { 512 } else { 128 } * KIB) as usize,
         };
         if let Some(memory) = memory {
-            while sizes.bytes(cpus) > memory / 4 && sizes.halve_largest(cpus, rate) {}
+            while sizes.bytes(cpus) > (memory / 4).min(memory.saturating_sub(LEFT_BYTES))
+                && sizes.halve_largest(cpus, rate)
+            {}
             let needed = 2 * sizes.bytes(cpus);
             if needed > memory {
                 bail!(Lack {

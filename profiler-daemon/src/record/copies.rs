@@ -14,6 +14,7 @@ use crate::kernel::{StackCopy, Tables};
 
 /// The most that walks waiting for rules may hold. Beyond it, one that would wait is cut.
 const MAX_WAITING_BYTES: usize = 32 << 20;
+const LEAST_WAITING_BYTES: usize = 4 << 20;
 
 /// A sample whose user stack is not complete yet.
 pub struct Unfinished {
@@ -112,7 +113,9 @@ impl Copies {
         if !std::mem::replace(&mut copy.has_waited, true) {
             rules.expect(copy.likely_callers(), tables);
         }
-        if !will_come || self.bytes + copy.bytes() > share(MAX_WAITING_BYTES) {
+        if !will_come
+            || self.bytes + copy.bytes() > share(MAX_WAITING_BYTES).max(LEAST_WAITING_BYTES)
+        {
             self.finished.push(copy.give_up(tables));
         } else {
             self.bytes += copy.bytes();

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::allowance::Allowance;
 use super::lane::{Job, Lane, MAX_JOBS, NamesJob};
 use super::sources::Sources;
-use crate::budget::memory::share;
+use crate::budget::memory::{allows_dwarf, share};
 use crate::export::printable;
 use crate::inspect::{Depth, Names as Answer, may_pass};
 use crate::kernel::now;
@@ -233,7 +233,11 @@ impl Names {
             .waiting
             .get(&file)
             .map_or(0, |(_, offsets)| offsets.len());
-        if !offsets.is_empty() && queued < MAX_QUEUED && !self.symbols_only.contains(&file) {
+        if allows_dwarf()
+            && !offsets.is_empty()
+            && queued < MAX_QUEUED
+            && !self.symbols_only.contains(&file)
+        {
             self.dwarf.push(file, ticket, offsets);
         }
     }

@@ -15,7 +15,7 @@ use lru::LruCache;
 
 use super::protocol::{self, CHILD_NAME, Reply, Request};
 use crate::budget::memory::{set_limit, share};
-use crate::kernel::trim_heap;
+use crate::kernel::{release_code, trim_heap};
 pub(super) use memory::Gauge;
 pub(super) use subject::Subject;
 
@@ -44,6 +44,7 @@ fn serve() -> Result<()> {
         sandbox::enter()?;
         Ok(Child::new(gauge))
     });
+    release_code();
     while let Ok((request, file)) = protocol::receive_request(&socket) {
         sandbox::allow_cpu_time(cpu_time);
         let answered = !matches!(request, Request::Close { .. } | Request::Rest);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Recording;
-use crate::kernel::now;
+use crate::kernel::{now, release_code};
 use crate::record::lane::Job;
 
 impl Recording {
@@ -27,6 +27,7 @@ impl Recording {
             self.schedule.end_window_early();
             self.names.forget_sealed(self.drafts[0].number);
             self.stacks.forget_soon();
+            release_code();
             self.quick.send(Job::Release);
             self.slow.send(Job::Release);
         }
