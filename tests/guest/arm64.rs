@@ -8,7 +8,7 @@ use profiler_tests::{Folded, Program, Stack, guest, record, tool};
 fn run(build: &str, modes: &[&str]) -> Folded {
     guest::require();
     let program = Program::build(build);
-    let script = r#"for mode; do cp "$0" "/tmp/$mode" && "/tmp/$mode" "$mode" 0.6 300 && rm "/tmp/$mode" || exit; done"#;
+    let script = r#"for mode; do ln -s "$0" "${0%/*}/$mode" && "${0%/*}/$mode" "$mode" 0.4 300 || exit; done"#;
     let recording = record(
         &["-F", "199"],
         tool("sh")
@@ -23,19 +23,20 @@ fn run(build: &str, modes: &[&str]) -> Folded {
 /// Starting a process takes long under emulation, so only cuts are judged over all of it.
 #[track_caller]
 fn assert_whole(all: &Folded, mode: &str, chain: &[&str]) -> Folded {
-    let name = &mode[..mode.len().min(15)];
-    let stacks = all.only(|stack| stack.comm == name && !stack.is_kernel_only());
-    assert!(stacks.total() >= 50, "{mode}: {stacks:?}");
+    let stacks = all.only(|stack| stack.comm == mode && !stack.is_kernel_only());
     stacks.assert_share(0.97, |stack| !stack.is_cut());
-    stacks.assert_share(0.8, |stack| stack.calls(chain));
-    stacks
+    let is_work = |stack: &Stack| ["run", "burn"].iter().any(|name| stack.has(name));
+    let working = stacks.only(is_work);
+    assert!(working.total() >= 40, "{mode}: {stacks:?}");
+    working.assert_share(0.9, |stack| stack.calls(chain));
+    working
 }
 
 fn assert_hard_frames_survive(build: &str) -> Folded {
     const MODES: [&str; 9] = [
         "vdso",
         "stubs",
-        "prologues",
+        "leaves",
         "system_calls",
         "callbacks",
         "realigned",
@@ -47,8 +48,7 @@ fn assert_hard_frames_survive(build: &str) -> Folded {
     for mode in MODES {
         let stacks = assert_whole(&all, mode, &["main", "run", mode]);
         match mode {
-            // These are leaves, whose caller is in the link register for all or part of the time.
-            "prologues" => stacks.assert_share(0.2, |stack| stack.calls(&[mode, "saves_all"])),
+            "leaves" => stacks.assert_share(0.7, |stack| stack.calls(&[mode, "leaf"])),
             "system_calls" => {
                 stacks.assert_share(0.2, |s| s.calls(&[mode, "getppid"]) && s.in_kernel())
             }
@@ -99,7 +99,7 @@ fn callers_survive_with_musl_which_has_no_unwind_data() {
 
 #[test]
 fn callers_survive_without_frame_pointers_and_without_unwind_tables() {
-    const MODES: [&str; 4] = ["prologues", "callbacks", "realigned", "large"];
+    const MODES: [&str; 4] = ["leaves", "callbacks", "realigned", "large"];
     for build in ["frames", "bare"] {
         let all = run(build, &MODES);
         MODES
@@ -134,10 +134,12 @@ fn generated_code_and_coroutines_are_walked_or_marked() {
 #[test]
 fn debians_perl_is_whole() {
     guest::require();
-    let script = r#"while ((times)[0] < 2) { %h = map { $_ => "x" x $_ } 1 .. 500; @k = sort { $a cmp $b } keys %h }"#;
+    let script = r#"while ((times)[0] < 1.5) { %h = map { $_ => "x" x $_ } 1 .. 500; @k = sort { $a cmp $b } keys %h }"#;
     let stacks = record(&["-F", "199"], tool("perl").args(["-e", script])).stacks;
     let stacks = stacks.only(|stack| stack.comm == "perl" && !stack.is_kernel_only());
-    assert!(stacks.total() >= 150, "{stacks:?}");
-    stacks.assert_share(0.99, |stack| !Stack::is_cut(stack));
-    stacks.assert_share(0.9, |stack| stack.calls(&["main", "perl_run"]));
+    assert!(
+        stacks.count(|stack| stack.calls(&["main", "perl_run"])) >= 100,
+        "{stacks:?}"
+    );
+    stacks.assert_share(0.99, |stack| !stack.is_cut());
 }

@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use profiler_tests::{Daemon, Program, grpcurl, run, tool, wait_for};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -11,6 +12,7 @@ use serde_json::json;
 const CONNECTIONS: usize = 1000;
 /// On each listener.
 const KEPT: usize = 128;
+const FIRST_REQUEST_TIME: Duration = Duration::from_secs(10);
 
 fn is_closed(mut stream: impl Read) -> bool {
     loop {
@@ -57,21 +59,26 @@ fn a_thousand_idle_or_slow_callers_and_costly_requests_cost_no_sample_and_no_ans
             .unwrap();
         (remote, local)
     };
+    let opened = Instant::now();
     let flood = Vec::from_iter((0..CONNECTIONS).map(connect));
-    // Both are served after all those, which were therefore turned away at once, not timed out.
     assert_eq!(daemon.top(&["-n1"])["functions"][0]["name"], "inner");
     assert_eq!(
         grpcurl(&daemon, "HotFunctions", "{}").json()["functions"][0]["name"],
         "inner"
     );
-    assert!(
+    let open = [
         flood
             .iter()
             .filter(|(remote, _)| !is_closed(remote))
-            .count()
-            <= KEPT
+            .count(),
+        flood.iter().filter(|(_, local)| !is_closed(local)).count(),
+    ];
+    // That the latest are still open shows that the others were turned away, and did not time out.
+    let least = usize::from(opened.elapsed() < FIRST_REQUEST_TIME);
+    assert!(
+        open.iter().all(|open| (least..=KEPT).contains(open)),
+        "{open:?}"
     );
-    assert!(flood.iter().filter(|(_, local)| !is_closed(local)).count() <= KEPT);
 
     let before = daemon.process().cpu_time();
     let many = vec!["a=b"; 17_000];

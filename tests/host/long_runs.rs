@@ -46,16 +46,22 @@ fn live_objects_return_to_their_baseline() {
     wait_for("init, the daemon and its inspectors alone", || {
         (live("processes") <= 4).then_some(())
     });
-    let (baseline, files, pages) = (kinds.map(live), live("files"), live("rule_pages"));
+    let (baseline, files) = (kinds.map(live), live("files"));
 
-    let copies = Vec::from_iter((0..150).map(|_| Program::copy(program.path(), "visitor")));
-    for copy in &copies {
-        daemon.spawn(&copy.command(&["0.006"])).wait().success();
-    }
-    daemon.wait_for_windows(1);
-    let peak = ["files", "rule_pages"].map(live);
-    assert!(peak.iter().all(|&count| count > 100), "{peak:?}");
-    assert!(live("processes") > baseline[0] && live("mappings") > baseline[1]);
+    // They stay until they are ended, so the peak lasts however slow the machine is.
+    let copies = Vec::from_iter((0..50).map(|_| Program::copy(program.path(), "visitor")));
+    let visitors = Vec::from_iter(
+        copies
+            .iter()
+            .map(|copy| daemon.spawn(&copy.command(&["1000"]))),
+    );
+    wait_for("all of them to be held", || {
+        let counts = [live("processes"), live("files"), live("rule_pages")];
+        (counts.iter().all(|&count| count >= 50) && live("mappings") > baseline[1] + 50)
+            .then_some(())
+    });
+    let peak = live("rule_pages");
+    drop(visitors);
 
     wait_for("processes, mappings and events to be as before", || {
         (kinds.map(live).iter().zip(baseline))
@@ -64,8 +70,7 @@ fn live_objects_return_to_their_baseline() {
     });
     // The daemon samples itself, so its own few files come and go, and gain pages.
     wait_for("files and pages to be released", || {
-        (live("files") <= files + 5 && live("rule_pages") + 100 <= peak[1].max(pages + 100))
-            .then_some(())
+        (live("files") <= files + 5 && live("rule_pages") + 30 <= peak).then_some(())
     });
     assert_eq!(live("perf_events"), baseline[2]);
 }

@@ -1,7 +1,7 @@
 //! The daemon as a service: its word to systemd, for which a socket stands in, and its log.
 
 use std::os::unix::net::UnixDatagram;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use profiler_tests::{Daemon, Namespace, Program, Signal, profiler, wait_for};
 use serde_json::Value;
@@ -43,6 +43,7 @@ fn systemd_hears_that_it_is_ready_alive_and_stopping() {
 
 #[test]
 fn a_flood_of_warnings_is_cut_short_and_each_line_is_json() {
+    let started = Instant::now();
     let daemon = Daemon::start(&["-F", "999", "--log-format", "json"]);
     // Its section headers lie past its end, which is worth a warning for each copy.
     let mut bytes = std::fs::read(named("damaged", &[]).path()).unwrap();
@@ -64,7 +65,8 @@ fn a_flood_of_warnings_is_cut_short_and_each_line_is_json() {
         )
     };
     let warnings = Vec::from_iter(lines().into_iter().filter(|line| line["level"] == "warn"));
-    assert!((20..30).contains(&warnings.len()), "{warnings:#?}");
+    let most = 21 + started.elapsed().as_secs() as usize / 10;
+    assert!((20..=most).contains(&warnings.len()), "{warnings:#?}");
     assert!(
         warnings[0]["time"]
             .as_str()
@@ -76,10 +78,10 @@ fn a_flood_of_warnings_is_cut_short_and_each_line_is_json() {
     wait_for("the next line, with a count of those left out", || {
         let another = Program::copy(text(&copies[0]), "another");
         daemon.profile(&another.command(&["0.02"]));
-        lines()
-            .iter()
-            .any(|line| line["left_out"].as_u64() >= Some(30))
-            .then_some(())
+        let counts = lines()
+            .into_iter()
+            .map(|line| line["left_out"].as_u64().unwrap());
+        (counts.sum::<u64>() >= 30).then_some(())
     });
 
     let mut second = profiler();

@@ -92,6 +92,17 @@ KEEP void prologues(void) {
         saves_all();
 }
 
+KEEP void leaf(void) {
+    for (int i = 0; i < 200000; i++)
+        STAY;
+}
+
+// On arm64, the caller of such a function is only in the link register.
+KEEP void leaves(void) {
+    FOR_SECONDS(seconds)
+    leaf();
+}
+
 KEEP void system_calls(void) {
     FOR_SECONDS(seconds)
     for (int i = 0; i < 1000; i++)
@@ -203,7 +214,7 @@ KEEP int run(const char *mode) {
         return name(), 0;
     MODE(plain) MODE(recursion) MODE(signals) MODE(signal_stack) MODE(vdso) MODE(stubs)
     MODE(prologues) MODE(system_calls) MODE(callbacks) MODE(realigned) MODE(large) MODE(thread)
-    MODE(huge) MODE(spawns) MODE(jit) MODE(jit_without_pointer)
+    MODE(huge) MODE(leaves) MODE(spawns) MODE(jit) MODE(jit_without_pointer)
 #ifdef __GLIBC__
     MODE(coroutine)
 #endif

@@ -57,6 +57,11 @@ pub fn room() -> Option<u64> {
     Some(mark.saturating_sub(bytes))
 }
 
+/// Whether one child takes so much of the limit that a shortage is its own doing.
+pub fn is_greedy(child: u32) -> bool {
+    limit().is_some_and(|limit| usage::memory_of(format!("/proc/{child}").as_ref()) > limit / 3)
+}
+
 /// Memory that the kernel holds for us. It counts until this is dropped.
 #[derive(Default)]
 pub struct Charge(u64);

@@ -6,7 +6,7 @@ mod throttle;
 mod usage;
 
 pub use throttle::Throttle;
-pub use usage::{Cost, recording_cpu};
+pub use usage::{Cost, Meter};
 
 /// The name of threads that work for callers, whose time no lower rate would save.
 pub const SERVING_THREAD: &str = "query";

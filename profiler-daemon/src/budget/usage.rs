@@ -1,5 +1,6 @@
 //! What this process and its children use. What `/proc` will not tell counts as nothing.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -22,35 +23,74 @@ pub struct Cost {
 impl Cost {
     pub fn measure() -> Self {
         let (own, children) = Stat::of_family();
-        let precise = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
         let resident = children
             .iter()
             .chain([&own])
             .map(|stat| stat.resident_bytes);
         Self {
-            cpu: precise.unwrap_or_default() + time_of_children(&own, &children),
+            cpu: process_time() + time_of_children(&own, &children),
             resident_bytes: resident.sum(),
             memory_bytes: super::memory::used(),
         }
     }
 }
 
-/// The time of our children, and of the threads that do not serve callers. The main thread does.
-pub fn recording_cpu() -> Duration {
-    let (own, children) = Stat::of_family();
-    let main = std::process::id().to_string();
-    let others = entries("/proc/self/task").filter(|thread| !thread.ends_with(&main));
-    let threads = others.filter_map(|thread| Stat::read(&thread));
-    let recording = threads.filter(|thread| thread.name != SERVING_THREAD);
-    recording.map(|thread| thread.time).sum::<Duration>() + time_of_children(&own, &children)
+/// CPU seconds since the start.
+#[derive(Clone, Copy, Default)]
+pub struct Spent {
+    /// Without the time that went to callers.
+    pub own: f64,
+    pub inspectors: f64,
+}
+
+impl Spent {
+    pub fn all(self) -> f64 {
+        self.own + self.inspectors
+    }
+}
+
+/// Tells the time that goes to callers from the rest. Their threads end only after ten idle
+/// seconds, so readings that come more often than that miss nothing of it.
+#[derive(Default)]
+pub struct Meter {
+    serving: HashMap<PathBuf, Duration>,
+    served: Duration,
+}
+
+impl Meter {
+    pub fn read(&mut self) -> Spent {
+        let (main, before) = (
+            std::process::id().to_string(),
+            std::mem::take(&mut self.serving),
+        );
+        for thread in entries("/proc/self/task") {
+            let serves = |stat: &Stat| stat.name == SERVING_THREAD || thread.ends_with(&main);
+            if let Some(Stat { time, .. }) = Stat::read(&thread).filter(serves) {
+                self.served +=
+                    time.saturating_sub(before.get(&thread).copied().unwrap_or_default());
+                self.serving.insert(thread, time);
+            }
+        }
+        let (own, children) = Stat::of_family();
+        Spent {
+            own: process_time().saturating_sub(self.served).as_secs_f64(),
+            inspectors: time_of_children(&own, &children).as_secs_f64(),
+        }
+    }
+}
+
+fn process_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default()
 }
 
 /// Resident sizes and the children's files in memory, without the kernel's maps.
 pub(super) fn memory() -> u64 {
-    let of_child = |child: PathBuf| {
-        Stat::read(&child).map_or(0, |stat| stat.resident_bytes) + memory_files(&child)
-    };
-    own_memory().unwrap_or(0) + children().map(of_child).sum::<u64>()
+    own_memory().unwrap_or(0) + children().map(|at| memory_of(&at)).sum::<u64>()
+}
+
+/// Of the child with this folder in `/proc`.
+pub(super) fn memory_of(child: &Path) -> u64 {
+    Stat::read(child).map_or(0, |stat| stat.resident_bytes) + memory_files(child)
 }
 
 /// The maps that we have mapped show as files, so no more of those count than our code can take.

@@ -15,8 +15,12 @@ pub const QUERY_BUDGET: usize = 40 << 20;
 /// An aggregate looks at the daemon's memory each time that it has grown by this much, which is
 /// also the least that it is left with.
 const STEP_BYTES: usize = 1 << 20;
-/// An answer takes up to this many times its budget, as tables double and it is spelled out.
-const SWELLING: usize = 4;
+/// An answer takes about this many times its budget, as tables double and it is spelled out.
+const SWELLING: usize = 3;
+
+fn answer_budget() -> usize {
+    memory::share(QUERY_BUDGET).max(STEP_BYTES)
+}
 
 pub struct Aggregate {
     pub header: Header,
@@ -24,8 +28,8 @@ pub struct Aggregate {
     pub detail: Detail,
     pub shed: Shed,
     pub budget: usize,
-    /// Its size when it last looked at the daemon's memory.
-    measured: usize,
+    /// Its size when it last looked at the daemon's memory, if it does.
+    measured: Option<usize>,
     /// Changes whenever the numbers of texts, places, nodes and label sets do.
     pub generation: u64,
     pub sums: Sums,
@@ -41,9 +45,18 @@ impl Aggregate {
             detail,
             shed: Shed::default(),
             budget,
-            measured: 0,
+            measured: None,
             generation: 0,
             sums: Sums::default(),
+        }
+    }
+
+    /// One that also gives up detail when the daemon is short of memory. What is stored or pushed
+    /// must not depend on the moment, so it is only for answers.
+    pub fn for_answer(query: &Query, detail: Detail) -> Self {
+        Self {
+            measured: Some(0),
+            ..Self::new(query, detail, answer_budget())
         }
     }
 
@@ -104,13 +117,13 @@ impl Aggregate {
         }
     }
 
-    /// Lowers the budget to what the daemon can spare, if `bytes` is worth asking about.
+    /// Sets the budget to what the daemon can spare, if `bytes` is worth asking about.
     fn yield_to_others(&mut self, bytes: usize) {
-        if bytes > self.measured + STEP_BYTES
+        if (self.measured).is_some_and(|before| bytes > before + STEP_BYTES)
             && let Some(room) = memory::room()
         {
-            let spare = (room as usize + self.sums.bytes()) / SWELLING;
-            (self.budget, self.measured) = (self.budget.min(spare.max(STEP_BYTES)), bytes);
+            let spare = self.sums.bytes() + room as usize / SWELLING;
+            (self.budget, self.measured) = (spare.clamp(STEP_BYTES, answer_budget()), Some(bytes));
         }
     }
 
@@ -124,7 +137,7 @@ impl Aggregate {
 
     pub fn finish(mut self) -> (Profile, Shed) {
         let mut rows = self.sums.row_bytes();
-        self.measured = 0;
+        self.measured = self.measured.and(Some(0));
         self.yield_to_others(self.sums.stack_bytes());
         while self.sums.stack_bytes() > self.budget && rows > 0 {
             if !self.shed_particulars() {

@@ -31,7 +31,7 @@ pub struct Answer {
 
 /// What [`History::select`] would answer if it held just these windows.
 pub fn select_from(windows: &[Arc<Profile>], query: &Query, detail: &Detail) -> Profile {
-    let mut aggregate = Aggregate::new(query, detail.clone(), QUERY_BUDGET);
+    let mut aggregate = Aggregate::for_answer(query, detail.clone());
     for window in windows {
         aggregate.add_window(window, query);
     }
@@ -71,7 +71,7 @@ impl History {
             let bucket = |start| timestamp(start).as_second().div_euclid(step);
             let mut scan = Scan {
                 query,
-                aggregate: Aggregate::new(query, detail.clone(), QUERY_BUDGET),
+                aggregate: Aggregate::for_answer(query, detail.clone()),
                 may_merge: &|extent| bucket(extent.start) == bucket(extent.last_start),
                 after_block: &mut |aggregate| {
                     let labels = &aggregate.sums.labels;
@@ -97,7 +97,7 @@ impl History {
     ) -> Result<(Answer, Tally), Unreadable> {
         let mut scan = Scan {
             query,
-            aggregate: Aggregate::new(query, detail, QUERY_BUDGET),
+            aggregate: Aggregate::for_answer(query, detail),
             may_merge: &|_| true,
             after_block: &mut |_| {},
             takes_folded: false,

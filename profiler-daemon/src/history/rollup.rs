@@ -13,6 +13,7 @@ use super::extent::Extent;
 use super::folder::{Folder, Name};
 use super::format::Encoder;
 use super::scan::Scan;
+use crate::budget::memory::share;
 use crate::profile::Event;
 use crate::query::Query;
 
@@ -57,7 +58,7 @@ fn roll_up(from: &Database, extent: Extent, to: &Database) -> Result<()> {
         stacks: Stacks::Functions,
         labels: Keys::All,
     };
-    let mut aggregate = Aggregate::new(&query, detail, BUDGET);
+    let mut aggregate = Aggregate::new(&query, detail, share(BUDGET).max(ROW_BYTES));
     aggregate.shed.drop_ids();
     let mut scan = Scan {
         query: &query,

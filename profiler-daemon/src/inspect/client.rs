@@ -92,6 +92,15 @@ impl Inspector {
         }
     }
 
+    /// Keeps one request from taking most of what `cores` allow in a minute.
+    #[must_use]
+    pub fn within(mut self, cores: Option<f64>) -> Self {
+        if let Some(cores) = cores {
+            self.cpu_time = CPU_TIME.min(Duration::from_secs_f64((50.0 * cores).max(1.0)));
+        }
+        self
+    }
+
     /// The rows of each page, in the order asked.
     pub fn rules(&mut self, source: &Source, pages: &[u32]) -> Result<Vec<Vec<Row>>> {
         self.inquire(source, Question::Rules, |connection, _| {

@@ -30,7 +30,9 @@ pub enum Failure {
     Silent,
     Nonsense,
     /// It was ended to keep the daemon within its memory.
-    Evicted,
+    Evicted {
+        was_greedy: bool,
+    },
 }
 
 impl Failure {
@@ -39,7 +41,8 @@ impl Failure {
         match self {
             Self::Died(Some(status)) => status.signal() == Some(libc::SIGKILL),
             Self::Died(None) | Self::Silent => true,
-            Self::Nonsense | Self::Evicted => false,
+            Self::Evicted { was_greedy } => !was_greedy,
+            Self::Nonsense => false,
         }
     }
 
@@ -47,7 +50,8 @@ impl Failure {
     pub fn may_be_inherited(self) -> bool {
         match self {
             Self::Died(Some(status)) => status.signal() != Some(libc::SIGPROF),
-            Self::Died(None) | Self::Nonsense | Self::Evicted => true,
+            Self::Evicted { was_greedy } => was_greedy,
+            Self::Died(None) | Self::Nonsense => true,
             Self::Silent => false,
         }
     }
@@ -65,7 +69,7 @@ impl fmt::Display for Failure {
             },
             Self::Died(None) => f.write_str("closed its connection"),
             Self::Silent => f.write_str("did not answer in time"),
-            Self::Evicted => f.write_str("would have passed --max-memory"),
+            Self::Evicted { .. } => f.write_str("would have passed --max-memory"),
             Self::Nonsense => f.write_str("gave a malformed answer"),
         }
     }
@@ -139,7 +143,10 @@ impl Connection {
     fn explain(&mut self, error: &io::Error) -> Failure {
         match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => Failure::Silent,
-            ErrorKind::OutOfMemory => Failure::Evicted,
+            ErrorKind::OutOfMemory => Failure::Evicted {
+                was_greedy: (self.child.as_ref())
+                    .is_some_and(|child| memory::is_greedy(child.id())),
+            },
             ErrorKind::InvalidData => Failure::Nonsense,
             _ => Failure::Died(self.child.as_mut().and_then(await_exit)),
         }

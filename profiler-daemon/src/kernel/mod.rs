@@ -84,25 +84,33 @@ impl Sampler {
     /// Gives a timer and a ring to each CPU that has come online since the last call, at the time
     /// `since`, and closes those of CPUs that went. Returns an estimate of the ticks that were missed.
     pub fn follow_cpus(&mut self, since: u64) -> Result<u64> {
-        let has_lost_cpus = self.timers.close_stopped();
-        let running = self.timers.cpus();
-        let mut new = online_cpus().unwrap_or_default();
-        new.retain(|cpu| running.binary_search(cpu).is_err());
-        if !has_lost_cpus && new.is_empty() {
-            return Ok(0);
-        }
+        let mut has_changed = self.timers.close_stopped();
+        let (running, mut missed) = (self.timers.cpus(), 0);
         self.side_band.keep_only(&running);
-        self.generations.note_new_timers()?;
-        for &cpu in &new {
+        let online = online_cpus().unwrap_or_default();
+        for &cpu in online
+            .iter()
+            .filter(|cpu| running.binary_search(cpu).is_err())
+        {
+            self.generations.note_new_timers()?;
             let ring = self.side_band.add(cpu);
             match ring.and_then(|()| self.timers.add(cpu, self.programs.tick()?)) {
-                Ok(()) => tracing::info!("CPU {cpu} has come online, and is sampled"),
-                Err(error) => tracing::warn!("CPU {cpu} is not sampled: {error:#}"),
+                Ok(false) => {}
+                Ok(true) => {
+                    tracing::info!("CPU {cpu} has come online, and is sampled");
+                    // Nothing says when it came, so that is taken to have been halfway.
+                    (has_changed, missed) = (true, missed + (now() - since) / 2);
+                }
+                Err(error) => {
+                    tracing::warn!("CPU {cpu} is not sampled: {error:#}");
+                    missed += now() - since;
+                }
             }
         }
-        self.side_band.note_gap(since);
-        // Nothing says when each came, so it is taken to have been halfway.
-        Ok(new.len() as u64 * (now() - since) / 2 / self.timers.period())
+        if has_changed {
+            self.side_band.note_gap(since);
+        }
+        Ok(missed / self.timers.period())
     }
 
     /// Flips the generations. All ticks of the new one are at `frequency`, if that can be had.

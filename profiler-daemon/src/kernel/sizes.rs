@@ -16,8 +16,9 @@ const COUNT_BYTES: u64 = 208;
 /// Each CPU's working memory, and the maps whose size is fixed.
 const SCRATCH_BYTES: u64 = 12 * KIB;
 const OTHER_BYTES: u64 = 2 * MIB;
-/// What the maps leave to the processes, if they can.
+/// What the maps leave to the processes if they can, and what they must.
 const LEFT_BYTES: u64 = 57 * MIB;
+const LEAST_LEFT_BYTES: u64 = 48 * MIB;
 
 /// Lets tests shrink maps until they overflow, as in `counts=8,ring=4096`. Not a stable setting.
 const OVERRIDE: &str = "PROFILER_TEST_SIZES";
@@ -26,6 +27,8 @@ const OVERRIDE: &str = "PROFILER_TEST_SIZES";
 pub struct Sizes {
     /// Entries in each generation of counts.
     pub counts: u32,
+    /// The same, as drains are planned for. Tests shrink only the map, so that it overflows.
+    pub planned_counts: u32,
     pub ring_bytes: u32,
     /// A power of two.
     pub seen: u32,
@@ -53,6 +56,7 @@ impl Sizes {
         let counts = per_window.clamp(1024, (rate / 4).clamp(16_384, 262_144));
         let mut sizes = Self {
             counts: counts as u32,
+            planned_counts: 0,
             ring_bytes: (rate * 8 * KIB)
                 .clamp(4 * MIB, 32 * MIB)
                 .next_power_of_two() as u32,
@@ -71,7 +75,7 @@ impl Sizes {
             while sizes.bytes(cpus) > (memory / 4).min(memory.saturating_sub(LEFT_BYTES))
                 && sizes.halve_largest(cpus, rate)
             {}
-            let needed = 2 * sizes.bytes(cpus);
+            let needed = sizes.bytes(cpus) + LEAST_LEFT_BYTES;
             if needed > memory {
                 bail!(Lack {
                     fatal: true,
@@ -85,6 +89,7 @@ impl Sizes {
                 });
             }
         }
+        sizes.planned_counts = sizes.counts;
         if failpoint::fires("write to the ring") {
             sizes.ring_bytes = page_size() as u32;
         }

@@ -85,13 +85,14 @@ impl Timers {
         Ok(Some(Timer { event, seen }))
     }
 
-    /// Starts one more.
-    pub(super) fn add(&mut self, cpu: u32, program: BorrowedFd) -> Result<()> {
-        if let Some(timer) = self.timer(cpu, program)? {
-            timer.start().context("cannot start a timer")?;
-            self.timers.insert(cpu, timer);
-        }
-        Ok(())
+    /// Starts one more. Returns false if its CPU has gone again.
+    pub(super) fn add(&mut self, cpu: u32, program: BorrowedFd) -> Result<bool> {
+        let Some(timer) = self.timer(cpu, program)? else {
+            return Ok(false);
+        };
+        timer.start().context("cannot start a timer")?;
+        self.timers.insert(cpu, timer);
+        Ok(true)
     }
 
     /// Closes those whose CPU is offline, or has been. Returns whether there were any.

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use super::status::Limited;
-use crate::budget::{Throttle, memory, recording_cpu};
+use crate::budget::{Meter, Throttle, memory};
 
 /// Caches fill again, so they are not dropped more often than this, in nanoseconds.
 const BETWEEN_EVICTIONS: u64 = 10_000_000_000;
 
 pub struct Governor {
     throttle: Option<Throttle>,
+    meter: Meter,
     nominal: u32,
     max_cores: Option<f64>,
     /// The frequency for the next window.
@@ -24,10 +25,11 @@ fn seconds(nanoseconds: u64) -> f64 {
 
 impl Governor {
     pub fn new(nominal: u32, max_cores: Option<f64>, now: u64) -> Self {
-        let throttle =
-            |cores| Throttle::new(cores, nominal, seconds(now), recording_cpu().as_secs_f64());
+        let mut meter = Meter::default();
+        let throttle = |cores| Throttle::new(cores, nominal, seconds(now), meter.read());
         Self {
             throttle: max_cores.map(throttle),
+            meter,
             nominal,
             max_cores,
             frequency: nominal,
@@ -39,8 +41,9 @@ impl Governor {
     /// Sets [`Self::frequency`]. `in_kernel` is the time that the BPF program has taken so far.
     pub fn pace(&mut self, now: u64, in_kernel: Duration, current: u32) {
         if let Some(throttle) = &mut self.throttle {
-            let cpu = recording_cpu() + in_kernel;
-            self.frequency = throttle.next(seconds(now), cpu.as_secs_f64(), current);
+            let mut spent = self.meter.read();
+            spent.own += in_kernel.as_secs_f64();
+            self.frequency = throttle.next(seconds(now), spent, current);
         }
     }
 

@@ -12,12 +12,7 @@ impl Recording {
         if self.is_stopping || time < self.schedule.next_check() {
             return Ok(());
         }
-        let missed = self.sampler.follow_cpus(self.schedule.checked(time))?;
-        if let Some(draft) = self.drafts.back_mut() {
-            draft.ledger.missed_ticks += missed;
-        }
-        self.follow_rate();
-
+        self.follow_cpus()?;
         let frequency = self.sampler.timers.frequency;
         (self.governor).pace(time, self.sampler.generations.time_in_kernel()?, frequency);
         if self.governor.frequency < frequency {
@@ -34,9 +29,18 @@ impl Recording {
         Ok(())
     }
 
+    pub(super) fn follow_cpus(&mut self) -> Result<()> {
+        let missed = self.sampler.follow_cpus(self.schedule.checked(now()))?;
+        if let Some(draft) = self.drafts.back_mut() {
+            draft.ledger.missed_ticks += missed;
+        }
+        self.follow_rate();
+        Ok(())
+    }
+
     /// Call it when the number of CPUs or the frequency may have changed.
     pub(super) fn follow_rate(&mut self) {
-        (self.schedule).set_rate(self.sampler.rate(), self.sampler.sizes.counts);
+        (self.schedule).set_rate(self.sampler.rate(), self.sampler.sizes.planned_counts);
         self.kernel_memory.set(self.sampler.bytes());
     }
 }

@@ -62,6 +62,10 @@ impl Recording {
             self.sampler.timers.cpus().len(),
         );
         let has_next = ends_window && !self.is_stopping;
+        if has_next && self.governor.frequency != frequency {
+            // Only its old timer can tell that a CPU has been offline.
+            self.follow_cpus()?;
+        }
         self.sampler.flip(if has_next {
             self.governor.frequency
         } else {
@@ -72,7 +76,7 @@ impl Recording {
         self.generations[old].is_closing = true;
         self.generations[old ^ 1] = Generation {
             window: window + u64::from(ends_window),
-            openings: files.openings,
+            openings: self.processes.files.openings,
             ..Generation::default()
         };
         if ends_window {

@@ -106,12 +106,15 @@ impl Recording {
             names: Names::new(options.debuginfod.is_some(), allowance),
             sources: Sources::new(),
             quick: lane("rules", Inspector::new(None))?,
-            slow: lane("dwarf", Inspector::new(options.debuginfod))?,
+            slow: lane(
+                "dwarf",
+                Inspector::new(options.debuginfod).within(options.max_cores),
+            )?,
             sealer: Sealer::start(kernel, labeller, on_window)?,
             inbox,
             schedule: Schedule::new(
                 options.window,
-                (sampler.rate(), sampler.sizes.counts),
+                (sampler.rate(), sampler.sizes.planned_counts),
                 now(),
             ),
             drafts: [Draft::new(0, now(), sampler.timers.period())].into(),

@@ -110,6 +110,9 @@ fn each_leaves_a_balanced_ledger_no_leak_and_a_next_start_that_works() {
         ledger: Ledger::default(),
         maps: BTreeSet::new(),
     };
+    // It is always in a new call path, and so fills whatever is not emptied.
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    let new_stacks = || paths.command(&["0", &(15_000 * cpus.clamp(2, 12)).to_string(), "100"]);
     let before = held();
     bench.assert_next_start_works();
 
@@ -122,10 +125,15 @@ fn each_leaves_a_balanced_ledger_no_leak_and_a_next_start_that_works() {
         "{steps:?}"
     );
     for (step, passes) in steps {
-        for pass in 0..if STARTING.contains(&step) { passes } else { 1 } {
-            // This one is always in a new call path, and so fills whatever is not emptied.
+        let passes = match step {
+            _ if STARTING.contains(&step) => 0..passes,
+            // Late enough that there are windows to check.
+            "drain" | "flip" => 5..6,
+            _ => 0..1,
+        };
+        for pass in passes {
             let command = match step {
-                "pause the drain" | "write to the ring" => paths.command(&["0", "30000", "100"]),
+                "drain" | "flip" | "pause the drain" | "write to the ring" => new_stacks(),
                 _ => shell_loop(),
             };
             let (ledger, ended) = bench.round(Some((step, pass)), command);
@@ -136,6 +144,7 @@ fn each_leaves_a_balanced_ledger_no_leak_and_a_next_start_that_works() {
             );
             match step {
                 "pause the drain" | "write to the ring" => assert!(ledger.total_lost() > 0),
+                "drain" | "flip" => assert!(ledger.recorded > 0),
                 _ if STARTING.contains(&step) => assert_eq!(ledger.fired, 0),
                 _ => {}
             }

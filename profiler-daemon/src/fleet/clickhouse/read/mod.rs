@@ -68,10 +68,12 @@ impl Scope {
                 ..Header::default()
             },
         };
-        scope.pin()?;
+        let rows = scope.pin()?;
         if !scope.starts.is_empty() {
             scope.filter(query)?;
-            scope.look_for_copies()?;
+            if rows <= copies::MAX_CHECKED_ROWS {
+                scope.look_for_copies()?;
+            }
             scope.header = scope.without_copies(|| scope.read_header())?;
         }
         Ok(scope)
@@ -85,8 +87,9 @@ impl Scope {
         })
     }
 
-    /// Fixes which windows count: all that are there now, and none that come later.
-    fn pin(&mut self) -> Result<()> {
+    /// Fixes which windows count: all that are there now, and none that come later. Returns
+    /// the number of their rows.
+    fn pin(&mut self) -> Result<u64> {
         let (count, first, last, until, samples, latest): (u64, u64, u64, u64, u64, u32) = self
             .stored(
                 "count(), min(start), max(start), max(start + duration), sum(recorded), \
@@ -102,7 +105,7 @@ impl Scope {
             (self.starts, self.until) = (first..last.saturating_add(1), until);
             self.block_rows = (BLOCK_SAMPLES / per_window.max(1)).max(128);
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Runs a statement over windows, which may be large rows.
