@@ -7,7 +7,7 @@ use std::{env, fs};
 use profiler_tests::{Daemon, Folded, Namespace, Program, Stack, run, tool};
 use tempfile::TempDir;
 
-const FILES: [&str; 7] = [
+const FILES: [&str; 8] = [
     "bin/profiler",
     "lib/systemd/system/profiler.service",
     "share/bash-completion/completions/profiler",
@@ -15,6 +15,7 @@ const FILES: [&str; 7] = [
     "share/doc/profiler/docs/security.md",
     "share/fish/vendor_completions.d/profiler.fish",
     "share/zsh/vendor-completions/_profiler",
+    "lib/sysusers.d/profiler.conf",
 ];
 
 fn package(ending: &str) -> PathBuf {
@@ -88,7 +89,7 @@ fn the_debian_package_installs_records_serves_and_is_purged() {
     let page = run(tool("zcat").arg(prefix.join("share/man/man1/profiler-run.1.gz"))).success();
     assert!(page.contains(r"\-\-max\-memory"), "{page}");
 
-    let history = root.path().join("var/lib/private/profiler");
+    let history = root.path().join("var/lib/profiler");
     fs::create_dir_all(&history).unwrap();
     dpkg("--remove", "profiler".as_ref());
     assert!(history.exists() && !prefix.join("bin/profiler").exists());

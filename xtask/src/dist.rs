@@ -59,6 +59,9 @@ fn assemble(tree: &Path) -> Result<()> {
     let unit = tree.join("lib/systemd/system/profiler.service");
     install(&root.join("deploy/profiler.service"), &unit)?;
 
+    let user = tree.join("lib/sysusers.d/profiler.conf");
+    install(&root.join("deploy/profiler.sysusers"), &user)?;
+
     let documents = tree.join("share/doc/profiler");
     for name in ["README.md", "NOTICE", "LICENSE-APACHE", "LICENSE-MIT"] {
         install(&root.join(name), &documents.join(name))?;

@@ -106,7 +106,10 @@ impl Cursor {
             Rule::Clone if self.value(Register::X0, read)? == 0 => return Err(Ending::Whole),
             Rule::Clone => (Register::SP, 0, Register::LR, Slot::Same, Slot::Same),
         };
-        let from = if self.sp_is_a_bound != 0 && base == Register::SP {
+        // A function may save `fp` beside `lr` and never set it. So the doubt stays, and the walk
+        // goes on from one frame record to the next.
+        let is_bound = self.sp_is_a_bound != 0 && base == Register::SP;
+        let from = if is_bound {
             self.sp_from_frame_record(offset, (lr, fp), read)?
         } else {
             self.value(base, read)?
@@ -123,12 +126,19 @@ impl Cursor {
         };
         if self.unsigned(signed) == 0 {
             // musl's start and coroutine libraries end their stacks so.
-            return Err(Ending::Whole);
+            return Err(if is_bound {
+                Ending::NoUnwindData
+            } else {
+                Ending::Whole
+            });
         }
         if fp != Slot::Same {
             self.find_fp_at(address_of(fp, from, cfa));
         }
-        self.enter_caller(signed, cfa);
+        // Only the record itself is sure, so it gives the next bound.
+        let record_end = address_of(lr, from, cfa).unwrap_or(cfa).wrapping_add(8);
+        self.enter_caller(signed, if is_bound { record_end } else { cfa });
+        self.sp_is_a_bound = is_bound.into();
         Ok(())
     }
 

@@ -93,12 +93,12 @@ fn a_signal_frame_gives_back_the_link_register() {
 }
 
 #[test]
-fn after_a_guess_the_frame_record_places_the_next_frame() {
+fn after_a_guess_only_frame_records_lead_on() {
     // The guessed frame has four words above its record, which the guess cannot know.
     let stack = [word(6), 0x204, 1, 1, 1, 1, 0, 0x304, 1, 1];
     let native = frame(Register::SP, 32, 32);
     let (frames, _) = walk(start(STACK, 0), &stack, &[Rule::FramePointer, native]);
-    assert_eq!(frames[1], (0x304, word(10)));
+    assert_eq!(frames[1], (0x304, word(8)));
 
     let without_record = Rule::Offset {
         base: Register::SP,

@@ -82,9 +82,9 @@ fn dwarf_that_fills_both_the_copy_and_the_heap_stays_within_the_default_budget()
     let workshop = with_dwarf(1, 32 * MIB, 31 * MIB, "-gz");
     profile_large(&workshop, 256 * MIB, has_fallen_back);
     profile_large_with(
-        &["--max-memory=64MiB"],
+        &["--max-memory=128MiB"],
         &workshop,
-        64 * MIB,
+        128 * MIB,
         has_fallen_back,
     );
 }

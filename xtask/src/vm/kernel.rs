@@ -11,8 +11,9 @@ use crate::tools::apt;
 pub struct Kernel {
     pub version: &'static str,
     pub machine: Machine,
-    /// Whether it runs unless one is chosen.
-    pub is_usual: bool,
+    /// The tests that run on it unless a kernel or a test is chosen. Emulation is too slow for all
+    /// on each, so those that no architecture or release bears on run once.
+    pub usual_tests: &'static [&'static str],
     metapackage: &'static str,
 }
 
@@ -26,26 +27,31 @@ pub const KERNELS: &[Kernel] = &[
     Kernel {
         version: "6.1",
         machine: Machine::X86_64,
-        is_usual: true,
+        usual_tests: &["cgroup::", "kernel_names::", "walk::", "whole_host::"],
         metapackage: "linux-image-cloud-amd64",
     },
     Kernel {
         version: "6.12",
         machine: Machine::X86_64,
-        is_usual: true,
+        usual_tests: &[""],
         metapackage: "linux-image-6.12-cloud-amd64",
     },
     // Its pages are of 16 KiB.
     Kernel {
         version: "6.12-arm64",
         machine: Machine::Arm64,
-        is_usual: true,
+        usual_tests: &[
+            "arm64::",
+            "hotplug::",
+            "kernel_names::a_module",
+            "walk::a_daemon",
+        ],
         metapackage: "linux-image-6.12-arm64-16k",
     },
     Kernel {
         version: "6.1-arm64",
         machine: Machine::Arm64,
-        is_usual: false,
+        usual_tests: &[],
         metapackage: "linux-image-cloud-arm64",
     },
 ];

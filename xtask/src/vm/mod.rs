@@ -7,15 +7,16 @@ mod kernel;
 mod options;
 mod qemu;
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::thread;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use self::image::Image;
-use self::kernel::Machine;
+use self::kernel::{Kernel, Machine};
 pub use self::options::Options;
 use self::qemu::Qemu;
 use crate::tools::apt;
@@ -46,37 +47,56 @@ pub fn fetch_all() -> Result<()> {
 
 /// Runs a guest for each chosen kernel. Returns the first exit status that is not 0, or 0.
 pub fn run(options: &Options) -> Result<u8> {
-    let scratch = TempDir::new()?;
-    let scratch = scratch.path();
     let qemu = Qemu::fetch()?;
-    let mut worst = 0;
-    for kernel in &options.kernels {
-        let files = kernel.fetch()?;
-        let mut image = assemble(kernel.machine, scratch, options)?;
-        for (name, content) in files.modules()? {
-            image.add_bytes(format!("/modules/{name}.ko"), content);
+    let is_alone = options.kernels.len() == 1;
+    // They wait for windows much of the time, so they run side by side.
+    let statuses = thread::scope(|scope| {
+        let mut guests = Vec::new();
+        for &kernel in options.kernels.iter().rev() {
+            let (scratch, files, qemu) = (TempDir::new()?, kernel.fetch()?, &qemu);
+            let mut image = assemble(kernel, scratch.path(), options)?;
+            for (name, content) in files.modules()? {
+                image.add_bytes(format!("/modules/{name}.ko"), content);
+            }
+            image.write(&scratch.path().join("initramfs"))?;
+            eprintln!("Booting Linux {}", kernel.version);
+            guests.push(scope.spawn(move || {
+                let log = scratch.path().join("output");
+                let output = if is_alone {
+                    Stdio::inherit()
+                } else {
+                    File::create(&log)?.into()
+                };
+                let status = qemu.boot(
+                    (kernel.machine, &files.image()),
+                    scratch.path(),
+                    output,
+                    options.timeout,
+                );
+                if let Ok(output) = fs::read(log) {
+                    println!(
+                        "On Linux {}:\n{}",
+                        kernel.version,
+                        String::from_utf8_lossy(&output)
+                    );
+                }
+                status.with_context(|| format!("the guest on Linux {}", kernel.version))
+            }));
         }
-        let initramfs = scratch.join("initramfs");
-        image.write(&initramfs)?;
-        eprintln!("Booting Linux {}", kernel.version);
-        let status = qemu
-            .boot(
-                (kernel.machine, &files.image()),
-                &initramfs,
-                scratch,
-                options.timeout,
-            )
-            .with_context(|| format!("the guest on Linux {}", kernel.version))?;
-        if worst == 0 {
-            worst = status;
-        }
-    }
-    Ok(worst)
+        let ended = guests
+            .into_iter()
+            .map(|guest| guest.join().expect("a guest's thread does not panic"));
+        ended.collect::<Result<Vec<u8>>>()
+    })?;
+    Ok(statuses
+        .into_iter()
+        .find(|&status| status != 0)
+        .unwrap_or(0))
 }
 
-/// The files that every guest of a kind has.
-fn assemble(machine: Machine, scratch: &Path, options: &Options) -> Result<Image> {
-    let mut image = Image::default();
+/// A guest's files, but for its kernel's modules.
+fn assemble(kernel: &Kernel, scratch: &Path, options: &Options) -> Result<Image> {
+    let (mut image, machine) = (Image::default(), kernel.machine);
     image.add_bytes("/init", include_bytes!("init.sh").into());
     let (root, files, profiler) = match machine {
         Machine::X86_64 => {
@@ -106,7 +126,11 @@ fn assemble(machine: Machine, scratch: &Path, options: &Options) -> Result<Image
             };
             image.add_file("/usr/bin/guest-tests", &tests)?;
             let filter = options.filter.replace('\'', r"'\''");
-            format!("guest-tests --test-threads=1 '{filter}'")
+            let filters = match filter.is_empty() && options.kernels.len() > 1 {
+                true => kernel.usual_tests.join("' '"),
+                false => filter,
+            };
+            format!("guest-tests --test-threads=1 '{filters}'")
         }
     };
     image.add_bytes("/command", script.into_bytes());

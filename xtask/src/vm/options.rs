@@ -22,7 +22,10 @@ impl Options {
     /// The tests that match `filter`, on the usual kernels.
     pub fn tests(filter: &str) -> Self {
         Self {
-            kernels: KERNELS.iter().filter(|kernel| kernel.is_usual).collect(),
+            kernels: KERNELS
+                .iter()
+                .filter(|kernel| !kernel.usual_tests.is_empty())
+                .collect(),
             timeout: Duration::from_secs(900),
             filter: filter.into(),
             exec: None,

@@ -37,12 +37,13 @@ impl Qemu {
         })
     }
 
-    /// Passes on the output of the guest's command as it comes, and returns its exit status.
+    /// Boots the `initramfs` in `scratch`. Passes on the output of the guest's command as it comes,
+    /// and returns its exit status.
     pub fn boot(
         &self,
         (machine, kernel): (Machine, &Path),
-        initramfs: &Path,
         scratch: &Path,
+        output: Stdio,
         limit: Duration,
     ) -> Result<u8> {
         let (program, board, ports) = match machine {
@@ -64,6 +65,7 @@ impl Qemu {
         command
             .current_dir(scratch)
             .stdin(Stdio::null())
+            .stdout(output)
             .env(
                 "QEMU_MODULE_DIR",
                 self.root.join("usr/lib/x86_64-linux-gnu/qemu"),
@@ -91,7 +93,7 @@ impl Qemu {
             .arg("-kernel")
             .arg(kernel)
             .arg("-initrd")
-            .arg(initramfs);
+            .arg("initramfs");
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             command.arg("-L").arg(self.root.join(firmware));
         }

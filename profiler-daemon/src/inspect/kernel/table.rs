@@ -21,7 +21,8 @@ impl<'a> Symbol<'a> {
         Some(Self {
             address: u64::from_str_radix(fields.next()?, 16).ok()?,
             is_code: matches!(fields.next()?, "t" | "T" | "w" | "W"),
-            name: fields.next()?,
+            // arm64's modules have marks for where code and data start.
+            name: fields.next().filter(|name| !name.starts_with('$'))?,
             module: fields.next().map(|name| name.trim_matches(['[', ']'])),
         })
     }

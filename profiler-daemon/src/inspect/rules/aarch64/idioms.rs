@@ -11,7 +11,7 @@ use crate::inspect::rules::layout::Extent;
 use crate::inspect::rules::spans::Spans;
 
 /// No idiom is longer.
-const REACH: u64 = 64;
+const REACH: u64 = 256;
 
 const SVC: u32 = 0xd400_0001;
 const RET: u32 = 0xd65f_03c0;
@@ -26,6 +26,7 @@ const fn choose(number: u32) -> u32 {
     0xd280_0008 | number << 5
 }
 const EXIT: u32 = choose(93);
+const SIGPROCMASK: u32 = choose(135);
 const SIGRETURN: u32 = choose(139);
 const CLONE: u32 = choose(220);
 const CLONE3: u32 = choose(435);
@@ -58,11 +59,12 @@ pub fn apply(file: &[u8], segment: Extent, wanted: Range<u64>, spans: &mut Spans
                 spans.replace(span(2, 4), Rule::Clone);
                 spans.replace(span(4, 8), Rule::Outermost);
             }
-            // glibc's __startcontext: `cbnz x0` to setcontext, or else `b exit`.
+            // glibc's __startcontext: `cbnz x0` to setcontext, which is just before it, or else `b exit`.
             [BTI_C | NOP, MOV_X0_X19, resume, exit, ..] | [MOV_X0_X19, resume, exit, ..]
                 if is(resume, 0xff00_001f, 0xb500_0000)
                     && is(exit, 0xfc00_0000, 0x1400_0000)
-                    && ends_function(code[..at].last()) =>
+                    && ends_function(code[..at].last())
+                    && code[at.saturating_sub(REACH as usize / 4)..at].contains(&SIGPROCMASK) =>
             {
                 spans.replace(returned_to(3), Rule::Outermost);
             }

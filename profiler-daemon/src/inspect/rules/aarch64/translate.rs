@@ -21,10 +21,15 @@ fn exact(column: gimli::Register, row: &UnwindTableRow<usize>) -> Option<Rule> {
         return None;
     };
     let (base, offset) = (Register::from_dwarf(register.0)?, offset.try_into().ok()?);
-    // `longjmp` and its kin give the caller a stack pointer other than the CFA.
-    let (None | Some(RegisterRule::ValOffset(0))) = row.register(AArch64::SP) else {
+    // `longjmp` and its kin give the caller a stack pointer other than the CFA. In glibc, that is
+    // then their argument.
+    let keeps_sp = matches!(
+        row.register(AArch64::SP),
+        None | Some(RegisterRule::ValOffset(0))
+    );
+    if !keeps_sp || base == Register::X0 {
         return None;
-    };
+    }
     let slot = |rule| match rule {
         None | Some(RegisterRule::SameValue) => Slot::Same,
         Some(RegisterRule::Offset(bytes)) => Slot::at(bytes, offset),

@@ -4,6 +4,8 @@
 use super::state::{Effect, Tracked, Transfer};
 
 pub const NOP: u32 = 0xd503_201f;
+const PACIASP: u32 = 0xd503_233f;
+const PACIBSP: u32 = 0xd503_237f;
 /// How many instructions before its use a frame's size is looked for.
 const CONSTANT_REACH: usize = 8;
 
@@ -27,6 +29,8 @@ pub struct Step {
     pub effect: Effect,
     pub flow: Flow,
     pub is_padding: bool,
+    /// It signs `lr`, or stores it on the stack, as only a prologue does.
+    pub is_prologue: bool,
     /// A symbol or a call says that a function starts here.
     pub is_entry: bool,
 }
@@ -70,12 +74,14 @@ pub fn sweep(code: &[u8]) -> Vec<Step> {
             0xd4 if bits(word, 21, 3) != 0 => Flow::Trap,
             _ => Flow::Next,
         };
+        let effect = match flow {
+            Flow::Next => effect(word, &words[..at]),
+            Flow::Call => Effect::Overwrite(Tracked::Lr),
+            _ => Effect::None,
+        };
         Step {
-            effect: match flow {
-                Flow::Next => effect(word, &words[..at]),
-                Flow::Call => Effect::Overwrite(Tracked::Lr),
-                _ => Effect::None,
-            },
+            effect,
+            is_prologue: matches!(word, PACIASP | PACIBSP) || opens_frame(effect),
             flow,
             is_padding: matches!(word, 0 | NOP),
             is_entry: false,
@@ -84,6 +90,19 @@ pub fn sweep(code: &[u8]) -> Vec<Step> {
     let mut steps = Vec::from_iter(words.iter().enumerate().map(describe));
     called.into_iter().for_each(|at| steps[at].is_entry = true);
     steps
+}
+
+/// Once it is saved, `lr` may hold a variable and be spilled. But that neither moves `sp` nor
+/// pairs it with `fp`.
+fn opens_frame(effect: Effect) -> bool {
+    let Effect::Transfer(it) = effect else {
+        return false;
+    };
+    let has = |register| it.registers.contains(&Some(register));
+    !it.is_load
+        && it.base == Some(Tracked::Sp)
+        && has(Tracked::Lr)
+        && (it.moves < 0 || has(Tracked::Fp))
 }
 
 fn bits(word: u32, first: u32, width: u32) -> u32 {
@@ -137,7 +156,7 @@ fn effect(word: u32, before: &[u32]) -> Effect {
     } else if is(0x3fe0_0000, 0x0b20_0000)
         || is(0x3f00_0000, 0x1100_0000)
         || (is(0x1f80_0000, 0x1200_0000) && bits(word, 29, 2) != 3)
-        || is(0xffa0_f800, 0x0420_5000)
+        || is(0xffa0_f000, 0x0420_5000)
     {
         // All else that may write `sp`: other sums, masks, and multiples of SVE's vector length.
         overwrite(or_sp(word, 0))

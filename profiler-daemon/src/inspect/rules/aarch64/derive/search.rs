@@ -85,6 +85,7 @@ impl Search<'_> {
                 self.attempt(at, State::ENTRY, at, Ground::Entry);
             }
             match (step.flow, self.facts[at]) {
+                (_, Some(fact)) if fact.function == at => (dispatch, call) = (None, None),
                 (Flow::Computed, fact @ Some(_)) => dispatch = fact,
                 (Flow::Call, fact @ Some(_)) => call = fact,
                 _ => {}
@@ -114,7 +115,9 @@ impl Search<'_> {
         }
         if self.facts[start].is_none() {
             // The guess was to blame, not the calls.
-            self.dead_ends.retain(|call| !blamed.contains(call));
+            for call in &blamed {
+                self.dead_ends.remove(call);
+            }
         }
     }
 
@@ -140,11 +143,17 @@ impl Search<'_> {
             if let Some((known, is_sure)) = known {
                 // A process's first code may jump to a function, which then has no caller.
                 match known.agrees_with(&state) {
-                    true => is_pinned |= is_sure && !is_return_site,
+                    true => is_pinned |= is_sure && !is_return_site && known.keeps_fp_as(&state),
                     false if is_return_site || state.is_outermost => {}
                     false => return Err(call),
                 }
                 continue;
+            }
+            // A call that never returns has led on into the next function.
+            let is_astray =
+                step.is_prologue || (step.flow == Flow::TailCall && !state.is_unwound());
+            if call.is_some() && state.has_saved_lr() && is_astray {
+                return Err(call);
             }
             self.facts[at] = Some(Fact {
                 state,
@@ -168,7 +177,7 @@ impl Search<'_> {
                 Flow::Call if state.is_outermost || self.dead_ends.contains(&at) => {}
                 Flow::Call => queue.push_back((at + 1, next, Some(at))),
                 Flow::Return if !state.is_unwound() => return Err(call),
-                Flow::Return => is_pinned = true,
+                Flow::Return => is_pinned |= state.keeps_fp_as(&State::ENTRY),
                 Flow::TailCall => is_pinned |= state.is_unwound(),
                 Flow::Jump(None) | Flow::Computed | Flow::Trap => {}
             }

@@ -77,6 +77,10 @@ impl State {
         self.depths[Sp as usize] == Some(0) && self.kept[Lr as usize] == Kept::InRegister
     }
 
+    pub fn keeps_fp_as(&self, other: &Self) -> bool {
+        self.kept[Fp as usize] == other.kept[Fp as usize]
+    }
+
     /// Whether a compiler would let two paths with these states meet.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let is_same =
