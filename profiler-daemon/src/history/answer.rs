@@ -22,6 +22,9 @@ use crate::query::{Query, Tally};
 /// since one row of the ranking may be several: the same names in other builds, say.
 const CANDIDATES: usize = 5000;
 
+/// The note of a ranking that has only the heaviest stacks.
+pub const UNLISTED: &str = "More stacks are left out than were counted; their sum is exact.";
+
 /// A selection, and how it falls short of what was asked for.
 pub struct Answer {
     pub profile: Profile,
@@ -115,6 +118,7 @@ impl History {
         }
         let (profile, shed) = scan.aggregate.finish();
         let mut notes = shed.notes();
+        notes.extend((unlisted.samples > 0).then(|| UNLISTED.to_owned()));
         notes.extend(cut.iter().map(|extent| {
             let span = extent.span();
             let fate = if query.range.contains(&span.since) {

@@ -39,7 +39,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 
-pub use answer::{Answer, select_from};
+pub use answer::{Answer, UNLISTED, select_from};
 pub use detail::{Detail, Keys, Stacks};
 pub use replay::{Next, Position, Replay};
 pub use retention::Limits;

@@ -31,6 +31,7 @@ pub struct Bucket {
     pub duration: Duration,
     /// Samples lost, whatever the filters.
     pub lost: u64,
+    pub lost_value: u64,
     /// One for each of [`Timeline::series`].
     pub weights: Vec<Weight>,
     /// The values that have no series.
@@ -88,6 +89,7 @@ impl Buckets {
         });
         bucket.duration += header.duration;
         bucket.lost += header.ledger.total_lost();
+        bucket.lost_value = bucket.lost_value.saturating_add(header.lost_value());
         for (labels, weight) in weights {
             let value = labels.get(&self.by);
             match self.series.iter().position(|series| series == value) {

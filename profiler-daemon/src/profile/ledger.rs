@@ -13,6 +13,10 @@ pub struct Ledger {
     pub out_of_scope: u64,
     /// By reason. A reason with no losses is absent.
     pub lost: BTreeMap<String, u64>,
+    /// Where windows with several periods are summed: how much more the lost samples stood for
+    /// than they would at the period of the sum.
+    #[serde(default)]
+    pub lost_surplus: i64,
     /// An estimate of ticks for which the kernel never ran the program. Outside the sum.
     pub missed_ticks: u64,
     /// Ticks that did not fire because the frequency was lowered. Outside the sum.
@@ -47,6 +51,7 @@ impl Ledger {
         self.idle += other.idle;
         self.out_of_scope += other.out_of_scope;
         self.missed_ticks += other.missed_ticks;
+        self.lost_surplus = self.lost_surplus.wrapping_add(other.lost_surplus);
         self.throttled_ticks += other.throttled_ticks;
         self.walks.whole += other.walks.whole;
         self.walks.kernel_only += other.walks.kernel_only;

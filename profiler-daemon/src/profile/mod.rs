@@ -66,8 +66,7 @@ pub struct Sample {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Header {
     pub event: Event,
-    /// The distance between two samples of one CPU, in the event's unit. Where windows differ in
-    /// it, the mean for their lost samples, which are valued at it, or else for those recorded.
+    /// The nominal distance between two samples of one CPU, in the event's unit.
     pub period: u64,
     /// When the earliest window started, by the wall clock.
     pub start: Timestamp,
@@ -114,20 +113,22 @@ impl Profile {
 }
 
 impl Header {
-    /// Takes in another window of the same event.
+    /// What the lost samples stood for, each at the period of its own window.
+    pub fn lost_value(&self) -> u64 {
+        let at_period = self.ledger.total_lost().saturating_mul(self.period);
+        at_period.saturating_add_signed(self.ledger.lost_surplus)
+    }
+
+    /// Takes in another window of the same event. The period becomes that of the one added last.
     pub fn add(&mut self, other: &Self) {
         if self.duration.is_zero() || other.start < self.start {
             self.start = other.start;
         }
         self.event = other.event;
-        let weights = match [&*self, other].map(|header| header.ledger.total_lost()) {
-            [0, 0] => [self.ledger.recorded, other.ledger.recorded],
-            lost => lost,
-        };
-        let [ours, theirs] = weights.map(u128::from);
-        let sum = ours * u128::from(self.period) + theirs * u128::from(other.period);
-        let mean = (sum + (ours + theirs) / 2).checked_div(ours + theirs);
-        self.period = mean.map_or(other.period, |mean| mean as u64);
+        let change = self.period.wrapping_sub(other.period);
+        let surplus = self.ledger.total_lost().wrapping_mul(change) as i64;
+        self.ledger.lost_surplus = self.ledger.lost_surplus.wrapping_add(surplus);
+        self.period = other.period;
         self.duration += other.duration;
         self.ledger.add(&other.ledger);
     }

@@ -78,14 +78,10 @@ pub fn select_pair(source: &Source, pair: [&Query; 2], detail: Detail) -> Result
 }
 
 pub fn hot_stacks(view: &View, limit: Limit) -> Result<(Summary, Ranking<HotStack>)> {
-    let (mut answer, unlisted) = match &view.of {
+    let (answer, unlisted) = match &view.of {
         Of::Local(history) => history.heaviest(view.query, functions_and(&["comm"]), limit.rows)?,
         Of::Fleet(scope) => scope.heaviest(&["comm".to_owned()], limit.rows)?,
     };
-    if unlisted.samples > 0 {
-        let note = "More stacks are left out than were counted; their sum is exact.";
-        answer.notes.push(note.to_owned());
-    }
     let mut found = finish(view, answer, !view.query.is_filtered())?;
     found.summary.whole.total += unlisted;
     let stacks = query::hot_stacks_of(&found.profile, found.summary.whole, limit);

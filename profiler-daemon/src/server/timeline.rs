@@ -54,14 +54,14 @@ pub fn timeline(
         // A window was sealed between the two readings.
         (summary, timeline) = read()?;
     }
-    let lost_value = (!query.is_filtered()).then_some(summary.header.period);
+    let has_losses = !query.is_filtered();
     let shown = if by.is_some() {
         timeline.series.len()
     } else {
         0
     };
     timeline.series.truncate(shown);
-    let step = |bucket: &Bucket| step_of(bucket, shown, lost_value, summary.whole.total);
+    let step = |bucket: &Bucket| step_of(bucket, shown, has_losses, summary.whole.total);
     Ok(Timeline {
         steps: timeline.buckets.iter().map(step).collect(),
         step: timeline.step,
@@ -85,15 +85,14 @@ fn round_step(
     Duration::from_secs(round.unwrap_or(least.next_multiple_of(86_400)))
 }
 
-/// `lost_value` is what a lost sample stands for, where losses count.
-fn step_of(bucket: &Bucket, series: usize, lost_value: Option<u64>, total: Tally) -> Step {
+fn step_of(bucket: &Bucket, series: usize, has_losses: bool, total: Tally) -> Step {
     let tally = |weight: &history::Weight| Tally {
         samples: weight.count,
         value: weight.value,
     };
-    let lost = lost_value.map(|value| Tally {
+    let lost = has_losses.then_some(Tally {
         samples: bucket.lost,
-        value: bucket.lost.saturating_mul(value),
+        value: bucket.lost_value,
     });
     let parts = bucket.weights.iter().chain([&bucket.other]).map(tally);
     let duration = bucket.duration;

@@ -133,7 +133,7 @@ fn each_leaves_a_balanced_ledger_no_leak_and_a_next_start_that_works() {
         };
         for pass in passes {
             let command = match step {
-                "drain" | "flip" | "pause the drain" | "write to the ring" => new_stacks(),
+                "drain" | "flip" | "pause the drain" => new_stacks(),
                 _ => shell_loop(),
             };
             let (ledger, ended) = bench.round(Some((step, pass)), command);
@@ -143,7 +143,8 @@ fn each_leaves_a_balanced_ledger_no_leak_and_a_next_start_that_works() {
                 STARTING.contains(&step) || FATAL.contains(&step)
             );
             match step {
-                "pause the drain" | "write to the ring" => assert!(ledger.total_lost() > 0),
+                "pause the drain" => assert!(ledger.total_lost() > 0),
+                "write to the ring" => assert!(ledger.walks.cut["copy_budget"] > 0),
                 "drain" | "flip" => assert!(ledger.recorded > 0),
                 _ if STARTING.contains(&step) => assert_eq!(ledger.fired, 0),
                 _ => {}

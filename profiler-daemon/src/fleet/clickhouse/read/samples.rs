@@ -13,7 +13,7 @@ use super::names::{Chain, other};
 use super::{Scope, rows_of};
 use crate::fleet::clickhouse::ids::FOLDED;
 use crate::fleet::clickhouse::sql;
-use crate::history::{Answer, Detail, Keys, OTHER, Stacks, Weight};
+use crate::history::{Answer, Detail, Keys, OTHER, Stacks, UNLISTED, Weight};
 use crate::profile::{Builder, Sample};
 use crate::query::Tally;
 
@@ -142,6 +142,7 @@ impl Scope {
         })?;
         let mut notes = Vec::new();
         let (builder, rest) = self.build(&sums, &groups, &mut notes)?;
+        notes.extend((!rest.is_empty()).then(|| UNLISTED.to_owned()));
         let tally = |(_, weight): (_, Weight)| Tally {
             samples: weight.count,
             value: weight.value,

@@ -58,6 +58,7 @@ impl Scope {
             let mut header = Header {
                 start: sql::timestamp(number.saturating_mul(length)),
                 duration: step.sampled,
+                period: self.header.period,
                 ..Header::default()
             };
             header.ledger.lose("", step.lost);
