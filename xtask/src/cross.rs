@@ -106,7 +106,7 @@ fn sysroot() -> Result<PathBuf> {
 /// Cargo with these arguments, for arm64. It optimizes only what emulation would make too slow, as
 /// a whole release build would take longer than the tests. Macros are shared with the release build.
 fn cargo_for_arm64(args: &[&str]) -> Result<Command> {
-    const OPTIMIZED: [&str; 2] = ["aya-obj", "gimli"];
+    const OPTIMIZED: [&str; 3] = ["aya-obj", "gimli", "profiler-daemon"];
     let (gcc, mut command) = (compilers()?.join("gcc"), cargo());
     let flags = format!(
         "target.{TARGET}.rustflags=['--sysroot', {:?}]",

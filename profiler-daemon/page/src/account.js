@@ -71,7 +71,8 @@ export function showAccount(answer) {
 
 /** @param {Ledger} ledger @param {string} title */
 function ledgerTable(ledger, title) {
-  const { fired, recorded, idle, out_of_scope, lost, missed_ticks, throttled_ticks, walks } = ledger;
+  const { fired, recorded, idle, out_of_scope, lost, missed_ticks, throttled_ticks, walks } =
+    ledger;
   /** @param {number} depth @param {string} name @param {number} count */
   const row = (depth, name, count) => {
     return el("tr", `depth-${depth}`, el("th", "", name), el("td", "", formatCount(count)));

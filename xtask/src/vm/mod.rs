@@ -47,51 +47,56 @@ pub fn fetch_all() -> Result<()> {
 
 /// Runs a guest for each chosen kernel. Returns the first exit status that is not 0, or 0.
 pub fn run(options: &Options) -> Result<u8> {
-    let qemu = Qemu::fetch()?;
-    let is_alone = options.kernels.len() == 1;
-    // They wait for windows much of the time, so they run side by side.
-    let statuses = thread::scope(|scope| {
-        let mut guests = Vec::new();
-        for &kernel in options.kernels.iter().rev() {
-            let (scratch, files, qemu) = (TempDir::new()?, kernel.fetch()?, &qemu);
-            let mut image = assemble(kernel, scratch.path(), options)?;
-            for (name, content) in files.modules()? {
-                image.add_bytes(format!("/modules/{name}.ko"), content);
-            }
-            image.write(&scratch.path().join("initramfs"))?;
-            eprintln!("Booting Linux {}", kernel.version);
-            guests.push(scope.spawn(move || {
-                let log = scratch.path().join("output");
-                let output = if is_alone {
-                    Stdio::inherit()
-                } else {
-                    File::create(&log)?.into()
-                };
-                let status = qemu.boot(
-                    (kernel.machine, &files.image()),
-                    scratch.path(),
-                    output,
-                    options.timeout,
-                );
-                if let Ok(output) = fs::read(log) {
-                    println!(
-                        "On Linux {}:\n{}",
-                        kernel.version,
-                        String::from_utf8_lossy(&output)
-                    );
-                }
-                status.with_context(|| format!("the guest on Linux {}", kernel.version))
-            }));
-        }
-        let ended = guests
-            .into_iter()
-            .map(|guest| guest.join().expect("a guest's thread does not panic"));
-        ended.collect::<Result<Vec<u8>>>()
-    })?;
-    Ok(statuses
+    let qemu = &Qemu::fetch()?;
+    // Guests wait for windows much of the time, so one of each machine runs at once.
+    let lane = |machine| {
+        let kernels = options
+            .kernels
+            .iter()
+            .filter(|kernel| kernel.machine == machine);
+        kernels
+            .map(|kernel| boot(qemu, kernel, options))
+            .collect::<Result<Vec<u8>>>()
+    };
+    let (x86_64, arm64) = thread::scope(|scope| {
+        let arm64 = scope.spawn(|| lane(Machine::Arm64));
+        (
+            lane(Machine::X86_64),
+            arm64.join().expect("a guest's thread does not panic"),
+        )
+    });
+    Ok(x86_64?
         .into_iter()
+        .chain(arm64?)
         .find(|&status| status != 0)
         .unwrap_or(0))
+}
+
+/// Where there are several guests, each one's output is shown when it ends.
+fn boot(qemu: &Qemu, kernel: &Kernel, options: &Options) -> Result<u8> {
+    let (scratch, files) = (TempDir::new()?, kernel.fetch()?);
+    let (scratch, version) = (scratch.path(), kernel.version);
+    let mut image = assemble(kernel, scratch, options)?;
+    for (name, content) in files.modules()? {
+        image.add_bytes(format!("/modules/{name}.ko"), content);
+    }
+    image.write(&scratch.join("initramfs"))?;
+    eprintln!("Booting Linux {version}");
+    let log = scratch.join("output");
+    let output = match options.kernels.len() {
+        1 => Stdio::inherit(),
+        _ => File::create(&log)?.into(),
+    };
+    let status = qemu.boot(
+        (kernel.machine, &files.image()),
+        scratch,
+        output,
+        options.timeout,
+    );
+    if let Ok(output) = fs::read(log) {
+        println!("On Linux {version}:\n{}", String::from_utf8_lossy(&output));
+    }
+    status.with_context(|| format!("the guest on Linux {version}"))
 }
 
 /// A guest's files, but for its kernel's modules.
