@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::build::{self, MESSAGES};
 use crate::command::{cargo, run};
 use crate::ebpf::toolchain::build_library;
+use crate::paths;
 use crate::tools::{self, apt};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
@@ -112,8 +113,12 @@ fn cargo_for_arm64(args: &[&str]) -> Result<Command> {
         "target.{TARGET}.rustflags=['--sysroot', {:?}]",
         text(&sysroot()?)?
     );
+    // A package that the manifest names would keep its level from there.
+    let manifest = fs::read_to_string(paths::root().join("Cargo.toml"))?;
+    let named = (manifest.lines()).filter_map(|line| Some(line.split_once(".opt-level = ")?.0));
     command
         .args(args)
+        .args(named.map(|name| format!("--config=profile.release.package.{name}.opt-level=0")))
         .args([
             "--release",
             "--locked",

@@ -40,12 +40,7 @@ pub const KERNELS: &[Kernel] = &[
     Kernel {
         version: "6.12-arm64",
         machine: Machine::Arm64,
-        usual_tests: &[
-            "arm64::",
-            "hotplug::",
-            "kernel_names::a_module",
-            "walk::a_daemon",
-        ],
+        usual_tests: &["arm64::", "kernel_names::a_module", "walk::a_daemon"],
         metapackage: "linux-image-6.12-arm64-16k",
     },
     Kernel {

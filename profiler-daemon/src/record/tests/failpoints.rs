@@ -74,7 +74,10 @@ impl Bench<'_> {
         history.close();
 
         let mut ledger = Ledger::default();
-        (ledgers.iter().inspect(assert_balances)).for_each(|window| ledger.add(&window));
+        for window in ledgers {
+            assert_balances(&window);
+            ledger.add(&window);
+        }
         self.ledger.add(&ledger);
         let stored = history
             .select(&Query::all(Timestamp::MIN..Timestamp::MAX), Detail::FULL)

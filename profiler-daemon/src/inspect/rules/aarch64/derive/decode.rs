@@ -29,7 +29,7 @@ pub struct Step {
     pub effect: Effect,
     pub flow: Flow,
     pub is_padding: bool,
-    /// It signs `lr`, or stores it on the stack, as only a prologue does.
+    /// It signs `lr`, pushes, or stores a frame record, as only a prologue does.
     pub is_prologue: bool,
     /// A symbol or a call says that a function starts here.
     pub is_entry: bool,
@@ -92,17 +92,13 @@ pub fn sweep(code: &[u8]) -> Vec<Step> {
     steps
 }
 
-/// Once it is saved, `lr` may hold a variable and be spilled. But that neither moves `sp` nor
-/// pairs it with `fp`.
+/// Once it is saved, `lr` may hold a variable and be spilled, but not beside `fp`.
 fn opens_frame(effect: Effect) -> bool {
     let Effect::Transfer(it) = effect else {
         return false;
     };
-    let has = |register| it.registers.contains(&Some(register));
-    !it.is_load
-        && it.base == Some(Tracked::Sp)
-        && has(Tracked::Lr)
-        && (it.moves < 0 || has(Tracked::Fp))
+    let is_record = it.registers == [Some(Tracked::Fp), Some(Tracked::Lr)];
+    !it.is_load && it.base == Some(Tracked::Sp) && (it.moves < 0 || is_record)
 }
 
 fn bits(word: u32, first: u32, width: u32) -> u32 {

@@ -150,8 +150,9 @@ impl Search<'_> {
                 continue;
             }
             // A call that never returns has led on into the next function.
-            let is_astray =
-                step.is_prologue || (step.flow == Flow::TailCall && !state.is_unwound());
+            let is_astray = step.is_prologue
+                || state.would_grow(step.effect)
+                || (step.flow == Flow::TailCall && !state.is_unwound());
             if call.is_some() && state.has_saved_lr() && is_astray {
                 return Err(call);
             }

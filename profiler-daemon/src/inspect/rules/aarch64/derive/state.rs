@@ -77,6 +77,19 @@ impl State {
         self.depths[Sp as usize] == Some(0) && self.kept[Lr as usize] == Kept::InRegister
     }
 
+    /// Whether the frame would grow with no frame pointer, which it does only in a prologue.
+    pub fn would_grow(&self, effect: Effect) -> bool {
+        let grows = matches!(
+            effect,
+            Effect::Set {
+                to: Sp,
+                from: Sp,
+                plus: ..0
+            }
+        );
+        grows && self.depths[Fp as usize].is_none()
+    }
+
     pub fn keeps_fp_as(&self, other: &Self) -> bool {
         self.kept[Fp as usize] == other.kept[Fp as usize]
     }
