@@ -2,8 +2,7 @@
 FROM rust:1.95.0-bookworm AS build
 WORKDIR /source
 COPY . .
-# liblzma is linked in, so that the binary needs only the C library and libgcc.
-RUN LZMA_API_STATIC=1 cargo build --release --locked --bin profiler
+RUN cargo build --release --locked --bin profiler
 
 FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
