@@ -13,15 +13,20 @@ fn the_defaults_are_in_status_and_metrics() {
     // The harness turns the limit on CPU time off, and an empty variable counts as unset.
     let daemon = Daemon::start_with(&Namespace::create(), &[], &[("PROFILER_MAX_CPU", "")]);
     daemon.profile(&Program::build("chain").command(&["0.5"]));
-    let (limits, outside) = (daemon.status()["limits"].take(), present_footprint(&daemon));
+    let limits = daemon.status()["limits"].take();
     let cores = 0.2_f64.max(thread::available_parallelism().unwrap().get() as f64 / 100.0);
     assert_eq!(
         [&limits["max_memory_bytes"], &limits["frequency"]],
         [&json!(256 * MIB), &json!(19)]
     );
     assert!(limits["max_cores"].as_f64() >= Some(cores), "{limits}");
-    let ratio = limits["memory_bytes"].as_f64().unwrap() / outside as f64;
-    assert!((0.9..1.3).contains(&ratio), "{limits} against {outside}");
+    // The two are measured at different moments, so they agree only once the inspectors rest.
+    wait_for("the daemon's figure to agree with ours", || {
+        let inside = daemon.status()["limits"]["memory_bytes"].as_f64().unwrap();
+        let outside = present_footprint(&daemon) as f64;
+        println!("{inside} bytes against {outside}");
+        (0.9..1.3).contains(&(inside / outside)).then_some(())
+    });
 
     assert_eq!(daemon.metric("memory_limit_bytes"), (256 * MIB) as f64);
     assert_eq!(

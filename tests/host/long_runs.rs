@@ -60,17 +60,23 @@ fn live_objects_return_to_their_baseline() {
         (counts.iter().all(|&count| count >= 50) && live("mappings") > baseline[1] + 50)
             .then_some(())
     });
-    let peak = live("rule_pages");
     drop(visitors);
 
+    // The daemon samples itself, so its own few files come and go, and gain pages all along.
+    let mut peak = 0;
+    let mut pages_released = || {
+        let pages = live("rule_pages");
+        peak = pages.max(peak);
+        peak - pages
+    };
     wait_for("processes, mappings and events to be as before", || {
+        pages_released();
         (kinds.map(live).iter().zip(baseline))
             .all(|(&now, before)| now <= before)
             .then_some(())
     });
-    // The daemon samples itself, so its own few files come and go, and gain pages.
     wait_for("files and pages to be released", || {
-        (live("files") <= files + 5 && live("rule_pages") + 30 <= peak).then_some(())
+        (pages_released() >= 30 && live("files") <= files + 5).then_some(())
     });
     assert_eq!(live("perf_events"), baseline[2]);
 }

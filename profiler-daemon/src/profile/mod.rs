@@ -103,12 +103,16 @@ impl Profile {
         &self.labels[id.0 as usize]
     }
 
-    /// Whether some samples stand for more than others.
+    /// Whether counting samples would misplace over 1% of the value. Even at one rate, a rare
+    /// sample stands for more than one period.
     pub fn has_mixed_rates(&self) -> bool {
-        let nominal = |sample: &Sample| sample.count.saturating_mul(self.header.period);
-        self.samples
-            .iter()
-            .any(|sample| sample.value != nominal(sample))
+        let (mut misplaced, mut total) = (0, 0);
+        for sample in &self.samples {
+            let nominal = sample.count.saturating_mul(self.header.period);
+            misplaced += u128::from(sample.value.abs_diff(nominal));
+            total += u128::from(sample.value);
+        }
+        misplaced * 100 > total
     }
 }
 
