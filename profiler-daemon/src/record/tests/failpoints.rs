@@ -140,6 +140,8 @@ fn each_leaves_a_balanced_ledger_no_leak_and_a_next_start_that_works() {
                 _ => shell_loop(),
             };
             let (ledger, ended) = bench.round(Some((step, pass)), command);
+            // Printing a backtrace would map this program's file for good, which looks like a leak.
+            let ended = ended.map_err(|error| format!("{error:#}"));
             println!("{step} {pass}: {ended:?}, lost {:?}", ledger.lost);
             assert_eq!(
                 ended.is_err(),
