@@ -25,11 +25,9 @@ fn a_module_loaded_after_the_start_is_named() {
     let stacks = daemon.export(&["--where", "comm=hasher"]);
     assert!(stacks.total() >= 50, "{stacks:?}");
     stacks.assert_share(0.7, |stack| {
-        stack.has("hash_sendmsg_[k]")
-            && stack
-                .frames
-                .iter()
-                .any(|f| f.contains("wp512_process_buffer"))
+        // How the time splits between the module's two busy functions depends on the machine.
+        let is_its = |f: &String| f.contains("wp512_process_buffer") || f.contains("wp512_update");
+        stack.has("hash_sendmsg_[k]") && stack.frames.iter().any(is_its)
     });
 }
 

@@ -20,12 +20,15 @@ fn the_defaults_are_in_status_and_metrics() {
         [&json!(256 * MIB), &json!(19)]
     );
     assert!(limits["max_cores"].as_f64() >= Some(cores), "{limits}");
+    // The daemon takes up to 20 MiB of its mapped maps for code, and so errs high by a fixed amount.
     // The two are measured at different moments, so they agree only once the inspectors rest.
     wait_for("the daemon's figure to agree with ours", || {
-        let inside = daemon.status()["limits"]["memory_bytes"].as_f64().unwrap();
-        let outside = present_footprint(&daemon) as f64;
+        let inside = daemon.status()["limits"]["memory_bytes"].as_u64().unwrap();
+        let outside = present_footprint(&daemon);
         println!("{inside} bytes against {outside}");
-        (0.9..1.3).contains(&(inside / outside)).then_some(())
+        (outside..outside + 20 * MIB)
+            .contains(&inside)
+            .then_some(())
     });
 
     assert_eq!(daemon.metric("memory_limit_bytes"), (256 * MIB) as f64);

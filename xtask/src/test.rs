@@ -44,14 +44,12 @@ pub fn all(filter: &str, with_lint: bool) -> Result<()> {
 /// Those that run [`APART`] mostly wait for the kernel, so they run beside the others.
 fn unit_tests(filter: &str) -> Result<()> {
     let program = build::daemon_tests()?;
-    let apart = || {
-        let mut chosen = APART.iter().filter(|name| name.contains(filter));
-        chosen.try_for_each(|name| run(as_root(&program, &[])?.arg(name)))
-    };
+    let run_apart = |name| run(as_root(&program, &[])?.arg(name));
     thread::scope(|scope| {
-        let apart = scope.spawn(apart);
+        let chosen = APART.iter().filter(|name| name.contains(filter));
+        let apart = Vec::from_iter(chosen.map(|name| scope.spawn(move || run_apart(name))));
         run(build::unit_tests().args(["--", "--skip", "record::tests::", filter]))?;
-        apart.join().expect("a run does not panic")
+        (apart.into_iter()).try_for_each(|one| one.join().expect("a run does not panic"))
     })
 }
 
