@@ -28,7 +28,13 @@ fn record_gives_whole_stacks_without_frame_pointers() {
 fn a_daemon_in_a_pid_namespace_gives_whole_stacks() {
     guest::require();
     let chain = Program::build("chain");
-    let daemon = Daemon::start(&["-F", "99"]);
+    // Names wait for rules, and the arm64 build, which is hardly optimized, needs many for itself.
+    let frequency = if cfg!(target_arch = "aarch64") {
+        "19"
+    } else {
+        "99"
+    };
+    let daemon = Daemon::start(&["-F", frequency]);
     let _running = daemon.spawn(&chain.command(&["1000"]));
     assert_whole(&daemon.export_settled("comm=chain", 200, is_whole_chain));
     daemon.ledger().assert_balances();
