@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use profiler_common::page::Row;
 
+use super::Found;
 use super::connection::Failure;
-use super::protocol::{Description, MAX_BUILD_ID, MAX_LINES, MAX_TEXT, Reply};
+use super::protocol::{
+    Description, MAX_BUILD_ID, MAX_LINES, MAX_NEAREST, MAX_PLACES, MAX_TEXT, Reply,
+};
 use crate::profile::Line;
 
 fn require(condition: bool) -> Result<(), Failure> {
@@ -25,6 +28,25 @@ pub fn description(reply: Reply) -> Result<Description, Failure> {
         require(link.path.len() <= MAX_TEXT && link.build_id.len() <= MAX_BUILD_ID)?;
     }
     Ok(description)
+}
+
+/// Distinct places within a file of `length` bytes, or a few names that are fit to print.
+pub fn found(reply: Reply, length: u64) -> Result<Found, Failure> {
+    match reply {
+        Reply::Places(places) => {
+            require((1..=MAX_PLACES).contains(&places.len()))?;
+            require(places.is_sorted_by(|a, b| a < b) && places[places.len() - 1] < length)?;
+            Ok(Found::At(places))
+        }
+        Reply::Nearest(text) => {
+            require(text.lines().count() <= MAX_NEAREST)?;
+            require(text.lines().all(|name| name.len() <= MAX_TEXT))?;
+            let printable = |name: &str| name.replace(char::is_control, "\u{fffd}");
+            let nearest = text.lines().map(printable).collect();
+            Ok(Found::Missing { nearest })
+        }
+        _ => Err(Failure::Nonsense),
+    }
 }
 
 /// From one to `asked` pages, each starting at offset 0 and strictly ascending.

@@ -1,4 +1,4 @@
-//! The inspector's two questions, as the daemon asks them.
+//! The inspector's questions, as the daemon asks them.
 //!
 //! The client decides which files the child holds, so a new child is brought up to date simply by
 //! opening a file again. A file is blamed for a child's death only if it had that child to itself.
@@ -15,8 +15,8 @@ use profiler_common::page::Row;
 
 use super::connection::{Connection, Failure};
 use super::debuginfod::{Debuginfod, Fetcher};
-use super::protocol::{Description, MAX_BATCH, Request, Role};
-use super::{Depth, Names, Source, answer, hex, search};
+use super::protocol::{Description, MAX_BATCH, MAX_TEXT, Request, Role};
+use super::{Depth, Found, Names, Source, answer, hex, search};
 use crate::profile::{Frame, FrameKind, Module};
 use crate::stall::{self, Stalled};
 
@@ -31,12 +31,14 @@ const MAX_BLAMED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 enum Question {
     Rules,
     Names(Depth),
+    Find,
 }
 
 /// What the child has told us of a file that it holds.
 #[derive(Clone)]
 struct Opened {
     module: Arc<Module>,
+    length: u64,
     has_dwarf: bool,
     /// Its debug file came from debuginfod.
     downloaded: bool,
@@ -134,6 +136,27 @@ impl Inspector {
             return self.names(source, offsets, Depth::Symbols);
         }
         names
+    }
+
+    /// Where calls of `function` begin. The name may be mangled or not, and may have a C++
+    /// function's parameters or a symbol's `@VERSION`.
+    ///
+    /// Fails for an IFUNC, and if too many functions have the name.
+    pub fn find(&mut self, source: &Source, function: &str) -> Result<Found> {
+        ensure!(
+            (1..=MAX_TEXT).contains(&function.len()),
+            "a function's name has 1 to {MAX_TEXT} bytes"
+        );
+        let request = Request::Find {
+            id: source.id,
+            function: function.into(),
+        };
+        self.inquire(source, Question::Find, |connection, opened| {
+            Ok(answer::found(
+                connection.ask(&request, None)?,
+                opened.length,
+            )?)
+        })
     }
 
     /// Makes the child drop every descriptor and mapping of a file.
@@ -333,6 +356,7 @@ impl Session {
                 path: source.path.to_string_lossy().into(),
                 build_id: hex(&build_id).into(),
             }),
+            length: metadata.len(),
             has_dwarf: known.has_dwarf,
             downloaded,
             flaw: flaw.filter(|_| !known.has_dwarf),

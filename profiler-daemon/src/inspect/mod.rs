@@ -69,6 +69,15 @@ pub struct Names {
     pub flaw: Option<Arc<str>>,
 }
 
+/// Where the functions of one name are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// The file offset of each one's first instruction, in ascending order.
+    At(Vec<u64>),
+    /// Names that may have been meant, the likeliest first.
+    Missing { nearest: Vec<String> },
+}
+
 /// A build id as text.
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

@@ -29,6 +29,10 @@ pub const MAX_TEXT: usize = 2048;
 /// The most functions in one frame.
 pub const MAX_LINES: usize = 64;
 pub const MAX_BUILD_ID: usize = 64;
+/// The most functions of one name.
+pub const MAX_PLACES: usize = 64;
+/// The most names suggested for one that is missing.
+pub const MAX_NEAREST: usize = 5;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -44,6 +48,8 @@ pub enum Request {
         offsets: Vec<u32>,
         depth: Depth,
     },
+    /// Answered by [`Reply::Places`] or [`Reply::Nearest`].
+    Find { id: u32, function: String },
     /// Not answered.
     Close { id: u32 },
     /// Not answered.
@@ -64,6 +70,10 @@ pub enum Reply {
     /// Pages one after another. Each begins at its row with offset 0.
     Rows(Vec<u64>),
     Named(Named),
+    /// File offsets, in ascending order.
+    Places(Vec<u64>),
+    /// A name on each line.
+    Nearest(String),
     Refused(String),
 }
 

@@ -43,16 +43,39 @@ pub fn without_suffixes(mut symbol: &str) -> &str {
     symbol
 }
 
+/// Assemblers leave these; they are not functions.
+pub fn is_mark(symbol: &str) -> bool {
+    let stem = symbol.split('.').next().unwrap_or_default();
+    symbol.is_empty() || symbol.starts_with(".L") || matches!(stem, "$x" | "$d")
+}
+
+pub fn is_mangled(symbol: &str) -> bool {
+    symbol.starts_with("_Z") || symbol.starts_with("_R")
+}
+
 /// The qualified name of a Rust or C++ function, without hash, parameters or return type.
 /// Any other symbol is kept as it is. The result is at most [`MAX_TEXT`] bytes.
 pub fn demangle(symbol: &str) -> String {
+    spell(symbol, false)
+}
+
+/// The same, with the hash or the parameters.
+pub fn demangle_in_full(symbol: &str) -> String {
+    spell(symbol, true)
+}
+
+fn spell(symbol: &str, in_full: bool) -> String {
     let mut name = Bounded::default();
-    let written = if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
+    let written = if !is_mangled(symbol) {
         Err(fmt::Error)
     } else if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
-        write!(name, "{rust:#}")
+        if in_full {
+            write!(name, "{rust}")
+        } else {
+            write!(name, "{rust:#}")
+        }
     } else {
-        write_cpp(&mut name, symbol)
+        write_cpp(&mut name, symbol, in_full)
     };
     if (written.is_ok() || name.cut) && !name.text.is_empty() {
         name.text
@@ -61,14 +84,19 @@ pub fn demangle(symbol: &str) -> String {
     }
 }
 
-fn write_cpp(name: &mut Bounded, symbol: &str) -> fmt::Result {
+fn write_cpp(name: &mut Bounded, symbol: &str, in_full: bool) -> fmt::Result {
     // Deeper than the default, which heavily templated code exceeds.
     const DEPTH: u32 = 256;
     let parsing = cpp_demangle::ParseOptions::default().recursion_limit(DEPTH);
     let printing = cpp_demangle::DemangleOptions::new().recursion_limit(DEPTH);
+    let printing = if in_full {
+        printing
+    } else {
+        printing.no_params()
+    };
     cpp_demangle::Symbol::new_with_options(symbol, &parsing)
         .map_err(|_| fmt::Error)?
-        .structured_demangle(name, &printing.no_params().no_return_type())
+        .structured_demangle(name, &printing.no_return_type())
 }
 
 /// At most [`MAX_TEXT`] bytes, ending in `…` if that is not all.

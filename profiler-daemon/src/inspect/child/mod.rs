@@ -100,6 +100,7 @@ impl Child {
             Request::Names { id, offsets, depth } => {
                 Reply::Named(unchanged(subjects, id)?.names(&offsets, depth, &self.gauge)?)
             }
+            Request::Find { id, function } => unchanged(subjects, id)?.find(&function)?,
             Request::Close { id } => {
                 subjects.pop(&id);
                 trim_heap();

@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
 use super::memory::{Gauge, STEP_BYTES};
-use crate::inspect::elf::{Dwarf, DwarfFile, Image, Place, Stubs, Symbols};
-use crate::inspect::protocol::{Description, FULL_ANSWER, MAX_LINES, Named, Role};
+use crate::inspect::elf::{self, Dwarf, DwarfFile, Image, Place, Stubs, Symbols};
+use crate::inspect::protocol::{Description, FULL_ANSWER, MAX_LINES, Named, Reply, Role};
 use crate::inspect::rules::Unwinder;
-use crate::inspect::{Depth, spelling};
+use crate::inspect::{Depth, Found, spelling};
 
 pub struct Subject {
     image: Image,
@@ -134,6 +134,18 @@ impl Subject {
             }
         }
         Ok(answer.named)
+    }
+
+    pub fn find(&self, function: &str) -> Result<Reply> {
+        Ok(
+            match elf::find(&self.image, self.debug.as_ref(), function)? {
+                Found::At(places) => Reply::Places(places),
+                Found::Missing { mut nearest } => {
+                    nearest.retain(|name| !name.contains('\n'));
+                    Reply::Nearest(nearest.join("\n"))
+                }
+            },
+        )
     }
 
     fn open_dwarf(&mut self) -> Result<Dwarf> {

@@ -78,6 +78,24 @@ impl Image {
         segment.address.checked_add(offset - segment.offsets.start)
     }
 
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| {
+            let within = address.checked_sub(segment.address)?;
+            let offset = segment.offsets.start.checked_add(within)?;
+            (segment.offsets.contains(&offset) && offset < self.length).then_some(offset)
+        })
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.section(".go.buildinfo").is_some()
+    }
+
+    /// A section, through the mapping.
+    pub fn contents(&self, name: &str) -> Option<&[u8]> {
+        let section = self.section(name)?;
+        (self.bytes().get(section.offset as usize..))?.get(..section.size as usize)
+    }
+
     pub fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.name == name)
     }

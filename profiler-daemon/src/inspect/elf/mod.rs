@@ -3,14 +3,17 @@
 
 mod dwarf;
 mod extract;
+mod functions;
 mod headers;
 mod image;
 mod mapping;
 mod shared;
 mod stubs;
 mod symbols;
+mod table;
 
 pub use dwarf::{Dwarf, DwarfFile, Place};
+pub use functions::find;
 pub use headers::build_id;
 pub use image::Image;
 #[cfg(feature = "internals")]

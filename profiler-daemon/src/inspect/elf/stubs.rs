@@ -37,10 +37,7 @@ impl Stubs {
             elf::EM_AARCH64 => arm64_slot,
             _ => return None,
         };
-        let section = image.sections.iter().find(|section| {
-            address.wrapping_sub(section.address) < section.size
-                && matches!(&*section.name, ".plt" | ".plt.sec" | ".plt.got" | ".iplt")
-        })?;
+        let section = section_at(image, address)?;
         let slot = slot_of(image, section, address - section.address)?;
         let slots = self.slots.get_or_insert_with(|| read_slots(image));
         let name = match slots[slots.binary_search_by_key(&slot, |s| s.0).ok()?].1 {
@@ -49,6 +46,14 @@ impl Stubs {
         };
         (!name.is_empty()).then(|| name + "@plt")
     }
+}
+
+/// The section of stubs that holds an address.
+pub fn section_at(image: &Image, address: u64) -> Option<&Section> {
+    image.sections.iter().find(|section| {
+        address.wrapping_sub(section.address) < section.size
+            && matches!(&*section.name, ".plt" | ".plt.sec" | ".plt.got" | ".iplt")
+    })
 }
 
 /// The slot of the stub that covers a position in a section. Stubs are 8 or 16 bytes long.

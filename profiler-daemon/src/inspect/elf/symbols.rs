@@ -4,21 +4,15 @@
 //! A symbol names the addresses within its size, and no others.
 
 use std::fs::File;
-use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
-use object::elf;
-
 use super::headers::Section;
-use super::image::{Image, memory_file, number};
+use super::image::Image;
+use super::table::{self, MAX_SYMBOL_BYTES};
 use crate::inspect::spelling;
 
-/// The most entries read from one table.
-const MAX_TABLE_ENTRIES: u64 = 8 << 20;
 const MAX_SYMBOLS: usize = 4 << 20;
-const MAX_SYMBOL_BYTES: u64 = 16 << 10;
-const MAX_MINI_DEBUG_BYTES: u64 = 32 << 20;
 /// How far back from an address we look for a symbol that encloses it.
 const MAX_NESTED: usize = 256;
 /// Identical code folding can give an address thousands of names.
@@ -94,15 +88,13 @@ impl Symbols {
         let code = image.segments.iter().filter(|segment| segment.executable);
         let mut symbols = Self {
             base: code.map(|segment| segment.address).min().unwrap_or(0),
-            dots_are_names: image.section(".go.buildinfo").is_some(),
+            dots_are_names: image.is_go(),
             ..Self::default()
         };
         symbols.add(image, image, ".dynsym", ".dynstr");
-        // A file's own table may have been thinned by `strip -x`, so the debug file's comes first.
-        let mut holders = debug.into_iter().chain([image]);
-        if let Some(holder) = holders.find(|holder| holder.section(".symtab").is_some()) {
+        if let Some(holder) = table::holder(image, debug) {
             symbols.add(image, holder, ".symtab", ".strtab");
-        } else if let Some(mini) = mini_debug_info(image) {
+        } else if let Some(mini) = table::mini_debug_info(image) {
             symbols.copied_bytes = mini.length;
             symbols.add(image, &mini, ".symtab", ".strtab");
         }
@@ -119,39 +111,19 @@ impl Symbols {
         };
         let table_number = self.tables.len() as u32;
         self.tables.push(strings);
-        let is_code = |address: u64| {
-            image.segments.iter().any(|segment| {
-                let size = segment.offsets.end - segment.offsets.start;
-                segment.executable && address.wrapping_sub(segment.address) < size
-            })
-        };
-
-        let mut reader = holder.read(table);
-        let mut buffer = [0; 24];
-        let raw = &mut buffer[..if holder.wide { 24 } else { 16 }];
-        for _ in 0..MAX_TABLE_ENTRIES {
-            if self.entries.len() == MAX_SYMBOLS || reader.read_exact(raw).is_err() {
+        for symbol in table::entries(holder, table) {
+            if self.entries.len() == MAX_SYMBOLS {
                 break;
             }
-            let (info, section, address, size) = if holder.wide {
-                (raw[4], &raw[6..8], &raw[8..16], &raw[16..24])
-            } else {
-                (raw[12], &raw[14..16], &raw[4..8], &raw[8..12])
-            };
-            let (address, size) = (number(address), number(size));
-            if matches!(
-                info & 15,
-                elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE
-            ) && !matches!(number(section) as u16, elf::SHN_UNDEF | elf::SHN_ABS)
-                && size <= Entry::MAX_SIZE
-                && is_code(address)
-                && let Some(start) = self.relative(address)
+            if symbol.is_code_of(image)
+                && symbol.size <= Entry::MAX_SIZE
+                && let Some(start) = self.relative(symbol.address)
             {
-                let local = u32::from(info >> 4 == elf::STB_LOCAL);
+                let local = u32::from(symbol.is_local);
                 self.entries.push(Entry {
                     start,
-                    packed: (size as u32) << 3 | table_number << 1 | local,
-                    name: number(&raw[..4]) as u32,
+                    packed: (symbol.size as u32) << 3 | table_number << 1 | local,
+                    name: symbol.name,
                 });
             }
         }
@@ -193,10 +165,7 @@ impl Symbols {
                 let bare = bare.strip_prefix("__GI_").unwrap_or(bare);
                 name = spelling::without_suffixes(bare).into();
             }
-            // Assemblers leave these marks; they are not functions.
-            let stem = name.split('.').next().unwrap_or_default();
-            let mark = name.is_empty() || name.starts_with(".L") || matches!(stem, "$x" | "$d");
-            (!mark).then_some((entry.is_local(), name))
+            (!spelling::is_mark(&name)).then_some((entry.is_local(), name))
         });
         let (_, name) = names.min_by(|(a_local, a), (b_local, b)| {
             (a_local, spelling::preference(a)).cmp(&(b_local, spelling::preference(b)))
@@ -207,13 +176,4 @@ impl Symbols {
     pub fn copied_bytes(&self) -> u64 {
         self.copied_bytes
     }
-}
-
-/// The small ELF file of symbols that Fedora and its relatives compress into stripped programs.
-fn mini_debug_info(image: &Image) -> Option<Image> {
-    let packed = image.read(image.section(".gnu_debugdata")?);
-    let mut unpacked = xz2::bufread::XzDecoder::new(packed).take(MAX_MINI_DEBUG_BYTES);
-    let mut file = memory_file().ok()?;
-    io::copy(&mut unpacked, &mut file).ok()?;
-    Image::open(file).ok()
 }

@@ -3,6 +3,7 @@
 mod debug_files;
 mod downloads;
 mod faults;
+mod finding;
 mod naming;
 
 use std::fs::{self, File};
