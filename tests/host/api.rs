@@ -1,6 +1,6 @@
 //! The API as grpcurl, pprof, curl and promtool see it.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
@@ -8,8 +8,8 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use profiler_tests::{
-    Daemon, Pprof, Program, Signal, as_nobody, grpcurl, grpcurl_export, nest, pprof, profiler,
-    promtool, run, tool, wait_for,
+    Daemon, Pprof, Program, Signal, grpcurl, grpcurl_export, nest, pprof, profiler, promtool, run,
+    tool, wait_for,
 };
 use serde_json::{Deserializer, Value};
 
@@ -186,29 +186,6 @@ fn tcp_admits_only_the_token() {
     run(top().arg("--token-file").arg(&token_file)).success();
     assert_eq!(get(&format!("{url}&token={token}"), &[]).0, 401);
     assert!(!daemon.process().stderr().contains(&token));
-}
-
-#[test]
-fn the_socket_refuses_another_user() {
-    let daemon = Daemon::start(&[]);
-    fs::set_permissions(
-        daemon.socket().parent().unwrap(),
-        Permissions::from_mode(0o755),
-    )
-    .unwrap();
-    let reachable = Program::copy(profiler().get_program(), "profiler");
-    let server = format!("--server=unix:{}", daemon.socket().display());
-    for command in ["top", "status"] {
-        let refused = run(&mut as_nobody(&reachable.command(&[command, &server])));
-        refused.assert_fails(1, &["sudo"]);
-        assert_eq!(refused.stdout, "");
-    }
-    let mut curl = tool("curl");
-    curl.args(["-si", "--noproxy", "*", "--unix-socket"])
-        .arg(daemon.socket())
-        .arg("http://localhost/debug/pprof/profile?since=1m");
-    let answer = run(&mut as_nobody(&curl)).success();
-    assert!(answer.starts_with("HTTP/1.1 403"), "{answer}");
 }
 
 #[test]

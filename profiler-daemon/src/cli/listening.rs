@@ -16,7 +16,7 @@ const DEFAULT_PORT: u16 = 7171;
 
 #[derive(clap::Args)]
 pub struct ListeningArgs {
-    /// The Unix socket, for root and the daemon's own user [default: /run/profiler/profiler.sock]
+    /// The Unix socket, on which the caller's user decides [default: /run/profiler/profiler.sock]
     #[arg(long, env = "PROFILER_SOCKET", value_name = "PATH")]
     socket: Option<PathBuf>,
 

@@ -10,6 +10,7 @@ mod data_dir;
 mod diff;
 mod exit;
 mod export;
+mod grant;
 mod kubernetes;
 mod listening;
 mod logging;
@@ -66,6 +67,10 @@ enum Command {
     Status(status::Args),
     /// Show what this host lacks, each with its fix
     Check(check::Args),
+    /// Let a user or group see every process on the socket; with neither, list who can
+    Grant(grant::Args),
+    /// Take that back, also from calls in progress
+    Revoke(grant::Args),
     /// Serve the same queries and page for a whole fleet, from ClickHouse
     Serve(Box<serve::Args>),
     /// Write the man pages and shell completions, for a package. Not a stable command
@@ -102,6 +107,8 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Serve(args) => serve::run(*args)?,
         Command::Record(args) => return args.run(),
         Command::Check(args) => return args.run(),
+        Command::Grant(args) => grant::grant(&args)?,
+        Command::Revoke(args) => grant::revoke(&args)?,
         Command::Manuals(args) => manuals::run(&args)?,
         Command::Top(args) => top::run(args)?,
         Command::Timeline(args) => timeline::run(args)?,

@@ -20,7 +20,7 @@ use crate::history::History;
 use crate::inspect::Debuginfod;
 use crate::kernel::release_code;
 use crate::record::{Options, Recorder, Scope};
-use crate::server::{Daemon, Identity, Listeners, Server, Token};
+use crate::server::{Daemon, Grants, Identity, Listeners, Server, Token};
 
 pub fn run(args: Args) -> Result<()> {
     let settings = args.resolve()?;
@@ -53,7 +53,8 @@ async fn serve(settings: Settings) -> Result<()> {
         window: settings.window,
         started: Timestamp::now(),
     };
-    let (daemon, publisher) = Daemon::new(identity.clone(), history.clone());
+    let grants = Grants::in_folder(&settings.data_dir);
+    let (daemon, publisher) = Daemon::new(identity.clone(), history.clone(), grants);
     let destinations = settings.backends.open(&settings.node)?;
     let (data_dir, window) = (&settings.data_dir, settings.window);
     let pushers = Pushers::start(destinations, history.clone(), data_dir, window)?;

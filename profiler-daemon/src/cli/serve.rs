@@ -1,4 +1,5 @@
-//! `profiler serve`: the API and the page over a fleet's ClickHouse. It keeps nothing but its token.
+//! `profiler serve`: the API and the page over a fleet's ClickHouse. It keeps nothing but its token
+//! and grants.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -19,7 +20,7 @@ use super::run::{Signals, block_on};
 use super::settings::{DEFAULT_DATA_DIR, DEFAULT_WINDOW};
 use super::{supervisor, values};
 use crate::fleet::clickhouse::Store;
-use crate::server::{Addresses, Daemon, Identity, Listeners, Server, Token};
+use crate::server::{Addresses, Daemon, Grants, Identity, Listeners, Server, Token};
 
 const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
 
@@ -37,7 +38,7 @@ pub struct Args {
     #[arg(long, env = "PROFILER_RETENTION", value_name = "DURATION", value_parser = values::duration)]
     retention: Option<Duration>,
 
-    /// Where the token is, unless --token-file says [default: /var/lib/profiler]
+    /// Where the grants are, and the token unless --token-file says [default: /var/lib/profiler]
     #[arg(long, env = "PROFILER_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
@@ -75,7 +76,8 @@ pub fn run(args: Args) -> Result<()> {
     let token = Token::open(&token_file)?;
     let retention = retention.unwrap_or(DEFAULT_RETENTION);
     let store = Store::open(&remote, cluster.as_deref(), retention)?;
-    block_on(serve(store, addresses, token, token_file))
+    let grants = Grants::in_folder(&data_dir);
+    block_on(serve(store, addresses, token, token_file, grants))
 }
 
 async fn serve(
@@ -83,6 +85,7 @@ async fn serve(
     addresses: Addresses,
     token: Token,
     token_file: PathBuf,
+    grants: Grants,
 ) -> Result<()> {
     let mut signals = Signals::new()?;
     let listeners = Listeners::bind(&addresses).await?;
@@ -94,7 +97,7 @@ async fn serve(
         window: DEFAULT_WINDOW,
         started: Timestamp::now(),
     };
-    let (daemon, serving) = Daemon::of_fleet(identity, store);
+    let (daemon, serving) = Daemon::of_fleet(identity, store, grants);
     let server = Server::start(listeners, token, daemon.clone()).await?;
     let (version, address) = (status.server_version, status.address);
     info!("answering from ClickHouse {version} at {address}");

@@ -5,6 +5,7 @@
 //! and a crash all release everything.
 #![allow(unsafe_code)]
 
+mod accounts;
 pub mod btf;
 mod generations;
 pub mod host;
@@ -24,6 +25,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub use accounts::{group_id, peer_groups, user_id};
 pub use generations::{Barrier, Generations};
 pub use memory::{keep_heap_trim, own_vdso, release_code, trim_heap};
 pub use perf::online_cpus;

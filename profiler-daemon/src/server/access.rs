@@ -1,4 +1,7 @@
 //! Who may call what. Every path is closed but the few listed here, which show no stacks.
+//!
+//! A role is given anew for each request, so a change of the token or the grants holds on open
+//! connections too.
 
 use std::sync::Arc;
 
@@ -8,10 +11,13 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use super::caller::{Caller, Role};
 use super::connection::Activity;
+use super::daemon::Daemon;
 use super::listen::Peer;
 use super::page;
 use super::refusal::Refusal;
+use super::source::Source;
 use super::token::Token;
 
 const OPEN_PATHS: [&str; 2] = ["/healthz", "/metrics"];
@@ -22,35 +28,49 @@ const OPEN_SERVICES: [&str; 3] = [
 ];
 
 pub async fn guard(
-    State(token): State<Arc<Token>>,
+    State((daemon, token)): State<(Arc<Daemon>, Arc<Token>)>,
     Extension(peer): Extension<Peer>,
     Extension(activity): Extension<Activity>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Response {
     let path = request.uri().path();
     if OPEN_PATHS.contains(&path) || OPEN_SERVICES.iter().any(|open| path.starts_with(open)) {
         return next.run(request).await;
     }
-    match admit(peer, &request, &token) {
-        // Only a caller who was admitted can keep a connection from being closed as idle.
-        Ok(()) => activity.serve(next.run(request)).await,
+    match admit(&peer, &request, &daemon, &token) {
+        Ok(role) => {
+            (request.extensions_mut()).insert(Caller { daemon, peer, role });
+            // Only a caller who was admitted can keep a connection from being closed as idle.
+            activity.serve(next.run(request)).await
+        }
         Err(refusal) if is_grpc(&request) => tonic::Status::from(refusal).into_http(),
         Err(Refusal::NoToken) if path == "/" => page::unauthorized(),
         Err(refusal) => refusal.into_response(),
     }
 }
 
-pub(super) fn admit(peer: Peer, request: &Request, token: &Token) -> Result<(), Refusal> {
-    match peer {
-        Peer::Local { uid } if uid == 0 || uid == rustix::process::geteuid().as_raw() => Ok(()),
-        Peer::Local { uid } => Err(Refusal::Forbidden(format!(
-            "the socket admits only root and the daemon's own user, not uid {uid}; \
-             use sudo, or TCP with the token"
+pub(super) fn admit(
+    peer: &Peer,
+    request: &Request,
+    daemon: &Daemon,
+    token: &Token,
+) -> Result<Role, Refusal> {
+    crate::failpoint::check("authorize a caller").map_err(anyhow::Error::from)?;
+    let Peer::Local(caller) = peer else {
+        let has_token = offered(request).is_some_and(|offer| token.admits(&offer));
+        let is_admitted = has_token || page::session::admits(request, token);
+        return is_admitted.then_some(Role::Token).ok_or(Refusal::NoToken);
+    };
+    match peer.ordinary_user() {
+        None => Ok(Role::Root),
+        Some(_) if daemon.grants.cover(caller) => Ok(Role::Granted),
+        // A number stands for different users on different nodes.
+        Some(uid) if matches!(daemon.source, Source::Fleet(_)) => Err(Refusal::Forbidden(format!(
+            "a fleet's socket admits only root and users with a grant; \
+             use sudo or the token, or have root run `profiler grant --user {uid}`"
         ))),
-        Peer::Remote if offered(request).is_some_and(|offer| token.admits(&offer)) => Ok(()),
-        Peer::Remote if page::session::admits(request, token) => Ok(()),
-        Peer::Remote => Err(Refusal::NoToken),
+        Some(uid) => Ok(Role::User(uid)),
     }
 }
 

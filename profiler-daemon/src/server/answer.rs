@@ -7,8 +7,8 @@ use std::ops::Range;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::hints;
 use super::source::{Of, Source, View};
+use super::{hints, own};
 use crate::history::{Answer, Detail, Keys, Span, Stacks};
 use crate::profile::{Header, Profile};
 use crate::query::{self, HotStack, LabelValue, Limit, Query, Ranking, Whole};
@@ -69,7 +69,7 @@ pub fn read(view: &View, detail: Detail) -> Result<Selected> {
 
 /// A selection and its base. Both have their losses or neither has, so that none shows as a change.
 pub fn select_pair(source: &Source, pair: [&Query; 2], detail: Detail) -> Result<[Selected; 2]> {
-    let losses = !pair.iter().any(|query| query.is_filtered());
+    let losses = !source.is_own() && !pair.iter().any(|query| query.is_filtered());
     let side = |query| {
         let view = source.view(query)?;
         finish(&view, view.answer(detail.clone())?, losses)
@@ -79,7 +79,9 @@ pub fn select_pair(source: &Source, pair: [&Query; 2], detail: Detail) -> Result
 
 pub fn hot_stacks(view: &View, limit: Limit) -> Result<(Summary, Ranking<HotStack>)> {
     let (answer, unlisted) = match &view.of {
-        Of::Local(history) => history.heaviest(view.query, functions_and(&["comm"]), limit.rows)?,
+        Of::Local(history) => {
+            history.heaviest(&view.query, functions_and(&["comm"]), limit.rows)?
+        }
         Of::Fleet(scope) => scope.heaviest(&["comm".to_owned()], limit.rows)?,
     };
     let mut found = finish(view, answer, !view.query.is_filtered())?;
@@ -121,10 +123,19 @@ pub fn labels(view: &View, keys: Keys, limit: Limit) -> Result<(Summary, ByLabel
 }
 
 fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
-    let (Answer { mut profile, notes }, query) = (answer, view.query);
+    let (
+        Answer {
+            mut profile,
+            mut notes,
+        },
+        query,
+    ) = (answer, view.asked);
     profile.header.event = query.event;
     if losses {
         query::add_losses(&mut profile);
+    }
+    if view.source.is_own() {
+        notes.extend(own::confine_ledger(&mut profile));
     }
     let mut summary = Summary::of(&profile, query.range.clone());
     (summary.kept, summary.notes) = (view.source.kept(), notes);

@@ -25,7 +25,7 @@ use super::listen::{Listener, Opening, Peer};
 
 pub async fn accept_all(listener: Listener, routes: Router, mut stopping: watch::Receiver<bool>) {
     let mut tasks = JoinSet::new();
-    let mut open: Vec<(Activity, AbortHandle)> = Vec::new();
+    let mut open: Vec<Open> = Vec::new();
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -41,8 +41,9 @@ pub async fn accept_all(listener: Listener, routes: Router, mut stopping: watch:
                 continue;
             }
         };
-        open.retain(|(_, task)| !task.is_finished());
-        if open.len() >= limits::CONNECTIONS && !close_idlest(&mut open) {
+        open.retain(|open| !open.task.is_finished());
+        let user = peer.ordinary_user();
+        if !make_room(&mut open, user) {
             continue;
         }
         let activity = Activity::new();
@@ -53,7 +54,12 @@ pub async fn accept_all(listener: Listener, routes: Router, mut stopping: watch:
             routes.clone(),
             stopping.clone(),
         );
-        open.push((activity, tasks.spawn(connection)));
+        let task = tasks.spawn(connection);
+        open.push(Open {
+            user,
+            activity,
+            task,
+        });
         // Lets it read its request before a flood of others can push it out.
         tokio::task::yield_now().await;
     }
@@ -63,15 +69,33 @@ pub async fn accept_all(listener: Listener, routes: Router, mut stopping: watch:
     let _ = timeout(limits::SHUTDOWN_TIME, finished).await;
 }
 
-/// Connections on which no caller was ever admitted go first.
-fn close_idlest(open: &mut Vec<(Activity, AbortHandle)>) -> bool {
-    let idle = open.iter().enumerate().filter_map(|(at, (activity, _))| {
-        let state = activity.state();
+struct Open {
+    /// Ordinary users have places of their own, so they can take none from anyone else.
+    user: Option<u32>,
+    activity: Activity,
+    task: AbortHandle,
+}
+
+fn make_room(open: &mut Vec<Open>, user: Option<u32>) -> bool {
+    let is_alike = |other: Option<u32>| other.is_some() == user.is_some();
+    (user.is_none() || keep_below(open, limits::CONNECTIONS_OF_A_USER, |other| other == user))
+        && keep_below(open, limits::CONNECTIONS, is_alike)
+}
+
+/// Closes the idlest of those that count, if there are too many. Connections on which no caller was
+/// ever admitted go first.
+fn keep_below(open: &mut Vec<Open>, most: usize, counts: impl Fn(Option<u32>) -> bool) -> bool {
+    let counted = || (open.iter().enumerate()).filter(|(_, open)| counts(open.user));
+    if counted().count() < most {
+        return true;
+    }
+    let idle = counted().filter_map(|(at, open)| {
+        let state = open.activity.state();
         (state.busy == 0).then_some((state.admitted, state.deadline, at))
     });
     let idlest = idle.min();
     idlest
-        .inspect(|&(.., at)| open.swap_remove(at).1.abort())
+        .inspect(|&(.., at)| open.swap_remove(at).task.abort())
         .is_some()
 }
 
@@ -93,7 +117,7 @@ async fn serve(
     };
     let service = service_fn(|mut request: hyper::Request<Incoming>| {
         activity.state().deadline = Instant::now() + limits::IDLE_TIME;
-        request.extensions_mut().insert(peer);
+        request.extensions_mut().insert(peer.clone());
         request.extensions_mut().insert(activity.clone());
         routes.clone().oneshot(request)
     });

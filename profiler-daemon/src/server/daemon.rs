@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::{broadcast, watch};
 
+use super::grants::Grants;
 use super::limits::{Limits, Slots};
 use super::listen::Addresses;
 use super::refusal::Refusal;
@@ -55,7 +56,11 @@ pub struct Status {
 pub struct Daemon {
     pub(super) identity: Identity,
     pub(super) source: Source,
+    pub(super) grants: Grants,
     pub(super) limits: Limits,
+    pub(super) limits_of_users: Limits,
+    /// Anyone may ask for metrics, so they must take nothing from callers who were admitted.
+    pub(super) scrapes: Slots,
     progress: watch::Receiver<Progress>,
     windows: broadcast::WeakSender<Arc<Profile>>,
     /// The most ever measured, in nanoseconds, since a counter must not fall.
@@ -99,7 +104,11 @@ pub(super) fn span(window: &Header) -> Range<Timestamp> {
 }
 
 impl Daemon {
-    pub fn new(identity: Identity, history: Arc<History>) -> (Arc<Self>, Publisher) {
+    pub fn new(
+        identity: Identity,
+        history: Arc<History>,
+        grants: Grants,
+    ) -> (Arc<Self>, Publisher) {
         let publisher = Publisher {
             history: history.clone(),
             progress: watch::Sender::new(Progress {
@@ -109,27 +118,35 @@ impl Daemon {
             windows: broadcast::Sender::new(BACKLOG),
         };
         let (progress, windows) = (&publisher.progress, &publisher.windows);
-        let daemon = Self::with(identity, Source::Local(history), progress, windows);
+        let daemon = Self::with(identity, Source::Local(history), grants, progress, windows);
         (daemon, publisher)
     }
 
     /// Dropping what comes with it ends the calls that wait.
-    pub fn of_fleet(identity: Identity, store: Arc<Store>) -> (Arc<Self>, impl Sized) {
+    pub fn of_fleet(
+        identity: Identity,
+        store: Arc<Store>,
+        grants: Grants,
+    ) -> (Arc<Self>, impl Sized) {
         let (serving, windows) = (watch::Sender::default(), broadcast::Sender::new(1));
-        let daemon = Self::with(identity, Source::Fleet(store), &serving, &windows);
+        let daemon = Self::with(identity, Source::Fleet(store), grants, &serving, &windows);
         (daemon, serving)
     }
 
     fn with(
         identity: Identity,
         source: Source,
+        grants: Grants,
         progress: &watch::Sender<Progress>,
         windows: &broadcast::Sender<Arc<Profile>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             identity,
             source,
+            grants,
             limits: Limits::default(),
+            limits_of_users: Limits::of_users(),
+            scrapes: Slots::new("scrapes", 1, 16),
             progress: progress.subscribe(),
             windows: windows.downgrade(),
             cpu: AtomicU64::new(0),
@@ -180,20 +197,6 @@ impl Daemon {
     pub(super) async fn status(self: &Arc<Self>, slots: &Slots) -> Result<Status, Refusal> {
         let daemon = self.clone();
         slots.run(move || Ok(daemon.read_status())).await
-    }
-
-    /// Reads history for a caller, in a query's slot.
-    pub(super) async fn query<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Source) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        let source = self.source.clone();
-        let work = move || {
-            // So that a window which status or a stream has announced is always found.
-            source.flush();
-            work(&source)
-        };
-        self.limits.queries.run(work).await
     }
 
     fn read_status(&self) -> Status {

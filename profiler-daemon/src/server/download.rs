@@ -4,16 +4,15 @@
 //! takes a part for the whole.
 
 use std::io::{self, BufWriter, Write};
-use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout_at};
 
 use super::answer::{self, Selected, Summary};
-use super::daemon::Daemon;
+use super::caller::Caller;
 use super::limits;
 use super::refusal::Refusal;
-use super::stream::{Items, Sender, channel};
+use super::stream::{Feed, Items, channel};
 use crate::export::Format;
 use crate::history::Detail;
 use crate::profile::Profile;
@@ -29,7 +28,7 @@ pub struct Contents {
 
 /// `contents` runs in a query's slot, since compiling patterns takes time.
 pub async fn start(
-    daemon: &Arc<Daemon>,
+    caller: &Caller,
     format: Format,
     contents: impl FnOnce() -> Result<Contents, BadQuery> + Send + 'static,
 ) -> Result<(Summary, Items<Vec<u8>>), Refusal> {
@@ -37,7 +36,7 @@ pub async fn start(
         Format::Pprof | Format::Html => Detail::FULL,
         Format::Folded | Format::Svg => answer::functions_and(&["comm"]),
     };
-    start_with(daemon, detail, contents, move |own, base, out| {
+    start_with(caller, detail, contents, move |own, base, out| {
         // These formats have only counts, which must then be in proportion to time.
         let is_counted = matches!(format, Format::Folded | Format::Svg);
         let evened = (is_counted && own.has_mixed_rates).then(|| evened(&own.profile));
@@ -65,15 +64,15 @@ fn evened(profile: &Profile) -> Profile {
 
 /// As [`start`], for what is not a format. `write` gets the selection, and any base with its scale.
 pub async fn start_with(
-    daemon: &Arc<Daemon>,
+    caller: &Caller,
     detail: Detail,
     contents: impl FnOnce() -> Result<Contents, BadQuery> + Send + 'static,
     write: impl FnOnce(&Selected, Option<&(Selected, f64)>, &mut dyn Write) -> io::Result<()>
     + Send
     + 'static,
 ) -> Result<(Summary, Items<Vec<u8>>), Refusal> {
-    let slot = daemon.limits.downloads.take().await?;
-    let selected = daemon.query(move |source| {
+    let slot = caller.limits().downloads.take().await?;
+    let selected = caller.query(move |source| {
         let Contents { query, base } = contents()?;
         let Some((base, measure)) = base else {
             return Ok((answer::select(source, &query, detail)?, None));
@@ -92,43 +91,70 @@ pub async fn start_with(
     });
     let (own, base) = selected.await?;
     let summary = own.summary.clone();
-    let (sender, pieces) = channel();
+    let ((sender, pieces), caller) = (channel(), caller.clone());
     tokio::task::spawn_blocking(move || {
         let _slot = slot;
         let deadline = Instant::now() + limits::DOWNLOAD_TIME;
-        let mut out = BufWriter::with_capacity(
-            PIECE_BYTES,
-            Pieces {
-                sender,
-                deadline,
-                failed: false,
-            },
-        );
-        let written = write(&own, base.as_ref(), &mut out).and_then(|()| out.flush());
-        let (Pieces { sender, failed, .. }, _) = out.into_parts();
-        sender.finish(written.map_err(|error| match failed {
-            true => Refusal::Stalled,
-            false => Refusal::Failed(error.into()),
-        }));
+        let mut out = Pieces::new(&caller, sender.feed(), deadline, |piece| piece);
+        let written = write(&own, base.as_ref(), &mut out);
+        sender.finish(Pieces::finish(out, written));
     });
     Ok((summary, pieces))
 }
 
-struct Pieces {
-    sender: Sender<Vec<u8>>,
+/// Sends what is written to it, from a thread that may block.
+pub struct Pieces<T> {
+    caller: Caller,
+    feed: Feed<T>,
+    wrap: Box<dyn Fn(Vec<u8>) -> T + Send>,
+    runtime: Handle,
     deadline: Instant,
     /// Encoders try to write again as they are dropped, and must not wait a second time.
-    failed: bool,
+    refusal: Option<Refusal>,
 }
 
-impl Write for Pieces {
+impl<T> Pieces<T> {
+    pub fn new(
+        caller: &Caller,
+        feed: Feed<T>,
+        deadline: Instant,
+        wrap: impl Fn(Vec<u8>) -> T + Send + 'static,
+    ) -> BufWriter<Self> {
+        let pieces = Self {
+            caller: caller.clone(),
+            feed,
+            wrap: Box::new(wrap),
+            runtime: Handle::current(),
+            deadline,
+            refusal: None,
+        };
+        BufWriter::with_capacity(PIECE_BYTES, pieces)
+    }
+
+    /// Sends the last piece, and says why the file is not whole, if it is not.
+    pub fn finish(mut out: BufWriter<Self>, written: io::Result<()>) -> Result<(), Refusal> {
+        let written = written.and_then(|()| out.flush());
+        let refusal = out.into_parts().0.refusal;
+        written.map_err(|error| refusal.unwrap_or(Refusal::Failed(error.into())))
+    }
+
+    fn send(&self, piece: &[u8]) -> Result<(), Refusal> {
+        self.caller.confirm()?;
+        let sent =
+            async { timeout_at(self.deadline, self.feed.send((self.wrap)(piece.to_vec()))).await };
+        self.runtime.block_on(sent).unwrap_or(Err(Refusal::Stalled))
+    }
+}
+
+impl<T> Write for Pieces<T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
-        let sent = timeout_at(self.deadline, self.sender.send(piece.to_vec()));
-        self.failed = self.failed || !Handle::current().block_on(sent).unwrap_or(false);
-        match self.failed {
-            true => Err(io::ErrorKind::TimedOut.into()),
-            false => Ok(piece.len()),
+        if self.refusal.is_none() {
+            self.refusal = self.send(piece).err();
+        }
+        match self.refusal {
+            Some(_) => Err(io::ErrorKind::TimedOut.into()),
+            None => Ok(piece.len()),
         }
     }
 

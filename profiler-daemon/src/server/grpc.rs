@@ -1,7 +1,6 @@
 //! The gRPC services. Each call only reads its request, asks, and puts the answer in a message.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,7 +11,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 use tonic_health::server::HealthReporter;
 
-use super::daemon::Daemon;
+use super::caller::Caller;
 use super::download::{self, Contents};
 use super::limits::REQUEST_BYTES;
 use super::refusal::Refusal;
@@ -26,14 +25,14 @@ const DEFAULT_ROWS: usize = 20;
 /// For the services that take no token.
 const OPEN_REQUEST_BYTES: usize = 2 << 10;
 
-pub fn routes(daemon: Arc<Daemon>) -> Result<(Router, HealthReporter)> {
+pub fn routes() -> Result<(Router, HealthReporter)> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(wire::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let profiler = ProfilerServer::new(Service(daemon));
+    let profiler = ProfilerServer::new(Service);
     let routes = Routes::new(profiler.max_decoding_message_size(REQUEST_BYTES))
         .add_service(health.max_decoding_message_size(OPEN_REQUEST_BYTES))
         .add_service(
@@ -49,23 +48,27 @@ pub fn routes(daemon: Arc<Daemon>) -> Result<(Router, HealthReporter)> {
     Ok((routes.into_axum_router(), reporter))
 }
 
-struct Service(Arc<Daemon>);
+struct Service;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Messages<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
-impl Service {
-    async fn ask<T: Send + 'static>(
-        &self,
-        selection: Option<wire::Selection>,
-        answer: impl FnOnce(&Source, &Query) -> Result<T> + Send + 'static,
-    ) -> Answer<T> {
-        let answered = self.0.query(move |source| {
-            let query = selection_of(selection).resolve(&ZonedDateTime::now())?;
-            Ok(answer(source, &query)?)
-        });
-        Ok(Response::new(answered.await?))
-    }
+/// Parts a request into who made it, as the guard found, and its message.
+fn open<T>(request: Request<T>) -> Result<(Caller, T), Refusal> {
+    let (_, mut extensions, message) = request.into_parts();
+    Ok((extensions.remove().ok_or(Refusal::NoToken)?, message))
+}
+
+async fn ask<T: Send + 'static>(
+    caller: &Caller,
+    selection: Option<wire::Selection>,
+    answer: impl FnOnce(&Source, &Query) -> Result<T> + Send + 'static,
+) -> Answer<T> {
+    let answered = caller.query(move |source| {
+        let query = selection_of(selection).resolve(&ZonedDateTime::now())?;
+        Ok(answer(source, &query)?)
+    });
+    Ok(Response::new(answered.await?))
 }
 
 #[tonic::async_trait]
@@ -74,9 +77,9 @@ impl Profiler for Service {
         &self,
         request: Request<wire::HotStacksRequest>,
     ) -> Answer<wire::HotStacksResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let limit = limit_of(request.limit);
-        self.ask(request.selection, move |source, query| {
+        ask(&caller, request.selection, move |source, query| {
             Ok(answer::hot_stacks(&source.view(query)?, limit)?.into())
         })
         .await
@@ -86,12 +89,12 @@ impl Profiler for Service {
         &self,
         request: Request<wire::HotFunctionsRequest>,
     ) -> Answer<wire::HotFunctionsResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let (sort, limit) = (
             known::<wire::Sort>("sort", request.sort)?,
             limit_of(request.limit),
         );
-        self.ask(request.selection, move |source, query| {
+        ask(&caller, request.selection, move |source, query| {
             let found = answer::select(source, query, answer::functions_and(&[]))?;
             Ok((
                 found.summary,
@@ -108,7 +111,7 @@ impl Profiler for Service {
         &self,
         request: Request<wire::ExportProfileRequest>,
     ) -> Answer<Self::ExportProfileStream> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let format = known::<wire::Format>("format", request.format)?;
         let contents = move || {
             let (selection, now) = (selection_of(request.selection), ZonedDateTime::now());
@@ -121,7 +124,7 @@ impl Profiler for Service {
                 .map(|base| (base, measure_of(request.absolute)));
             Ok(Contents { query, base })
         };
-        let (summary, pieces) = download::start(&self.0, format.into(), contents).await?;
+        let (summary, pieces) = download::start(&caller, format.into(), contents).await?;
         let first = wire::ExportProfileResponse {
             summary: Some(summary.into()),
             data: Vec::new(),
@@ -137,29 +140,29 @@ impl Profiler for Service {
         )))
     }
 
-    async fn status(&self, _: Request<wire::StatusRequest>) -> Answer<wire::StatusResponse> {
-        let status = self.0.status(&self.0.limits.quick).await?;
-        Ok(Response::new(status.into()))
+    async fn status(&self, request: Request<wire::StatusRequest>) -> Answer<wire::StatusResponse> {
+        let (caller, _) = open(request)?;
+        Ok(Response::new(caller.status().await?.into()))
     }
 
     type WatchStream = Messages<wire::WatchResponse>;
 
     async fn watch(&self, request: Request<wire::WatchRequest>) -> Answer<Self::WatchStream> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let (sort, limit) = (
             known::<wire::Sort>("sort", request.sort)?,
             limit_of(request.limit),
         );
         let selection = selection_of(request.selection);
-        let windows = watch::hot_functions(self.0.clone(), selection, sort.into(), limit).await?;
+        let windows = watch::hot_functions(caller, selection, sort.into(), limit).await?;
         Ok(Response::new(Box::pin(
             windows.map(|window| Ok(window?.into())),
         )))
     }
 
     async fn diff(&self, request: Request<wire::DiffRequest>) -> Answer<wire::DiffResponse> {
-        let request = request.into_inner();
-        let answered = self.0.query(move |source| {
+        let (caller, request) = open(request)?;
+        let answered = caller.query(move |source| {
             let (selection, now) = (selection_of(request.selection), ZonedDateTime::now());
             let own = selection.resolve(&now)?;
             let base = Base::from(request.base.unwrap_or_default()).resolve(&selection, &now)?;
@@ -179,9 +182,9 @@ impl Profiler for Service {
     }
 
     async fn labels(&self, request: Request<wire::LabelsRequest>) -> Answer<wire::LabelsResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let (keys, limit) = (keys_of(request.keys)?, limit_of(request.limit));
-        self.ask(request.selection, move |source, query| {
+        ask(&caller, request.selection, move |source, query| {
             let (summary, labels) = answer::labels(&source.view(query)?, keys, limit)?;
             Ok(wire::LabelsResponse {
                 summary: Some(summary.into()),
@@ -195,14 +198,14 @@ impl Profiler for Service {
         &self,
         request: Request<wire::TimelineRequest>,
     ) -> Answer<wire::TimelineResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request)?;
         let by = Some(request.by).filter(|by| !by.is_empty());
         by.as_deref()
             .map_or(Ok(()), query::check_key)
             .map_err(Refusal::from)?;
         let step = Some(Duration::from_secs(request.step_seconds.into())).filter(|s| !s.is_zero());
-        let window = self.0.identity.window;
-        self.ask(request.selection, move |source, query| {
+        let window = caller.daemon.identity.window;
+        ask(&caller, request.selection, move |source, query| {
             Ok(timeline::timeline(
                 source,
                 query,

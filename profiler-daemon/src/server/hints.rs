@@ -37,6 +37,12 @@ pub fn why_empty(
         )
     } else if sampled.duration.is_zero() {
         ("No window starts in this range.", kept.since..kept.until)
+    } else if source.is_own() {
+        (
+            "No sample of yours in this range passes the filters. Those of other users, and of \
+             set-uid or undumpable processes, need sudo or a grant.",
+            query.range.clone(),
+        )
     } else if sampled.ledger.recorded == 0 {
         (
             "No process was running on a CPU in this range.",
@@ -70,7 +76,7 @@ fn suggest(source: &Source, query: &Query, range: Range<Timestamp>) -> Result<Ve
     let (known, all) = match &view.of {
         Of::Fleet(scope) => (scope.keys()?, None),
         Of::Local(history) => {
-            let all = history.select(&unfiltered, only(Keys::All))?;
+            let all = history.select(&view.query, only(Keys::All))?;
             (query::label_keys(&all), Some(all))
         }
     };

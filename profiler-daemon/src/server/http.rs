@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::{Query, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use jiff::ZonedDateTime;
 use tokio_stream::StreamExt;
 
+use super::caller::Caller;
 use super::daemon::Daemon;
 use super::download::{self, Contents};
 use super::refusal::Refusal;
@@ -26,7 +27,6 @@ const DEFAULT_PROFILE_TIME: Duration = Duration::from_secs(30);
 pub fn routes(daemon: Arc<Daemon>) -> Router {
     Router::new()
         .route("/debug/pprof/profile", get(pprof))
-        .with_state(daemon.clone())
         .merge(monitoring(daemon))
 }
 
@@ -53,7 +53,7 @@ async fn health(State(daemon): State<Arc<Daemon>>) -> Result<&'static str, Refus
 }
 
 async fn scrape(State(daemon): State<Arc<Daemon>>) -> Result<impl IntoResponse, Refusal> {
-    let text = metrics::render(&daemon.status(&daemon.limits.scrapes).await?);
+    let text = metrics::render(&daemon.status(&daemon.scrapes).await?);
     Ok((
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
         text,
@@ -61,7 +61,7 @@ async fn scrape(State(daemon): State<Arc<Daemon>>) -> Result<impl IntoResponse, 
 }
 
 async fn pprof(
-    State(daemon): State<Arc<Daemon>>,
+    Extension(caller): Extension<Caller>,
     Query(parameters): Query<Vec<(String, String)>>,
 ) -> Result<impl IntoResponse, Refusal> {
     let (selection, others) = selection(parameters);
@@ -79,7 +79,7 @@ async fn pprof(
     let base = None;
     let (_, pieces) = if length.is_none() && selection.has_range() {
         let query = move || selection.resolve(&ZonedDateTime::now());
-        download::start(&daemon, Format::Pprof, move || {
+        download::start(&caller, Format::Pprof, move || {
             Ok(Contents {
                 query: query()?,
                 base,
@@ -87,9 +87,9 @@ async fn pprof(
         })
         .await?
     } else {
-        let mut query = watch::resolve(&daemon, selection).await?;
-        query.range = watch::next(&daemon, length.unwrap_or(DEFAULT_PROFILE_TIME)).await?;
-        download::start(&daemon, Format::Pprof, || Ok(Contents { query, base })).await?
+        let mut query = watch::resolve(&caller, selection).await?;
+        query.range = watch::next(&caller, length.unwrap_or(DEFAULT_PROFILE_TIME)).await?;
+        download::start(&caller, Format::Pprof, || Ok(Contents { query, base })).await?
     };
     let headers = [
         (CONTENT_TYPE, "application/octet-stream"),

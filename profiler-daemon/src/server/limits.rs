@@ -7,8 +7,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::refusal::Refusal;
 
-/// On each listener. Past this, a new connection takes the place of the longest idle.
+/// On each listener, and again for ordinary users together. Past this, a new connection takes the place of the longest idle.
 pub const CONNECTIONS: usize = 128;
+pub const CONNECTIONS_OF_A_USER: usize = 32;
 pub const CALLS_PER_CONNECTION: u32 = 32;
 pub const HEADER_BYTES: usize = 16 << 10;
 pub const REQUEST_BYTES: usize = 128 << 10;
@@ -32,8 +33,6 @@ pub struct Limits {
     pub streams: Slots,
     /// Short work, which should not queue behind a query over a week.
     pub quick: Slots,
-    /// Anyone may ask for metrics, so they must take nothing from callers who were admitted.
-    pub scrapes: Slots,
 }
 
 impl Default for Limits {
@@ -43,7 +42,18 @@ impl Default for Limits {
             downloads: Slots::new("downloads", 4, 16),
             streams: Slots::new("streams", 32, 0),
             quick: Slots::new("requests", 2, 128),
-            scrapes: Slots::new("scrapes", 1, 16),
+        }
+    }
+}
+
+impl Limits {
+    /// Ordinary users share these, and so take nothing from root or the token.
+    pub fn of_users() -> Self {
+        Self {
+            queries: Slots::new("queries of users", 1, 32),
+            downloads: Slots::new("downloads of users", 2, 16),
+            streams: Slots::new("streams of users", 16, 0),
+            quick: Slots::new("requests of users", 1, 64),
         }
     }
 }
@@ -62,7 +72,7 @@ pub struct Slot {
 }
 
 impl Slots {
-    fn new(what: &'static str, running: usize, waiting: usize) -> Self {
+    pub fn new(what: &'static str, running: usize, waiting: usize) -> Self {
         Self {
             what,
             most: running + waiting,

@@ -4,14 +4,17 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::future::ready;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
 
+use crate::kernel::peer_groups;
 use crate::tls::{Acceptor, ServerFiles};
 
 #[derive(Clone, Debug)]
@@ -117,12 +120,46 @@ async fn bind_socket(path: &Path) -> Result<Listener> {
 }
 
 /// Who is at the other end of a connection.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Peer {
-    /// On the Unix socket, as the kernel vouches.
-    Local { uid: u32 },
+    /// On the Unix socket.
+    Local(Arc<Credentials>),
     /// On TCP, loopback included.
-    Remote,
+    Remote(SocketAddr),
+}
+
+impl Peer {
+    /// The user on the socket, unless that is root or the daemon's own.
+    pub fn ordinary_user(&self) -> Option<u32> {
+        let Self::Local(caller) = self else {
+            return None;
+        };
+        let privileged = [0, rustix::process::geteuid().as_raw()];
+        Some(caller.uid).filter(|uid| !privileged.contains(uid))
+    }
+}
+
+/// Those of the process that connected, at that moment, as the kernel vouches.
+#[derive(Debug)]
+pub struct Credentials {
+    pub uid: u32,
+    /// Its own and its supplementary ones.
+    pub groups: Vec<u32>,
+    /// In our PID namespace. `None` if that cannot see it.
+    pub pid: Option<u32>,
+}
+
+impl Credentials {
+    fn of(stream: &UnixStream) -> io::Result<Self> {
+        let peer = stream.peer_cred()?;
+        let mut groups = peer_groups(stream.as_fd())?;
+        groups.push(peer.gid());
+        Ok(Self {
+            uid: peer.uid(),
+            groups,
+            pid: peer.pid().filter(|&pid| pid > 0).map(|pid| pid as u32),
+        })
+    }
 }
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -142,17 +179,17 @@ impl Listener {
         match self {
             Self::Unix(socket) => {
                 let (stream, _) = socket.listener.accept().await?;
-                let uid = stream.peer_cred()?.uid();
-                Ok((opening(ready(Ok(stream))), Peer::Local { uid }))
+                let peer = Peer::Local(Arc::new(Credentials::of(&stream)?));
+                Ok((opening(ready(Ok(stream))), peer))
             }
             Self::Tcp(listener, tls) => {
-                let (stream, _) = listener.accept().await?;
+                let (stream, address) = listener.accept().await?;
                 stream.set_nodelay(true)?;
                 let stream = match tls {
                     Some(tls) => opening(tls.current().accept(stream)),
                     None => opening(ready(Ok(stream))),
                 };
-                Ok((stream, Peer::Remote))
+                Ok((stream, Peer::Remote(address)))
             }
         }
     }

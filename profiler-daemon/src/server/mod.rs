@@ -1,20 +1,23 @@
 //! gRPC and HTTP, on a Unix socket and on TCP.
 //!
 //! A request passes through `listen`, `connection` and `access` to `grpc` or `http`, which ask
-//! `answer` on a blocking thread. Nothing here can make the recorder wait: it only hands windows
+//! `answer` through the `caller`, on a blocking thread. Nothing here can make the recorder wait: it only hands windows
 //! to a [`daemon::Publisher`], and everything that a caller can hold is counted in `limits`.
 
 mod access;
 mod answer;
+mod caller;
 mod connection;
 mod daemon;
 mod download;
+mod grants;
 mod grpc;
 mod hints;
 mod http;
 mod limits;
 mod listen;
 mod metrics;
+mod own;
 mod page;
 mod refusal;
 mod source;
@@ -36,6 +39,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 pub use daemon::{Daemon, Identity};
+pub use grants::{Grant, Grantee, Grants};
 pub use listen::{Addresses, Listeners};
 pub use token::{Token, read_token};
 
@@ -48,12 +52,12 @@ pub struct Server {
 
 impl Server {
     pub async fn start(listeners: Listeners, token: Token, daemon: Arc<Daemon>) -> Result<Self> {
-        let (grpc, health) = grpc::routes(daemon.clone())?;
+        let (grpc, health) = grpc::routes()?;
         let token = Arc::new(token);
         let routes = (http::routes(daemon.clone()).merge(grpc))
-            .merge(page::routes(daemon.clone(), token.clone()))
+            .merge(page::routes(token.clone()))
             .fallback(http::not_found)
-            .layer(from_fn_with_state(token, access::guard));
+            .layer(from_fn_with_state((daemon.clone(), token), access::guard));
         let (stopping, stopped) = tokio::sync::watch::channel(false);
         let mut tasks = JoinSet::new();
         let public = [listeners.socket, listeners.tcp].map(|listener| (listener, routes.clone()));

@@ -1,10 +1,12 @@
 //! Where answers come from: this host's history, or a fleet's ClickHouse. Everything here blocks.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
+use super::own;
 use crate::fleet::clickhouse::{Scope, Store};
 use crate::history::{self, Answer, Detail, History, Span, Timeline};
 use crate::query::Query;
@@ -12,13 +14,17 @@ use crate::query::Query;
 #[derive(Clone)]
 pub enum Source {
     Local(Arc<History>),
+    /// What the user with this id may see of it.
+    Own(Arc<History>, u32),
     Fleet(Arc<Store>),
 }
 
 /// What one query selects, to be asked in several ways.
 pub struct View<'a> {
     pub source: &'a Source,
-    pub query: &'a Query,
+    /// As [`Source::confine`] left it.
+    pub query: Cow<'a, Query>,
+    pub asked: &'a Query,
     pub of: Of<'a>,
 }
 
@@ -29,12 +35,30 @@ pub enum Of<'a> {
 
 impl Source {
     pub fn view<'a>(&'a self, query: &'a Query) -> Result<View<'a>> {
+        let (asked, query) = (query, self.confine(query)?);
         let of = match self {
-            Self::Local(history) => Of::Local(history),
-            Self::Fleet(store) => Of::Fleet(Box::new(store.scope(query)?)),
+            Self::Local(history) | Self::Own(history, _) => Of::Local(history),
+            Self::Fleet(store) => Of::Fleet(Box::new(store.scope(&query)?)),
         };
         let source = self;
-        Ok(View { source, query, of })
+        Ok(View {
+            source,
+            query,
+            asked,
+            of,
+        })
+    }
+
+    pub fn is_own(&self) -> bool {
+        matches!(self, Self::Own(..))
+    }
+
+    /// Narrows a query to the samples that may be seen.
+    pub fn confine<'a>(&self, query: &'a Query) -> Result<Cow<'a, Query>> {
+        Ok(match self {
+            Self::Own(_, uid) => Cow::Owned(own::confine_query(query, *uid)?),
+            _ => Cow::Borrowed(query),
+        })
     }
 
     pub fn kept(&self) -> Option<Span> {
@@ -43,7 +67,7 @@ impl Source {
 
     pub fn history(&self) -> history::Status {
         let status = match self {
-            Self::Local(history) => return history.status(),
+            Self::Local(history) | Self::Own(history, _) => return history.status(),
             Self::Fleet(store) => store.status(),
         };
         let unread = (status.error).map(|why| format!("Cannot read from ClickHouse: {why}"));
@@ -58,7 +82,7 @@ impl Source {
 
     /// Waits until every window that was announced can be found.
     pub fn flush(&self) {
-        if let Self::Local(history) = self {
+        if let Self::Local(history) | Self::Own(history, _) = self {
             history.flush();
         }
     }
@@ -67,15 +91,21 @@ impl Source {
 impl View<'_> {
     pub fn answer(&self, detail: Detail) -> Result<Answer> {
         match &self.of {
-            Of::Local(history) => history.answer(self.query, detail),
+            Of::Local(history) => history.answer(&self.query, detail),
             Of::Fleet(scope) => scope.answer(&detail),
         }
     }
 
     pub fn timeline(&self, step: Duration, by: Option<&str>) -> Result<Timeline> {
-        match &self.of {
-            Of::Local(history) => history.timeline(self.query, step, by),
-            Of::Fleet(scope) => scope.timeline(step, by),
+        let mut timeline = match &self.of {
+            Of::Local(history) => history.timeline(&self.query, step, by)?,
+            Of::Fleet(scope) => scope.timeline(step, by)?,
+        };
+        if self.source.is_own() {
+            for bucket in &mut timeline.buckets {
+                (bucket.lost, bucket.lost_value) = (0, 0);
+            }
         }
+        Ok(timeline)
     }
 }

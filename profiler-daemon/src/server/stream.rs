@@ -15,26 +15,38 @@ pub fn channel<T>() -> (Sender<T>, Items<T>) {
     let (items, queued) = mpsc::channel(1);
     let (outcome, ending) = oneshot::channel();
     let ending = Some(ending);
-    (Sender { items, outcome }, Items { queued, ending })
+    let feed = Feed(items);
+    (Sender { feed, outcome }, Items { queued, ending })
 }
 
 pub struct Sender<T> {
-    items: mpsc::Sender<T>,
+    feed: Feed<T>,
     /// Apart from the items, so that it can be told even while their queue is full.
     outcome: oneshot::Sender<Result<(), Refusal>>,
 }
 
+/// Sends items for another thread. The stream ends only once every feed is dropped.
+pub struct Feed<T>(mpsc::Sender<T>);
+
+impl<T> Feed<T> {
+    /// Fails if the caller has gone or has stopped reading.
+    pub async fn send(&self, item: T) -> Result<(), Refusal> {
+        let sent = self.0.send_timeout(item, limits::STALL_TIME).await;
+        sent.map_err(|_| Refusal::Stalled)
+    }
+}
+
 impl<T> Sender<T> {
-    /// False if the caller has gone or has stopped reading.
-    pub async fn send(&self, item: T) -> bool {
-        self.items
-            .send_timeout(item, limits::STALL_TIME)
-            .await
-            .is_ok()
+    pub async fn send(&self, item: T) -> Result<(), Refusal> {
+        self.feed.send(item).await
+    }
+
+    pub fn feed(&self) -> Feed<T> {
+        Feed(self.feed.0.clone())
     }
 
     pub async fn caller_gone(&self) {
-        self.items.closed().await;
+        self.feed.0.closed().await;
     }
 
     pub fn finish(self, outcome: Result<(), Refusal>) {

@@ -54,7 +54,7 @@ pub fn timeline(
         // A window was sealed between the two readings.
         (summary, timeline) = read()?;
     }
-    let has_losses = !query.is_filtered();
+    let has_losses = !view.query.is_filtered();
     let shown = if by.is_some() {
         timeline.series.len()
     } else {

@@ -2,13 +2,13 @@
 //! so these wait until a stretch of time has settled, and then ask about it as about any other.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::answer;
+use super::caller::Caller;
 use super::daemon::Daemon;
 use super::refusal::Refusal;
 use super::stream::Sender;
@@ -21,12 +21,13 @@ const ARRIVAL: Duration = LONGEST_DELAY.saturating_add(Duration::from_secs(2));
 
 /// Sends the hot functions of each stretch of a window's length, as it settles.
 pub async fn forward(
-    daemon: &Arc<Daemon>,
+    caller: &Caller,
     sender: &Sender<Watched>,
     query: Query,
     sort: Sort,
     limit: Limit,
 ) -> Result<(), Refusal> {
+    let daemon = &caller.daemon;
     let window = daemon.identity.window;
     let step = window.as_secs() as i64;
     // The range is a second early, since windows start about on the multiples of their length.
@@ -44,7 +45,7 @@ pub async fn forward(
             range,
             ..query.clone()
         };
-        let watched = daemon.query(move |source| {
+        let watched = caller.query(move |source| {
             let found = answer::select(source, &query, answer::functions_and(&[]))?;
             Ok(Watched {
                 functions: query::hot_functions(&found.profile, sort, limit),
@@ -52,9 +53,7 @@ pub async fn forward(
                 skipped,
             })
         });
-        if !sender.send(watched.await?).await {
-            return Err(Refusal::Stalled);
-        }
+        sender.send(watched.await?).await?;
         let next = (number + 1).max(unsettled() - 1);
         (skipped, number) = ((next - number - 1) as u64, next);
     }

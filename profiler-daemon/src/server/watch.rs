@@ -10,11 +10,12 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep_until};
 
 use super::answer::{self, Summary};
+use super::caller::Caller;
 use super::daemon::{Daemon, span};
 use super::refusal::Refusal;
 use super::source::Source;
 use super::stream::{Items, Sender, channel};
-use super::upcoming;
+use super::{own, upcoming};
 use crate::history::select_from;
 use crate::profile::Profile;
 use crate::query::{self, HotFunction, Limit, Query, Ranking, Selection, Sort};
@@ -26,42 +27,45 @@ pub struct Watched {
 }
 
 /// Checks a selection that is about the future. Its range is yet to be filled in.
-pub async fn resolve(daemon: &Daemon, selection: Selection) -> Result<Query, Refusal> {
+pub async fn resolve(caller: &Caller, selection: Selection) -> Result<Query, Refusal> {
     if selection.has_range() {
         let why = "since and until select the past, and this request waits for what comes next";
         return Err(Refusal::Invalid(why.to_owned()));
     }
     let resolve = move || Ok(selection.resolve(&ZonedDateTime::now())?);
-    daemon.limits.quick.run(resolve).await
+    caller.limits().quick.run(resolve).await
 }
 
 /// The hot functions of each window from now on.
 pub async fn hot_functions(
-    daemon: Arc<Daemon>,
+    caller: Caller,
     selection: Selection,
     sort: Sort,
     limit: Limit,
 ) -> Result<Items<Watched>, Refusal> {
-    let slot = daemon.limits.streams.take().await?;
-    let windows = match daemon.source {
-        Source::Local(_) => Some(daemon.subscribe()?),
+    let slot = caller.limits().streams.take().await?;
+    let windows = match caller.source() {
         Source::Fleet(_) => None,
+        _ => Some(caller.daemon.subscribe()?),
     };
-    let query = resolve(&daemon, selection).await?;
+    let query = resolve(&caller, selection).await?;
     let (sender, items) = channel();
     tokio::spawn(async move {
         let _slot = slot;
-        let outcome = match windows {
-            Some(windows) => forward(&daemon, windows, &sender, query, sort, limit).await,
-            None => upcoming::forward(&daemon, &sender, query, sort, limit).await,
+        let forwarding = async {
+            match windows {
+                Some(windows) => forward(&caller, windows, &sender, query, sort, limit).await,
+                None => upcoming::forward(&caller, &sender, query, sort, limit).await,
+            }
         };
+        let outcome = caller.unless_revoked(forwarding).await;
         sender.finish(outcome);
     });
     Ok(items)
 }
 
 async fn forward(
-    daemon: &Daemon,
+    caller: &Caller,
     mut windows: Receiver<Arc<Profile>>,
     sender: &Sender<Watched>,
     query: Query,
@@ -81,9 +85,10 @@ async fn forward(
                 }
             },
         };
-        let (mut query, skipped) = (query.clone(), std::mem::take(&mut missed));
-        let source = daemon.source.clone();
+        let (query, skipped) = (query.clone(), std::mem::take(&mut missed));
+        let source = caller.source();
         let rank = move || {
+            let mut query = source.confine(&query)?.into_owned();
             query.range = window.header.start..Timestamp::MAX;
             let range = span(&window.header);
             let mut profile = select_from(&[window], &query, &answer::functions_and(&[]));
@@ -91,25 +96,31 @@ async fn forward(
                 query::add_losses(&mut profile);
             }
             let kept = source.kept();
+            let note = source.is_own().then(|| own::confine_ledger(&mut profile));
             Ok(Watched {
                 summary: Summary {
                     kept,
+                    notes: note.flatten().into_iter().collect(),
                     ..Summary::of(&profile, range)
                 },
                 functions: query::hot_functions(&profile, sort, limit),
                 skipped,
             })
         };
-        if !sender.send(daemon.limits.quick.run(rank).await?).await {
-            return Err(Refusal::Stalled);
-        }
+        let watched = caller.limits().quick.run(rank).await?;
+        caller.confirm()?;
+        sender.send(watched).await?;
     }
 }
 
 /// Waits for the windows that cover the next `length` of time, and returns the range in which
 /// they start. Windows are ended at both of its ends, so that they cover no more.
-pub async fn next(daemon: &Daemon, length: Duration) -> Result<Range<Timestamp>, Refusal> {
-    let _slot = daemon.limits.streams.take().await?;
+pub async fn next(caller: &Caller, length: Duration) -> Result<Range<Timestamp>, Refusal> {
+    let _slot = caller.limits().streams.take().await?;
+    (caller.unless_revoked(wait_for_next(&caller.daemon, length))).await
+}
+
+async fn wait_for_next(daemon: &Daemon, length: Duration) -> Result<Range<Timestamp>, Refusal> {
     if let Source::Fleet(_) = daemon.source {
         return upcoming::next(daemon, length).await;
     }

@@ -8,18 +8,18 @@ pub mod session;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Query, State};
+use axum::extract::Query;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, ZonedDateTime};
 use serde::Serialize;
 use tokio_stream::StreamExt;
 
-use super::daemon::Daemon;
+use super::caller::Caller;
 use super::download::{self, Contents};
 use super::refusal::Refusal;
 use super::stream::Items;
@@ -35,7 +35,7 @@ const LABEL_VALUES: usize = 500;
 
 type Parameters = Query<Vec<(String, String)>>;
 
-pub fn routes(daemon: Arc<Daemon>, token: Arc<Token>) -> Router {
+pub fn routes(token: Arc<Token>) -> Router {
     Router::new()
         .route("/", get(Html(SERVED_PAGE.as_str())))
         .route("/page/session", get(session::open).with_state(token))
@@ -45,7 +45,6 @@ pub fn routes(daemon: Arc<Daemon>, token: Arc<Token>) -> Router {
         .route("/page/profile", get(profile))
         .route("/page/pprof", get(pprof))
         .layer(map_response(async |response| guarded(response)))
-        .with_state(daemon)
 }
 
 /// The page holds no data, so a caller without the token gets it too, and it says what to do.
@@ -69,19 +68,21 @@ fn guarded(mut response: Response) -> Response {
     response
 }
 
-async fn status(State(daemon): State<Arc<Daemon>>) -> Result<Json<wire::StatusResponse>, Refusal> {
-    Ok(Json(daemon.status(&daemon.limits.quick).await?.into()))
+async fn status(
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<wire::StatusResponse>, Refusal> {
+    Ok(Json(caller.status().await?.into()))
 }
 
 async fn timeline(
-    State(daemon): State<Arc<Daemon>>,
+    Extension(caller): Extension<Caller>,
     Query(parameters): Parameters,
 ) -> Result<Json<wire::TimelineResponse>, Refusal> {
     let (selection, others) = http::selection(parameters);
     let by = values(&others, "by").last().filter(|by| !by.is_empty());
     by.as_deref().map_or(Ok(()), query::check_key)?;
-    let window = daemon.identity.window;
-    let answered = daemon.query(move |source| {
+    let window = caller.daemon.identity.window;
+    let answered = caller.query(move |source| {
         let query = selection.resolve(&browser_time(&others))?;
         let by = by.as_deref();
         Ok(timeline::timeline(source, &query, by, None, window, TIMELINE_STEPS)?.into())
@@ -90,11 +91,11 @@ async fn timeline(
 }
 
 async fn labels(
-    State(daemon): State<Arc<Daemon>>,
+    Extension(caller): Extension<Caller>,
     Query(parameters): Parameters,
 ) -> Result<Json<Vec<wire::Label>>, Refusal> {
     let (selection, others) = http::selection(parameters);
-    let answered = daemon.query(move |source| {
+    let answered = caller.query(move |source| {
         let query = selection.resolve(&browser_time(&others))?;
         let (_, labels) =
             answer::labels(&source.view(&query)?, Keys::All, Limit::rows(LABEL_VALUES))?;
@@ -104,7 +105,7 @@ async fn labels(
 }
 
 async fn profile(
-    State(daemon): State<Arc<Daemon>>,
+    Extension(caller): Extension<Caller>,
     Query(parameters): Parameters,
 ) -> Result<impl IntoResponse, Refusal> {
     #[derive(Serialize)]
@@ -117,7 +118,7 @@ async fn profile(
         labels: Keys::Only(vec!["comm".to_owned()]),
     };
     let contents = || contents(parameters);
-    let started = download::start_with(&daemon, detail, contents, |own, base, out| {
+    let started = download::start_with(&caller, detail, contents, |own, base, out| {
         let base = base.map(|(base, _)| base);
         let sides = [own].into_iter().chain(base);
         let answer = Answer {
@@ -130,10 +131,10 @@ async fn profile(
 }
 
 async fn pprof(
-    State(daemon): State<Arc<Daemon>>,
+    Extension(caller): Extension<Caller>,
     Query(parameters): Parameters,
 ) -> Result<impl IntoResponse, Refusal> {
-    let (_, pieces) = download::start(&daemon, Format::Pprof, || contents(parameters)).await?;
+    let (_, pieces) = download::start(&caller, Format::Pprof, || contents(parameters)).await?;
     Ok(streamed("application/octet-stream", pieces))
 }
 

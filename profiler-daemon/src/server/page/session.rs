@@ -7,12 +7,14 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::Method;
 use axum::http::header::{COOKIE, HOST, SET_COOKIE};
 use axum::response::IntoResponse;
 use subtle::ConstantTimeEq;
 
+use crate::server::caller::Caller;
 use crate::server::refusal::Refusal;
 use crate::server::token::Token;
 
@@ -22,8 +24,14 @@ const COOKIE_SECONDS: u32 = 30 * 86_400;
 /// Sets the cookie and answers with the key, for a caller who has been admitted.
 pub(super) async fn open(
     State(token): State<Arc<Token>>,
+    Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<impl IntoResponse, Refusal> {
+    // A session has the token's view, and would outlast a grant.
+    if caller.is_ordinary() {
+        let why = "a session needs the token; on the socket the page works without one";
+        return Err(Refusal::Forbidden(why.to_owned()));
+    }
     let derived = token.derive("cookie").zip(token.derive("key"));
     let (cookie, key) = derived.ok_or(Refusal::NoToken)?;
     let name = cookie_name(&request);

@@ -1,14 +1,15 @@
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::sync::Arc;
 
 use tonic::{Code, Request};
 use tonic_health::pb::health_client::HealthClient;
 use tonic_health::pb::{HealthCheckRequest, health_check_response};
 
 use super::{ProfilerClient, Running, addresses_in, get};
-use crate::server::listen::Peer;
-use crate::server::refusal::Refusal;
-use crate::server::{Listeners, Token, access, wire};
+use crate::server::caller::Role;
+use crate::server::listen::{Credentials, Peer};
+use crate::server::{Grant, Grantee, Listeners, Token, access, wire};
 
 const PAST: &str = "/debug/pprof/profile?since=1m";
 
@@ -131,18 +132,44 @@ async fn reflection_lists_the_service_without_a_token() {
     assert!(format!("{answer:?}").contains("profiler.v1.Profiler"));
 }
 
-#[test]
-fn the_socket_admits_root_and_our_own_user_whatever_the_token() {
-    let dir = tempfile::tempdir().unwrap();
-    let path = dir.path().join("token");
-    fs::write(&path, "secret").unwrap();
-    let token = Token::open(&path).unwrap();
-    let request = axum::extract::Request::builder().uri("/?token=secret");
+#[tokio::test]
+async fn on_the_socket_credentials_and_a_sound_file_of_grants_decide_whatever_the_token() {
+    let running = Running::start().await;
+    let token = Token::open(&running.token_file()).unwrap();
+    let request = axum::extract::Request::builder().uri(format!("/?token={}", running.token()));
     let request = request.body(axum::body::Body::empty()).unwrap();
-    let admit = |uid| access::admit(Peer::Local { uid }, &request, &token);
+    let role = |uid, groups: &[u32]| {
+        let (groups, pid) = (groups.to_vec(), None);
+        let peer = Peer::Local(Arc::new(Credentials { uid, groups, pid }));
+        access::admit(&peer, &request, &running.daemon, &token).unwrap()
+    };
     let own = rustix::process::geteuid().as_raw();
-    assert!(admit(0).is_ok() && admit(own).is_ok());
-    assert!(matches!(admit(own + 1), Err(Refusal::Forbidden(_))));
+    let [granted, other] = [own + 1, own + 2];
+    assert_eq!([role(0, &[]), role(own, &[])], [Role::Root; 2]);
+    assert_eq!(role(granted, &[7]), Role::User(granted));
+
+    let grants = [Grantee::User(granted), Grantee::Group(7)].map(|to| Grant {
+        to,
+        name: "a name".to_owned(),
+    });
+    let changed = running.daemon.grants.change(|all| {
+        all.extend(grants.clone());
+        Ok(())
+    });
+    changed.unwrap();
+    assert_eq!(running.daemon.grants.list().unwrap(), grants);
+    assert_eq!(
+        [role(granted, &[]), role(other, &[3, 7])],
+        [Role::Granted; 2]
+    );
+    assert_eq!(role(other, &[granted]), Role::User(other));
+
+    let file = running.dir.path().join("grants");
+    for (text, mode) in [("group 7\n", 0o664), ("group 7\nuser alice\n", 0o644)] {
+        fs::write(&file, text).unwrap();
+        fs::set_permissions(&file, fs::Permissions::from_mode(mode)).unwrap();
+        assert_eq!(role(other, &[7]), Role::User(other));
+    }
 }
 
 #[tokio::test]

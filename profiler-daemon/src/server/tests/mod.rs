@@ -19,7 +19,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::daemon::Publisher;
 use super::wire::profiler_client::ProfilerClient;
-use super::{Addresses, Daemon, Identity, Listeners, Server, Token, read_token, wire};
+use super::{Addresses, Daemon, Grants, Identity, Listeners, Server, Token, read_token, wire};
 use crate::history::History;
 use crate::profile::{Ledger, Profile};
 use crate::query::synthetic::starting;
@@ -68,7 +68,8 @@ impl Running {
             started: Timestamp::now(),
         };
         let history = Arc::new(History::open(dir.path(), Default::default()).unwrap());
-        let (daemon, publisher) = Daemon::new(identity, history.clone());
+        let grants = Grants::in_folder(dir.path());
+        let (daemon, publisher) = Daemon::new(identity, history.clone(), grants);
         let token = Token::open(&dir.path().join("token")).unwrap();
         let server = Server::start(listeners, token, daemon.clone())
             .await

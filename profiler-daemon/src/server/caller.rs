@@ -1,0 +1,120 @@
+//! A caller who was admitted. It is the only way from a route to history and status, so that no
+//! route can show more than the caller's role allows.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::daemon::{Daemon, Status};
+use super::limits::Limits;
+use super::listen::Peer;
+use super::own;
+use super::refusal::Refusal;
+use super::source::Source;
+
+/// How often a call that waits looks whether its grant still holds.
+const GRANT_POLL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Root or the daemon's own user, on the socket.
+    Root,
+    /// Anyone with the token, on TCP.
+    Token,
+    /// A user with the full view, for as long as a grant covers them.
+    Granted,
+    /// A user who sees only their own processes.
+    User(u32),
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub daemon: Arc<Daemon>,
+    pub peer: Peer,
+    pub role: Role,
+}
+
+impl Caller {
+    /// Whether it shares the slots of ordinary users.
+    pub fn is_ordinary(&self) -> bool {
+        matches!(self.role, Role::Granted | Role::User(_))
+    }
+
+    pub fn limits(&self) -> &Limits {
+        match self.is_ordinary() {
+            true => &self.daemon.limits_of_users,
+            false => &self.daemon.limits,
+        }
+    }
+
+    pub fn source(&self) -> Source {
+        match (self.role, &self.daemon.source) {
+            (Role::User(uid), Source::Local(history)) => Source::Own(history.clone(), uid),
+            // A fleet admits nobody in that role.
+            (_, source) => source.clone(),
+        }
+    }
+
+    /// Reads history, in a query's slot.
+    pub async fn query<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Source) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let source = self.source();
+        let work = move || {
+            // So that a window which status or a stream has announced is always found.
+            source.flush();
+            work(&source)
+        };
+        let answer = self.limits().queries.run(work).await;
+        self.confirm().and(answer)
+    }
+
+    pub async fn status(&self) -> Result<Status, Refusal> {
+        let mut status = self.daemon.status(&self.limits().quick).await?;
+        if let Role::User(_) = self.role {
+            own::confine_status(&mut status);
+        }
+        Ok(status)
+    }
+
+    /// Fails if the caller was admitted by a grant that no longer holds.
+    pub fn confirm(&self) -> Result<(), Refusal> {
+        match (self.role, &self.peer) {
+            (Role::Granted, Peer::Local(caller)) if !self.daemon.grants.cover(caller) => Err(
+                Refusal::Forbidden("the grant that this call relied on was revoked".to_owned()),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// The outcome of `work`, which is given up as soon as [`Self::confirm`] fails.
+    pub async fn unless_revoked<T>(
+        &self,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let revoked = async {
+            loop {
+                tokio::time::sleep(GRANT_POLL).await;
+                self.confirm()?;
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            refusal = revoked, if self.role == Role::Granted => refusal,
+        }
+    }
+}
+
+/// For the log.
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.peer {
+            Peer::Remote(address) => write!(f, "the token from {address}"),
+            Peer::Local(caller) => {
+                write!(f, "uid {}", caller.uid)?;
+                (caller.pid).map_or(Ok(()), |pid| write!(f, " (pid {pid})"))
+            }
+        }
+    }
+}
