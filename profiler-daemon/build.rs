@@ -40,6 +40,14 @@ fn compile_protos() -> Result<(), Box<dyn Error>> {
     ] {
         generator = generator.field_attribute(field, r#"#[serde(serialize_with = "rfc_3339")]"#);
     }
+    for (field, kind) in [
+        ("HotFunctionsResponse.counters", "Vec"),
+        ("HotFunction.counters", "std::collections::BTreeMap"),
+        ("HotFunction.ratios", "std::collections::BTreeMap"),
+    ] {
+        let unless_asked_for = format!(r#"#[serde(skip_serializing_if = "{kind}::is_empty")]"#);
+        generator = generator.field_attribute(field, unless_asked_for);
+    }
     generator.compile_fds(api.file_descriptor_set())?;
     Ok(())
 }

@@ -141,7 +141,10 @@ pub fn functions(
         return Ok(());
     }
     writeln!(out, "\n   SELF    CORES    TOTAL    CORES  FUNCTION")?;
-    for HotFunction { name, self_, total } in listed {
+    for HotFunction {
+        name, self_, total, ..
+    } in listed
+    {
         writeln!(
             out,
             "{}  {}  {}",

@@ -70,6 +70,7 @@ pub fn run(args: Args) -> Result<()> {
             selection,
             limit,
             sort: sort.into(),
+            counters: Vec::new(),
         };
         let answer = client.call(async |api| api.hot_functions(request).await)?;
         table::print(&answer, args.json, functions)

@@ -13,7 +13,7 @@ use indexmap::{IndexMap, IndexSet};
 use prost::Message;
 
 use super::{Rounding, Sides, printable};
-use crate::profile::{Event, Frame, Header, Module, Profile};
+use crate::profile::{Frame, Header, Module, Profile};
 use crate::query::{Names, Tally};
 
 pub mod wire {
@@ -174,9 +174,7 @@ impl<'a> Tables<'a> {
 
     fn finish(mut self, header: &Header) -> wire::Profile {
         let counted = self.value_type(("samples", "count"));
-        let measured = self.value_type(match header.event {
-            Event::CpuClock => ("cpu", "nanoseconds"),
-        });
+        let measured = self.value_type(header.event.value_type());
         // No function has a system name: pprof would take it as leave to shorten the name, and
         // would cut `<T as Trait>::f` down to `::f`.
         let function = |(id, (name, filename))| wire::Function { id, name, filename };

@@ -39,7 +39,7 @@ impl Aggregate {
     pub fn new(query: &Query, detail: Detail, budget: usize) -> Self {
         Self {
             header: Header {
-                event: query.event,
+                event: query.event.clone(),
                 ..Header::default()
             },
             detail,

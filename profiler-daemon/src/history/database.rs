@@ -227,11 +227,11 @@ impl Database {
         select.query_and_then([], rollup)?.collect()
     }
 
-    pub fn window(&self, number: i64, event: Event, with_stacks: bool) -> Result<(Header, Block)> {
+    pub fn window(&self, number: i64, event: &Event, with_stacks: bool) -> Result<(Header, Block)> {
         self.block("windows WHERE number = ?1", &[&number], event, with_stacks)
     }
 
-    pub fn rollup(&self, first: i64, event: Event, with_stacks: bool) -> Result<(Header, Block)> {
+    pub fn rollup(&self, first: i64, event: &Event, with_stacks: bool) -> Result<(Header, Block)> {
         let from = "rollups WHERE first = ?1 AND event = ?2";
         self.block(from, &[&first, &event.name()], event, with_stacks)
     }
@@ -241,7 +241,7 @@ impl Database {
         &self,
         from: &str,
         key: &[&dyn rusqlite::ToSql],
-        event: Event,
+        event: &Event,
         with_stacks: bool,
     ) -> Result<(Header, Block)> {
         let stacks = if with_stacks {
@@ -256,7 +256,7 @@ impl Database {
             .next()?
             .ok_or(Damage("a window or roll-up is missing"))?;
         let header = Header {
-            event,
+            event: event.clone(),
             start: Timestamp::from_nanosecond(row.get::<_, i64>(0)?.into())?,
             duration: Duration::from_nanos(row.get::<_, i64>(1)? as u64),
             period: row.get::<_, i64>(2)? as u64,

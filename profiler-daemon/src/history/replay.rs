@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 
 use super::History;
@@ -120,7 +120,7 @@ impl Replay {
         if timestamp(window.extent.start) < oldest {
             return Ok(Next::TooOld(1));
         }
-        let event = Event::named(&window.event).context("a window is of an unknown event")?;
+        let event = Event::named(&window.event);
         let leads_here = |decoder: &Decoder| {
             (decoder.at.partition, decoder.first) == (at.partition, window.segment)
                 && decoder.at < at
@@ -130,9 +130,9 @@ impl Replay {
             None => (window.segment - 1, Segment::new(&EVERYTHING, Stacks::Full)),
         };
         for number in done + 1..at.number {
-            segment.skip(file.window(number, event, true)?.1)?;
+            segment.skip(file.window(number, &event, true)?.1)?;
         }
-        let (header, block) = file.window(at.number, event, true)?;
+        let (header, block) = file.window(at.number, &event, true)?;
         let mut aggregate = Aggregate::new(&EVERYTHING, Detail::FULL, usize::MAX);
         // The segment must not take this aggregate for the last one.
         aggregate.generation = at.number as u64;

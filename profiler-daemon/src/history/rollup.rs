@@ -46,12 +46,9 @@ pub fn roll_up_partition(folder: &Folder, number: u64, extent: Extent) -> Result
 }
 
 fn roll_up(from: &Database, extent: Extent, to: &Database) -> Result<()> {
-    // The match is here so that a new event cannot be added without being rolled up.
-    let event = match Event::default() {
-        Event::CpuClock => Event::CpuClock,
-    };
+    let event = Event::default();
     let query = Query {
-        event,
+        event: event.clone(),
         ..Query::all(Timestamp::MIN..Timestamp::MAX)
     };
     let detail = Detail {

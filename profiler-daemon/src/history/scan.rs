@@ -149,7 +149,7 @@ impl Scan<'_> {
         let with_stacks = needs_stacks(query, &self.aggregate);
         let mut segment = Segment::new(query, self.aggregate.detail.stacks);
         for window in &windows[..needed] {
-            let (header, block) = file.window(window.extent.first, query.event, with_stacks)?;
+            let (header, block) = file.window(window.extent.first, &query.event, with_stacks)?;
             if is_wanted(window) {
                 segment.add(&header, block, &mut self.aggregate)?;
                 (self.after_block)(&mut self.aggregate);
@@ -170,7 +170,7 @@ impl Scan<'_> {
             shed.callers_below = shed.callers_below.max(rollup.shed.callers_below);
             shed.stacks_below = shed.stacks_below.max(rollup.shed.stacks_below);
         }
-        let (header, block) = file.rollup(rollup.extent.first, self.query.event, with_stacks)?;
+        let (header, block) = file.rollup(rollup.extent.first, &self.query.event, with_stacks)?;
         Segment::new(self.query, self.aggregate.detail.stacks).add(
             &header,
             block,

@@ -22,6 +22,10 @@ pub struct Ledger {
     /// Ticks that did not fire because the frequency was lowered. Outside the sum.
     #[serde(default)]
     pub throttled_ticks: u64,
+    /// Samples whose value was scaled up by enabled over running time, because the kernel had
+    /// fewer counters than were wanted. Outside the sum.
+    #[serde(default)]
+    pub multiplexed: u64,
     pub walks: Walks,
 }
 
@@ -53,6 +57,7 @@ impl Ledger {
         self.missed_ticks += other.missed_ticks;
         self.lost_surplus = self.lost_surplus.wrapping_add(other.lost_surplus);
         self.throttled_ticks += other.throttled_ticks;
+        self.multiplexed += other.multiplexed;
         self.walks.whole += other.walks.whole;
         self.walks.kernel_only += other.walks.kernel_only;
         for (reason, &count) in &other.lost {

@@ -1,12 +1,14 @@
 //! The model at which recording and reading meet. It imports nothing of ours.
 //!
-//! A [`Profile`] stands alone: its samples point only into its own tables. A window is the
-//! profile of one stretch of time on one host.
+//! A [`Profile`] stands alone: its samples point only into its own tables. A window has one
+//! for each event, of one stretch of time on one host.
 
 mod builder;
+mod event;
 mod frame;
 mod labels;
 mod ledger;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +16,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use builder::Builder;
+pub use event::Event;
 pub use frame::{Frame, FrameKind, Line, Module};
 pub use labels::Labels;
 pub use ledger::Ledger;
+pub use window::{Hit, Window};
 
 /// An index into [`Profile::frames`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -29,28 +33,6 @@ pub struct StackId(pub u32);
 /// An index into [`Profile::labels`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LabelsId(pub u32);
-
-/// What made the samples fire, and so what their values measure.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Event {
-    /// A timer on every CPU. Values are nanoseconds of CPU time.
-    #[default]
-    CpuClock,
-}
-
-impl Event {
-    /// The event with this [`Self::name`].
-    pub fn named(name: &str) -> Option<Self> {
-        (name == Self::CpuClock.name()).then_some(Self::CpuClock)
-    }
-
-    /// The name as perf spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::CpuClock => "cpu-clock",
-        }
-    }
-}
 
 /// All the samples that share a stack and a set of labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +53,7 @@ pub struct Header {
     /// When the earliest window started, by the wall clock.
     pub start: Timestamp,
     /// How long sampling ran, by a clock that never steps: the sum over the windows, so gaps
-    /// between them do not count. Value divided by duration is cores.
+    /// between them do not count. CPU time divided by duration is cores.
     pub duration: Duration,
     /// What became of every tick of those windows, whatever was filtered out afterwards.
     pub ledger: Ledger,
@@ -128,7 +110,7 @@ impl Header {
         if self.duration.is_zero() || other.start < self.start {
             self.start = other.start;
         }
-        self.event = other.event;
+        self.event.clone_from(&other.event);
         let change = self.period.wrapping_sub(other.period);
         let surplus = self.ledger.total_lost().wrapping_mul(change) as i64;
         self.ledger.lost_surplus = self.ledger.lost_surplus.wrapping_add(surplus);

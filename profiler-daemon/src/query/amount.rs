@@ -72,8 +72,10 @@ pub struct Amount {
     pub samples: u64,
     /// In the event's unit.
     pub value: u64,
-    /// CPUs kept busy, on average over the time sampled.
+    /// CPUs kept busy, or threads, on average over the time sampled. 0 for an event that counts.
     pub cores: f64,
+    /// The value for each second sampled.
+    pub per_second: f64,
     /// Of the value of everything selected.
     pub percent: f64,
 }
@@ -83,6 +85,8 @@ pub struct Amount {
 pub struct Whole {
     pub total: Tally,
     pub duration: Duration,
+    /// Whether values are nanoseconds.
+    pub is_time: bool,
 }
 
 impl Whole {
@@ -90,6 +94,7 @@ impl Whole {
         Self {
             total: Tally::of(profile),
             duration: profile.header.duration,
+            is_time: profile.header.event.measures_time(),
         }
     }
 
@@ -97,7 +102,11 @@ impl Whole {
         Amount {
             samples: part.samples,
             value: part.value,
-            cores: ratio(part.value as f64, self.duration.as_nanos() as f64),
+            cores: match self.is_time {
+                true => ratio(part.value as f64, self.duration.as_nanos() as f64),
+                false => 0.0,
+            },
+            per_second: ratio(part.value as f64, self.duration.as_secs_f64()),
             percent: 100.0 * ratio(part.value as f64, self.total.value as f64),
         }
     }

@@ -160,7 +160,7 @@ fn moment(what: &str, text: &str, now: &ZonedDateTime) -> Result<Option<Moment>,
 }
 
 fn event(name: &str) -> Result<Event, BadQuery> {
-    let timer = Event::CpuClock;
+    let timer = Event::default();
     if bounded("event", name)?.is_empty() || name == timer.name() {
         return Ok(timer);
     }

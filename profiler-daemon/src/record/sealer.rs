@@ -131,7 +131,7 @@ impl State {
             });
         }
         builder.finish(Header {
-            event: Event::CpuClock,
+            event: Event::default(),
             period: draft.period,
             start: draft.start,
             duration: Duration::from_nanos(draft.ended.unwrap_or(draft.began) - draft.began),

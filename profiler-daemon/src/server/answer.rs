@@ -130,7 +130,7 @@ fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
         },
         query,
     ) = (answer, view.asked);
-    profile.header.event = query.event;
+    profile.header.event = query.event.clone();
     if losses {
         query::add_losses(&mut profile);
     }

@@ -69,7 +69,7 @@ pub fn why_empty(
 /// Nothing, if the range has no samples at all.
 fn suggest(source: &Source, query: &Query, range: Range<Timestamp>) -> Result<Vec<String>> {
     let unfiltered = Query {
-        event: query.event,
+        event: query.event.clone(),
         ..Query::all(range)
     };
     let view = source.view(&unfiltered)?;

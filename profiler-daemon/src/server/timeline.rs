@@ -61,7 +61,7 @@ pub fn timeline(
         0
     };
     timeline.series.truncate(shown);
-    let step = |bucket: &Bucket| step_of(bucket, shown, has_losses, summary.whole.total);
+    let step = |bucket: &Bucket| step_of(bucket, shown, has_losses, summary.whole);
     Ok(Timeline {
         steps: timeline.buckets.iter().map(step).collect(),
         step: timeline.step,
@@ -85,7 +85,7 @@ fn round_step(
     Duration::from_secs(round.unwrap_or(least.next_multiple_of(86_400)))
 }
 
-fn step_of(bucket: &Bucket, series: usize, has_losses: bool, total: Tally) -> Step {
+fn step_of(bucket: &Bucket, series: usize, has_losses: bool, whole: Whole) -> Step {
     let tally = |weight: &history::Weight| Tally {
         samples: weight.count,
         value: weight.value,
@@ -96,7 +96,7 @@ fn step_of(bucket: &Bucket, series: usize, has_losses: bool, total: Tally) -> St
     });
     let parts = bucket.weights.iter().chain([&bucket.other]).map(tally);
     let duration = bucket.duration;
-    let whole = Whole { total, duration };
+    let whole = Whole { duration, ..whole };
     Step {
         start: bucket.start,
         sampled: duration,

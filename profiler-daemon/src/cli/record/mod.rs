@@ -17,7 +17,7 @@ use super::output::Output;
 use super::{table, values};
 use crate::export::Format;
 use crate::inspect::Debuginfod;
-use crate::profile::{Builder, Event, Header, Profile};
+use crate::profile::{Builder, Header, Profile};
 use crate::query::add_losses;
 use crate::record::{Options, Recorder};
 use interrupts::Interrupts;
@@ -43,7 +43,7 @@ pub struct Args {
     frequency: u32,
 
     /// What to sample on
-    #[arg(short, long, value_parser = [Event::CpuClock.name()])]
+    #[arg(short, long, value_parser = ["cpu-clock"])]
     event: Vec<String>,
 
     /// Where to write the profile, in the format of its extension; `-` is stdout. Repeatable

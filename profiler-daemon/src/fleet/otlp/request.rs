@@ -13,7 +13,7 @@ use prost::Message;
 use super::Export;
 use crate::fleet::parts;
 use crate::fleet::push::Window;
-use crate::profile::{Event, FrameId, FrameKind, Labels, Module, Profile, Sample, StackId};
+use crate::profile::{FrameId, FrameKind, Labels, Module, Profile, Sample, StackId};
 
 /// gRPC servers take 4 MiB unless told otherwise.
 const MAX_REQUEST_BYTES: usize = 3 << 20;
@@ -78,9 +78,7 @@ fn export(window: &Window, samples: &[Sample], first: usize) -> Export {
     }
     let header = &profile.header;
     // The pair of types that receivers know as a CPU profile.
-    let (sample_type, period_type) = match header.event {
-        Event::CpuClock => (("samples", "count"), ("cpu", "nanoseconds")),
-    };
+    let (sample_type, period_type) = (("samples", "count"), header.event.value_type());
     let template = wire::Profile {
         sample_type: Some(dictionary.value_type(sample_type)),
         period_type: Some(dictionary.value_type(period_type)),

@@ -179,7 +179,7 @@ async fn a_wrong_request_is_named() {
         let request = wire::HotFunctionsRequest {
             selection,
             sort,
-            limit: 0,
+            ..Default::default()
         };
         let refused = api.hot_functions(request).await.unwrap_err();
         assert_eq!(refused.code(), Code::InvalidArgument);

@@ -1,6 +1,5 @@
 //! Answers to queries, as messages.
 
-use crate::profile::Event;
 use crate::query::{self, Ranking, shorten};
 use crate::server::answer::Summary;
 use crate::server::timeline::{Step, Timeline};
@@ -18,6 +17,7 @@ impl From<query::Amount> for wire::Amount {
             value: amount.value,
             cores: amount.cores,
             percent: amount.percent,
+            per_second: amount.per_second,
         }
     }
 }
@@ -32,13 +32,10 @@ impl From<Summary> for wire::Summary {
             notes,
         }: Summary,
     ) -> Self {
-        let unit = match header.event {
-            Event::CpuClock => "nanoseconds",
-        };
         Self {
             range: Some(range.into()),
             event: header.event.name().to_owned(),
-            unit: unit.to_owned(),
+            unit: header.event.unit().to_owned(),
             sampled_seconds: header.duration.as_secs_f64(),
             total: Some(whole.amount(whole.total).into()),
             ledger: Some(header.ledger.into()),
@@ -54,6 +51,7 @@ impl From<query::HotFunction> for wire::HotFunction {
             name: function.name,
             self_: Some(function.own.into()),
             total: Some(function.total.into()),
+            ..Self::default()
         }
     }
 }
@@ -63,6 +61,7 @@ impl From<(Summary, Ranking<query::HotFunction>)> for wire::HotFunctionsResponse
         Self {
             summary: Some(summary.into()),
             functions: all(ranking.rows),
+            counters: Vec::new(),
             omitted: ranking.omitted,
             rest: Some(ranking.rest.into()),
         }

@@ -48,6 +48,7 @@ impl From<Status> for wire::StatusResponse {
             windows: progress.windows,
             last_window: progress.last_window.map(Into::into),
             ledger: Some(recorder.ledger.into()),
+            other_ledgers: Vec::new(),
             live: Some(recorder.live.into()),
             cost: Some(wire::Cost {
                 cpu_seconds: cost.cpu.as_secs_f64(),
@@ -112,6 +113,7 @@ impl From<profile::Ledger> for wire::Ledger {
             lost: ledger.lost,
             missed_ticks: ledger.missed_ticks,
             throttled_ticks: ledger.throttled_ticks,
+            multiplexed: ledger.multiplexed,
             walks: Some(wire::Walks {
                 whole: ledger.walks.whole,
                 kernel_only: ledger.walks.kernel_only,

@@ -64,7 +64,7 @@ impl Scope {
             on_rows: Vec::new(),
             distinct_rows: Cell::new(None),
             header: Header {
-                event: query.event,
+                event: query.event.clone(),
                 ..Header::default()
             },
         };

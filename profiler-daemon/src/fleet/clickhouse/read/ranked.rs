@@ -14,7 +14,6 @@ use super::{BY_SHARD, Scope, rows_of};
 use crate::fleet::clickhouse::schema::{SKETCH_RATE, TALLY_BITS, TALLY_MASK};
 use crate::fleet::clickhouse::sql;
 use crate::history::Weight;
-use crate::profile::Event;
 
 /// How many more candidates than are wanted may be too close to call.
 const MAX_CLOSE: usize = 1000;
@@ -40,9 +39,7 @@ impl Scope {
             by_ids.insert((group, (path ^ leaf) >> TALLY_BITS), (values, path, leaf));
         }
         let stacks = Vec::from_iter(by_ids.keys().map(|&(_, stack)| stack));
-        let value = match self.header.event {
-            Event::CpuClock => "period",
-        };
+        let value = "period";
         let sql = format!(
             "WITH arrayJoin(arrayFilter(x -> {}, s_tallies)) AS r, bitAnd(r, {TALLY_MASK}) AS n \
              SELECT {} AS grp, bitShiftRight(r, {TALLY_BITS}) AS stack, sum(n), sum(n * {value}) \
