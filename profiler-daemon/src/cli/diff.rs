@@ -9,13 +9,14 @@ use super::client::ServerArgs;
 use super::exit::BadSetting;
 use super::output::Output;
 use super::selection::{BaseArgs, SelectionArgs};
-use super::{export, table, values};
+use super::table::{self, Unit};
+use super::{export, values};
 use crate::export::{Format, printable};
 use crate::server::wire;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Compare cores instead of shares of the total
+    /// Compare cores, or events a second, instead of shares of the total
     #[arg(long)]
     absolute: bool,
 
@@ -48,7 +49,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let output = args
         .output
-        .map(|path| Output::new(&path, args.format))
+        .map(|path| export::output(&path, args.format))
         .transpose()?;
     let takes_stdout = output.as_ref().is_some_and(Output::is_stdout);
     let clash = || BadSetting("--json and -o - both write to stdout; give -o a file".to_owned());
@@ -83,28 +84,28 @@ pub(super) fn changes(answer: &wire::DiffResponse, out: &mut dyn Write) -> io::R
     if answer.functions.is_empty() {
         return writeln!(out, "\nThere is nothing to compare.");
     }
-    let (measure, digits) = match answer.absolute {
-        true => ("in cores", 3),
-        false => ("in percent of the total", 2),
+    let unit = Unit::of(&answer.summary);
+    let (measure, width, digits) = match (answer.absolute, unit) {
+        (true, Unit::Cores) => ("in cores", 8, 3),
+        (true, Unit::Threads) => ("in threads", 8, 3),
+        (true, Unit::Count) => ("for each second", 14, 1),
+        (false, _) => ("in percent of the total", 8, 2),
     };
+    let what = if unit == Unit::Count { "count" } else { "time" };
     writeln!(
         out,
-        "\nSelf time, {measure}. ~ marks a change within sampling noise."
+        "\nSelf {what}, {measure}. ~ marks a change within sampling noise."
     )?;
-    writeln!(out, "\n  CHANGE      NOISE     BASE SELECTED  FUNCTION")?;
+    let [change, noise, base, own] = ["CHANGE", "NOISE", "BASE", "SELECTED"].map(|text| format!("{text:>width$}"));
+    writeln!(out, "\n{change}   {noise} {base} {own}  FUNCTION")?;
     for function in &answer.functions {
-        let [base, own] = [function.base_self, function.self_]
-            .map(Option::unwrap_or_default)
-            .map(|amount| {
-                if answer.absolute {
-                    amount.cores
-                } else {
-                    amount.percent
-                }
-            });
+        let [base, own] = [function.base_self, function.self_].map(|amount| match answer.absolute {
+            true => unit.rate(amount),
+            false => amount.unwrap_or_default().percent,
+        });
         writeln!(
             out,
-            "{:+8.digits$} {} {:>8} {base:8.digits$} {own:8.digits$}  {}",
+            "{:+width$.digits$} {} {:>width$} {base:width$.digits$} {own:width$.digits$}  {}",
             function.change,
             if function.within_noise { '~' } else { ' ' },
             format!("±{:.digits$}", function.noise),
@@ -113,6 +114,6 @@ pub(super) fn changes(answer: &wire::DiffResponse, out: &mut dyn Write) -> io::R
     }
     match answer.omitted {
         0 => Ok(()),
-        omitted => writeln!(out, "{:39}({omitted} more)", ""),
+        omitted => writeln!(out, "{:1$}({omitted} more)", "", 4 * width + 7),
     }
 }

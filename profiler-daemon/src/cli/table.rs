@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::exit::unless_reader_left;
 use crate::export::printable;
-use crate::profile::Profile;
-use crate::query::{self, Limit, Sort, Whole};
-use crate::server::wire::{self, Amount, HotFunction, Ledger, Summary, TimeRange};
+use crate::profile::{Event, Profile};
+use crate::query::{Limit, Ratio};
+use crate::server::wire::{self, Amount, HotFunctionsResponse, Ledger, Summary, TimeRange};
 
 /// Prints an answer to stdout, as JSON or as its table.
 pub fn print<T: Serialize>(
@@ -34,41 +34,119 @@ pub fn print<T: Serialize>(
 
 /// Prints what a profile holds, and its `rows` hottest functions.
 pub fn profile(profile: &Profile, rows: usize, out: &mut dyn Write) -> io::Result<()> {
-    let whole = Whole::of(profile);
-    let total = whole.amount(whole.total).into();
-    writeln!(out, "{}", totals(Some(total), whole.duration.as_secs_f64()))?;
-    shortfalls(&profile.header.ledger.clone().into(), out)?;
-    let hot = query::hot_functions(profile, Sort::Own, Limit::rows(rows));
-    let listed: Vec<_> = hot.rows.into_iter().map(Into::into).collect();
-    functions(&listed, hot.omitted, Some(hot.rest.into()), out)
+    let profiles = std::slice::from_ref(profile);
+    results(&wire::hot_functions_of(profiles, Limit::rows(rows)), out)
 }
 
-/// Prints what an answer covers, and what it lacks.
-pub fn summary(title: &str, summary: &Option<Summary>, out: &mut dyn Write) -> io::Result<()> {
-    let Some(summary) = summary else {
-        return Ok(());
-    };
-    let totals = totals(summary.total, summary.sampled_seconds);
-    writeln!(out, "{title}{}: {totals}", range(summary.range))?;
-    if let Some(ledger) = &summary.ledger {
-        shortfalls(ledger, out)?;
-    }
-    for note in &summary.notes {
-        writeln!(out, "{}", printable(note))?;
-    }
-    if summary.total.unwrap_or_default().samples == 0 && summary.kept.is_some() {
-        writeln!(out, "History has data from {}.", range(summary.kept))?;
+/// Prints what each source of a capture took, and its hottest functions.
+pub fn results(sources: &[HotFunctionsResponse], out: &mut dyn Write) -> io::Result<()> {
+    for (at, answer) in sources.iter().enumerate() {
+        let summary = answer.summary.clone().unwrap_or_default();
+        if at > 0 {
+            writeln!(out)?;
+        }
+        if sources.len() > 1 || Unit::of(&answer.summary) != Unit::Cores {
+            write!(out, "{}: ", printable(&summary.event))?;
+        }
+        account(&answer.summary, out)?;
+        functions(answer, out)?;
     }
     Ok(())
 }
 
-fn totals(total: Option<Amount>, seconds: f64) -> String {
-    match total.unwrap_or_default() {
-        Amount { samples: 0, .. } => "no samples".to_owned(),
-        Amount { samples, cores, .. } => {
-            format!("{samples} samples in {seconds:.1} s, {cores:.3} cores")
+/// What stands beside a share.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Cores,
+    /// Time that need not be on a CPU, over the time sampled.
+    Threads,
+    Count,
+}
+
+impl Unit {
+    pub fn of(summary: &Option<Summary>) -> Self {
+        match summary.as_ref().map(|summary| Event::named(&summary.event)) {
+            Some(event) if event.includes_waiting() => Self::Threads,
+            Some(event) if !event.measures_time() => Self::Count,
+            _ => Self::Cores,
         }
     }
+
+    /// The width of [`Self::columns`].
+    pub fn width(self) -> usize {
+        self.heading("").len()
+    }
+
+    /// What stands over [`Self::columns`].
+    pub fn heading(self, share: &str) -> String {
+        match self {
+            Self::Cores => format!("{share:>7}    CORES"),
+            Self::Threads => format!("{share:>7}  THREADS"),
+            Self::Count => format!("{share:>7} {:>14}", "COUNT"),
+        }
+    }
+
+    /// Percent, and the unit's own figure.
+    pub fn columns(self, amount: Option<Amount>) -> String {
+        let Amount { percent, cores, value, .. } = amount.unwrap_or_default();
+        match self {
+            Self::Cores | Self::Threads => format!("{percent:6.2}% {cores:8.3}"),
+            Self::Count => format!("{percent:6.2}% {value:14}"),
+        }
+    }
+
+    /// The figure that does not depend on the length of a range.
+    pub fn rate(self, amount: Option<Amount>) -> f64 {
+        match self {
+            Self::Cores | Self::Threads => amount.unwrap_or_default().cores,
+            Self::Count => amount.unwrap_or_default().per_second,
+        }
+    }
+
+    /// The row for all that was left out, with `gap` spaces for the columns it has no figure in.
+    pub fn remainder(self, omitted: u64, rest: Option<Amount>, gap: usize, out: &mut dyn Write) -> io::Result<()> {
+        match omitted {
+            0 => Ok(()),
+            _ => writeln!(out, "{}{:gap$}  ({omitted} more)", self.columns(rest), ""),
+        }
+    }
+}
+
+/// Prints what an answer covers, and what it lacks.
+pub fn summary(title: &str, summary: &Option<Summary>, out: &mut dyn Write) -> io::Result<()> {
+    let Some(covered) = summary else {
+        return Ok(());
+    };
+    write!(out, "{title}{}: ", range(covered.range))?;
+    if !Event::named(&covered.event).is_cpu_clock() {
+        write!(out, "{}, ", printable(&covered.event))?;
+    }
+    account(summary, out)?;
+    if covered.total.unwrap_or_default().samples == 0 && covered.kept.is_some() {
+        writeln!(out, "History has data from {}.", range(covered.kept))?;
+    }
+    Ok(())
+}
+
+/// Ends a line with the totals, and adds lines for what they lack.
+fn account(summary: &Option<Summary>, out: &mut dyn Write) -> io::Result<()> {
+    let (unit, summary) = (Unit::of(summary), summary.clone().unwrap_or_default());
+    let Amount { samples, value, .. } = summary.total.unwrap_or_default();
+    let (seconds, rate) = (summary.sampled_seconds, unit.rate(summary.total));
+    let total = match unit {
+        Unit::Cores => format!("{rate:.3} cores"),
+        Unit::Threads => format!("{rate:.3} threads"),
+        Unit::Count => format!("{value} events, {rate:.1} a second"),
+    };
+    match samples {
+        0 => writeln!(out, "no samples")?,
+        _ => writeln!(out, "{samples} samples in {seconds:.1} s, {total}")?,
+    }
+    shortfalls(&summary.ledger.unwrap_or_default(), out)?;
+    for note in &summary.notes {
+        writeln!(out, "{}", printable(note))?;
+    }
+    Ok(())
 }
 
 /// In the local zone, spelled as `--since` and `--until` read it.
@@ -107,6 +185,9 @@ fn shortfalls(ledger: &Ledger, out: &mut dyn Write) -> io::Result<()> {
     if let missed @ 1.. = ledger.missed_ticks {
         writeln!(out, "Ticks that the kernel skipped: about {missed}")?;
     }
+    if let scaled @ 1.. = ledger.multiplexed {
+        writeln!(out, "Counters were multiplexed: the values of {scaled} samples are scaled by enabled over running time")?;
+    }
     if ledger.throttled_ticks > 0 {
         let share =
             ledger.fired as f64 / ledger.fired.saturating_add(ledger.throttled_ticks) as f64;
@@ -131,48 +212,35 @@ pub fn by_reason(counts: &BTreeMap<String, u64>) -> String {
     }
 }
 
-pub fn functions(
-    listed: &[HotFunction],
-    omitted: u64,
-    rest: Option<Amount>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    if listed.is_empty() {
+/// Counters and their ratios are those of the samples in which the function was the leaf.
+pub fn functions(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Result<()> {
+    let (Some(summary), [_, ..]) = (&answer.summary, &answer.functions[..]) else {
         return Ok(());
+    };
+    let unit = Unit::of(&answer.summary);
+    let counters: Vec<_> = answer.counters.iter().map(|c| c.name.as_str()).collect();
+    let ratios = Ratio::all(&summary.event, &counters);
+    let headings = counters.iter().map(|name| (name.to_uppercase(), 14));
+    let headings: Vec<_> = headings.chain(ratios.iter().map(|r| (r.heading.clone(), 6))).collect();
+    let line = |cells: Vec<String>| -> String {
+        let cell = |(cell, (heading, least)): (&String, &(String, usize))| {
+            format!("  {:>1$}", printable(cell), heading.len().max(*least))
+        };
+        cells.iter().zip(&headings).map(cell).collect()
+    };
+    let more = line(headings.iter().map(|(text, _)| text.clone()).collect());
+    let [own, total] = ["SELF", "TOTAL"].map(|share| unit.heading(share));
+    writeln!(out, "\n{own}  {total}{more}  FUNCTION")?;
+    for function in &answer.functions {
+        let sums = counters.iter().map(|&name| function.counters.get(name).map(u64::to_string));
+        let figures = ratios.iter().map(|ratio| function.ratios.get(&ratio.name).map(|figure| format!("{figure:.2}")));
+        let cells = sums.chain(figures).map(|cell| cell.unwrap_or("-".into()));
+        let [own, total] = [function.self_, function.total].map(|amount| unit.columns(amount));
+        let (more, name) = (line(cells.collect()), printable(&function.name));
+        writeln!(out, "{own}  {total}{more}  {name}")?;
     }
-    writeln!(out, "\n   SELF    CORES    TOTAL    CORES  FUNCTION")?;
-    for HotFunction {
-        name, self_, total, ..
-    } in listed
-    {
-        writeln!(
-            out,
-            "{}  {}  {}",
-            columns(*self_),
-            columns(*total),
-            printable(name)
-        )?;
-    }
-    remainder(omitted, rest, 18, out)
-}
-
-/// The row for all that was left out, with `gap` spaces for the columns it has no figure in.
-pub fn remainder(
-    omitted: u64,
-    rest: Option<Amount>,
-    gap: usize,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    match omitted {
-        0 => Ok(()),
-        _ => writeln!(out, "{}{:gap$}  ({omitted} more)", columns(rest), ""),
-    }
-}
-
-/// Percent and cores, 16 characters wide.
-pub fn columns(amount: Option<Amount>) -> String {
-    let Amount { percent, cores, .. } = amount.unwrap_or_default();
-    format!("{percent:6.2}% {cores:8.3}")
+    let gap = 2 + unit.width() + more.len();
+    unit.remainder(answer.omitted, answer.rest, gap, out)
 }
 
 /// A label's value, or a word for its absence.

@@ -1,4 +1,4 @@
-//! `profiler timeline`: cores used over time.
+//! `profiler timeline`: cores used, or events, over time.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use super::client::ServerArgs;
 use super::selection::SelectionArgs;
-use super::{table, values};
+use super::table::{self, Unit};
+use super::values;
 use crate::server::wire::{self, TimelineStep};
 
 const BAR_WIDTH: f64 = 50.0;
@@ -51,15 +52,21 @@ pub(super) fn bars(answer: &wire::TimelineResponse, out: &mut dyn Write) -> io::
     if answer.steps.is_empty() {
         return Ok(());
     }
-    let cores = |step: &TimelineStep| step.total.unwrap_or_default().cores;
+    let unit = Unit::of(&answer.summary);
+    let (heading, width, digits) = match unit {
+        Unit::Cores => ("CORES", 8, 3),
+        Unit::Threads => ("THREADS", 8, 3),
+        Unit::Count => ("PER SECOND", 14, 1),
+    };
+    let rate = |step: &TimelineStep| unit.rate(step.total);
     let peak = answer
         .steps
         .iter()
-        .map(cores)
+        .map(rate)
         .fold(f64::MIN_POSITIVE, f64::max);
     writeln!(
         out,
-        "\n{:19}    CORES",
+        "\n{:19} {heading:>width$}",
         format!("EACH {} s FROM", answer.step_seconds)
     )?;
     let mut covered_until = f64::INFINITY;
@@ -73,7 +80,7 @@ pub(super) fn bars(answer: &wire::TimelineResponse, out: &mut dyn Write) -> io::
         let steps = step.sampled_seconds / length;
         covered_until = start + length * if steps < 1.01 { 1.0 } else { steps.ceil() };
         let time = table::local(step.start, "%Y-%m-%d %H:%M:%S");
-        let mut line = format!("{time} {:8.3}  {}", cores(step), bar(step, peak));
+        let mut line = format!("{time} {:width$.digits$}  {}", rate(step), bar(step, unit, peak));
         if step.lost > 0 {
             line += &format!("  ({} lost)", step.lost);
         }
@@ -92,19 +99,19 @@ pub(super) fn bars(answer: &wire::TimelineResponse, out: &mut dyn Write) -> io::
 }
 
 /// Rounds where each part ends rather than how long it is, so the bar's length is the total's.
-fn bar(step: &TimelineStep, peak: f64) -> String {
+fn bar(step: &TimelineStep, unit: Unit, peak: f64) -> String {
     let rest = if step.series.is_empty() {
         MARKS[0]
     } else {
         OTHER_MARK
     };
     let ends = step.series.iter().scan(0.0, |sum, part| {
-        *sum += part.cores;
+        *sum += unit.rate(Some(*part));
         Some(*sum)
     });
     let mut bar = String::new();
     for (mark, end) in
-        (MARKS.into_iter().zip(ends)).chain([(rest, step.total.unwrap_or_default().cores)])
+        (MARKS.into_iter().zip(ends)).chain([(rest, unit.rate(step.total))])
     {
         let length = ((end / peak).min(1.0) * BAR_WIDTH).round() as usize;
         bar.extend(std::iter::repeat_n(mark, length.saturating_sub(bar.len())));

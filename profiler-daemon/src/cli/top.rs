@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::client::ServerArgs;
 use super::selection::SelectionArgs;
-use super::{table, values};
+use super::table::{self, Unit};
+use super::values;
 use crate::export::printable;
 use crate::server::wire;
 
@@ -23,6 +24,10 @@ pub struct Args {
     /// Rank functions by the time in them alone, or with all that they call
     #[arg(long, value_enum, default_value = "self")]
     sort: Sort,
+
+    /// Show these counters beside each function, and their ratios; needs `run --counters`
+    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with_all = ["stacks", "by"])]
+    counters: Vec<String>,
 
     /// How many rows to list; 0 for all that fit in an answer
     #[arg(short = 'n', value_name = "N", default_value = "20", value_parser = values::rows)]
@@ -70,7 +75,7 @@ pub fn run(args: Args) -> Result<()> {
             selection,
             limit,
             sort: sort.into(),
-            counters: Vec::new(),
+            counters: args.counters,
         };
         let answer = client.call(async |api| api.hot_functions(request).await)?;
         table::print(&answer, args.json, functions)
@@ -82,34 +87,37 @@ pub(super) fn functions(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     table::summary("", &answer.summary, out)?;
-    table::functions(&answer.functions, answer.omitted, answer.rest, out)
+    table::functions(answer, out)
 }
 
 pub(super) fn stacks(answer: &wire::HotStacksResponse, out: &mut dyn Write) -> io::Result<()> {
     table::summary("", &answer.summary, out)?;
+    let unit = Unit::of(&answer.summary);
+    let (heading, width) = (unit.heading("SHARE"), unit.width());
     if !answer.stacks.is_empty() {
-        writeln!(out, "\n  SHARE    CORES  STACK (leaf first)")?;
+        writeln!(out, "\n{heading}  STACK (leaf first)")?;
     }
     for stack in &answer.stacks {
-        let mut figures = table::columns(stack.amount);
+        let mut figures = unit.columns(stack.amount);
         for name in stack.frames.iter().rev() {
             writeln!(
                 out,
-                "{:16}  {}",
+                "{:width$}  {}",
                 std::mem::take(&mut figures),
                 printable(name)
             )?;
         }
         if !stack.comm.is_empty() {
-            writeln!(out, "{:16}  (in {})", "", printable(&stack.comm))?;
+            writeln!(out, "{:width$}  (in {})", "", printable(&stack.comm))?;
         }
         writeln!(out)?;
     }
-    table::remainder(answer.omitted, answer.rest, 0, out)
+    unit.remainder(answer.omitted, answer.rest, 0, out)
 }
 
 pub(super) fn labels(answer: &wire::LabelsResponse, out: &mut dyn Write) -> io::Result<()> {
     table::summary("", &answer.summary, out)?;
+    let unit = Unit::of(&answer.summary);
     for label in answer
         .labels
         .iter()
@@ -117,18 +125,18 @@ pub(super) fn labels(answer: &wire::LabelsResponse, out: &mut dyn Write) -> io::
     {
         writeln!(
             out,
-            "\n  SHARE    CORES  {}",
+            "\n{}  {}", unit.heading("SHARE"),
             printable(&label.key).to_uppercase()
         )?;
         for wire::LabelValue { value, amount } in &label.values {
             writeln!(
                 out,
                 "{}  {}",
-                table::columns(*amount),
+                unit.columns(*amount),
                 table::label_value(value)
             )?;
         }
-        table::remainder(label.omitted, label.rest, 0, out)?;
+        unit.remainder(label.omitted, label.rest, 0, out)?;
     }
     Ok(())
 }

@@ -5,9 +5,11 @@ use std::io::{self, Write};
 
 use inferno::flamegraph::{self, Options};
 
-use super::Sides;
+use super::column::Column;
+use super::{Sides, printable};
+use crate::profile::Profile;
 use super::folded::{Counts, Folded};
-use crate::query::Whole;
+use crate::query::{Amount, Whole};
 
 /// A frame with less than one part in this many of all samples is not drawn.
 const RESOLUTION: u64 = 5_000;
@@ -17,24 +19,32 @@ const MAX_TEXT: usize = 32 << 20;
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="1200" height="60"><text x="50%" y="35" text-anchor="middle" font-family="monospace">No samples</text></svg>"#;
 
-pub fn write(sides: Sides, out: &mut dyn Write) -> io::Result<()> {
+/// `sides` has the widths as counts, and `sources` are what those were made from.
+pub fn write(sides: Sides, sources: &[&Profile], out: &mut dyn Write) -> io::Result<()> {
     let whole = Whole::of(sides.profile);
     if whole.total.samples == 0 {
         return writeln!(out, "{EMPTY}");
     }
     let header = &sides.profile.header;
-    let mut options = Options::default();
+    let (mut options, event) = (Options::default(), printable(header.event.name()));
     options.title = match sides.base {
-        None => header.event.name().to_owned(),
-        Some(_) => format!("{}: red grew, blue shrank", header.event.name()),
+        None => event.into_owned(),
+        Some(_) => format!("{event}: red grew, blue shrank"),
     };
+    let samples: u64 = sources.iter().map(|s| Whole::of(s).total.samples).sum();
+    let totals: Vec<_> = sources.iter().map(|source| total(source)).collect();
     options.subtitle = Some(format!(
-        "{} samples in {:.1} s from {:.0}, {:.2} cores",
-        whole.total.samples,
+        "{samples} samples in {:.1} s from {:.0}, {}",
         header.duration.as_secs_f64(),
         header.start,
-        whole.amount(whole.total).cores,
+        totals.join(", "),
     ));
+    let is_time = |s: &&&Profile| Column::drawn(&s.header.event, sources) == Column::Microseconds;
+    match sources.iter().filter(is_time).count() {
+        0 => {}
+        timed if timed == sources.len() => options.count_name = "µs".to_owned(),
+        _ => options.count_name = "µs or samples".to_owned(),
+    }
     options.hash = true;
     options.min_width = 0.0;
     // Only so does inferno keep our order, from last to first. Its own sorts whole lines, which
@@ -55,6 +65,16 @@ pub fn write(sides: Sides, out: &mut dyn Write) -> io::Result<()> {
         }
     };
     flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), out)
+}
+
+fn total(source: &Profile) -> String {
+    let (whole, event) = (Whole::of(source), &source.header.event);
+    let Amount { cores, value, .. } = whole.amount(whole.total);
+    match event.measures_time() {
+        true if event.includes_waiting() => format!("{cores:.2} threads"),
+        true => format!("{cores:.2} cores"),
+        false => format!("{value} {}", printable(event.name())),
+    }
 }
 
 /// Counts each frame narrower than `least` under its caller. Left to inferno, that would need

@@ -2,20 +2,25 @@
 //!
 //! Every format holds every sample, and no name or label, whatever is in it, can break one.
 
+mod column;
 mod flame;
 mod folded;
 mod html;
+mod lines;
 mod pprof;
 #[cfg(test)]
 pub mod tests;
 mod text;
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::Path;
 
 use crate::profile::Profile;
+use column::{Column, joined};
 
 pub use html::{PageData, SERVED_PAGE};
+pub use lines::Lines;
 #[cfg(test)]
 pub use pprof::wire as pprof_wire;
 pub use text::printable;
@@ -27,10 +32,12 @@ pub enum Format {
     Folded,
     Svg,
     Html,
+    /// Single samples, which only a capture has. [`Lines`] writes it.
+    Jsonl,
 }
 
 impl Format {
-    pub const ALL: [Self; 4] = [Self::Pprof, Self::Folded, Self::Svg, Self::Html];
+    pub const ALL: [Self; 5] = [Self::Pprof, Self::Folded, Self::Svg, Self::Html, Self::Jsonl];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -38,6 +45,7 @@ impl Format {
             Self::Folded => "folded",
             Self::Svg => "svg",
             Self::Html => "html",
+Self::Jsonl => "jsonl",
         }
     }
 
@@ -47,6 +55,7 @@ impl Format {
             Self::Folded => &[".folded"],
             Self::Svg => &[".svg"],
             Self::Html => &[".html"],
+Self::Jsonl => &[".jsonl"],
         }
     }
 
@@ -60,6 +69,21 @@ impl Format {
     /// Makes many small writes, so `out` should buffer.
     pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         self.write_sides(Sides::single(profile), out)
+    }
+
+    /// Writes what a capture took: the profiles of its sources, then those of their counters.
+    /// Only pprof has columns for the counters.
+    pub fn write_all(self, profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
+        let sources: Vec<_> = profiles.iter().filter(|p| p.is_source()).collect();
+        let drawn = || joined(&sources, |event| Column::drawn(event, &sources));
+        match (self, &sources[..]) {
+            (_, []) => self.write(profiles.first().unwrap_or(&Profile::default()), out),
+            (Self::Pprof, _) => pprof::write_all(profiles, out),
+            (_, [source]) => self.write(source, out),
+            (Self::Folded, _) => self.write(&joined(&sources, Column::of), out),
+            (Self::Svg, _) => flame::write(Sides::single(&drawn()), &sources, out),
+            (Self::Html | Self::Jsonl, _) => self.write(&drawn(), out),
+        }
     }
 
     /// Writes how `profile` differs from `base`, whose values are first multiplied by `scale`.
@@ -77,9 +101,10 @@ impl Format {
     fn write_sides(self, sides: Sides, out: &mut dyn Write) -> io::Result<()> {
         match self {
             Self::Pprof => pprof::write(sides, out),
-            Self::Folded => folded::write(sides, out),
-            Self::Svg => flame::write(sides, out),
+            Self::Folded => sides.in_one_column(|counted| folded::write(counted, out)),
+            Self::Svg => sides.in_one_column(|counted| flame::write(counted, &[sides.profile], out)),
             Self::Html => html::write(sides, out),
+            Self::Jsonl => Err(io::Error::other("a profile has sums, not single samples")),
         }
     }
 }
@@ -95,6 +120,19 @@ impl<'a> Sides<'a> {
     fn single(profile: &'a Profile) -> Self {
         let base = None;
         Self { profile, base }
+    }
+
+    fn in_one_column<T>(self, write: impl FnOnce(Sides) -> T) -> T {
+        let column = Column::of(&self.profile.header.event);
+        // A base is counted by its values, so it needs the unit but no evening out.
+        let base = self.base.map(|(base, scale)| match column {
+            Column::Microseconds => (column.fill(base), scale),
+            Column::Samples => (Cow::Borrowed(base), scale),
+        });
+        write(Sides {
+            profile: &column.fill(self.profile),
+            base: base.as_ref().map(|(base, scale)| (&**base, *scale)),
+        })
     }
 }
 

@@ -26,17 +26,88 @@ const MAPPING_SIZE: u64 = 1 << 40;
 const SAMPLES_PER_BATCH: usize = 256;
 
 pub fn write(Sides { profile, base }: Sides, out: &mut dyn Write) -> io::Result<()> {
+    let base = base.map(|(base, scale)| Rows {
+        base_scale: Some(scale),
+        ..Rows::of(base, 1)
+    });
+    let rows: Vec<_> = [Rows::of(profile, 1)].into_iter().chain(base).collect();
+    write_rows(&rows, &[profile.header.event.value_type()], out)
+}
+
+/// Gives each profile a column. Takes at least one source.
+pub fn write_all(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
+    let sources: Vec<_> = profiles.iter().filter(|p| p.is_source()).collect();
+    let (mut rows, mut types) = (Vec::new(), Vec::new());
+    for source in &sources {
+        let event = &source.header.event;
+        types.push(event.value_type());
+        let mut own = Rows::of(source, types.len());
+        own.event = (sources.len() > 1).then(|| event.name());
+        let mut apart = Vec::new();
+        for (name, counter) in source.counters(profiles) {
+            let is_clear = sources.len() == 1 && name != event.name();
+            let full = &counter.header.event;
+            types.push((if is_clear { name } else { full.name() }, full.unit()));
+            match has_same_rows(source, counter) {
+                true => own.columns.push((types.len(), counter)),
+                false => apart.push(Rows {
+                    event: own.event,
+                    is_counted: false,
+                    ..Rows::of(counter, types.len())
+                }),
+            }
+        }
+        rows.extend([own].into_iter().chain(apart));
+    }
+    write_rows(&rows, &types, out)
+}
+
+/// The samples of one profile. They have zeros in all other columns.
+struct Rows<'a> {
+    profile: &'a Profile,
+    /// Where the values go of this profile, and of others with the same rows. Counts go in 0.
+    columns: Vec<(usize, &'a Profile)>,
+    /// False if these samples are counted in other rows.
+    is_counted: bool,
+    /// A label for the samples that do not name their event themselves.
+    event: Option<&'a str>,
+    /// With a scale, the samples are a base: negative, and labelled as `pprof -diff_base` labels
+    /// them, so that pprof gives percentages of the base.
+    base_scale: Option<f64>,
+}
+
+impl<'a> Rows<'a> {
+    fn of(profile: &'a Profile, column: usize) -> Self {
+        Self {
+            profile,
+            columns: vec![(column, profile)],
+            is_counted: true,
+            event: None,
+            base_scale: None,
+        }
+    }
+}
+
+fn has_same_rows(a: &Profile, b: &Profile) -> bool {
+    a.samples.len() == b.samples.len()
+        && a.samples.iter().zip(&b.samples).all(|(x, y)| {
+            a.labels(x.labels) == b.labels(y.labels) && a.stack(x.stack).eq(b.stack(y.stack))
+        })
+}
+
+/// The first rows give the file its period and times, and the first type is shown by default.
+fn write_rows(rows: &[Rows], types: &[(&str, &str)], out: &mut dyn Write) -> io::Result<()> {
     let mut out = GzEncoder::new(out, Compression::new(3));
     let mut tables = Tables::default();
     tables.text("");
-    if let Some(module) = main_program(profile) {
+    if let Some(module) = main_program(rows[0].profile) {
         tables.mapping(module);
     }
-    tables.write_samples(profile, None, &mut out)?;
-    if let Some((base, scale)) = base {
-        tables.write_samples(base, Some(scale), &mut out)?;
+    for rows in rows {
+        tables.write_samples(rows, 1 + types.len(), &mut out)?;
     }
-    out.write_all(&tables.finish(&profile.header).encode_to_vec())?;
+    let rest = tables.finish(&rows[0].profile.header, types);
+    out.write_all(&rest.encode_to_vec())?;
     out.finish().map(drop)
 }
 
@@ -68,29 +139,31 @@ struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    /// With a scale, the samples are a base: negative, and labelled as `pprof -diff_base` labels
-    /// them, so that pprof gives percentages of the base.
-    fn write_samples(
-        &mut self,
-        profile: &'a Profile,
-        base_scale: Option<f64>,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
+    fn write_samples(&mut self, rows: &Rows<'a>, width: usize, out: &mut impl Write) -> io::Result<()> {
+        let profile = rows.profile;
         let locations: Vec<_> = profile.frames.iter().map(|f| self.location(f)).collect();
-        let base_label = base_scale.map(|_| self.label("pprof::base", "true"));
+        let base_label = rows.base_scale.map(|_| self.label("pprof::base", "true"));
+        let event_label = rows.event.map(|event| self.label("event", event));
         // All are strings: pprof drops a numeric label whose value is 0, such as root's uid.
         let labels: Vec<Vec<_>> = (profile.labels.iter())
             .map(|labels| {
                 let own = labels.iter().map(|(key, value)| self.label(key, value));
-                own.chain(base_label).collect()
+                let event = event_label.filter(|_| labels.get("event").is_empty());
+                own.chain(event).chain(base_label).collect()
             })
             .collect();
-        let mut roundings = [Rounding::default(), Rounding::default()];
+        let mut roundings: Vec<_> = (0..width).map(|_| Rounding::default()).collect();
+        let mut numbers = 0_usize..;
         for batch in profile.samples.chunks(SAMPLES_PER_BATCH) {
-            let samples = batch.iter().map(|sample| {
+            let samples = batch.iter().zip(&mut numbers).map(|(sample, row)| {
                 let leaf_first = profile.stacks[sample.stack.0 as usize].iter().rev();
-                let values = [sample.count, sample.value].into_iter().zip(&mut roundings);
-                let values = values.map(|(value, rounding)| match base_scale {
+                let mut values = vec![0; width];
+                values[0] = if rows.is_counted { sample.count } else { 0 };
+                for &(column, profile) in &rows.columns {
+                    values[column] = profile.samples[row].value;
+                }
+                let values = values.into_iter().zip(&mut roundings);
+                let values = values.map(|(value, rounding)| match rows.base_scale {
                     None => signed(value),
                     Some(scale) => -signed(rounding.next(value as f64 * scale)),
                 });
@@ -172,16 +245,16 @@ impl<'a> Tables<'a> {
         id
     }
 
-    fn finish(mut self, header: &Header) -> wire::Profile {
+    fn finish(mut self, header: &Header, types: &[(&str, &str)]) -> wire::Profile {
         let counted = self.value_type(("samples", "count"));
-        let measured = self.value_type(header.event.value_type());
+        let measured: Vec<_> = types.iter().map(|&kind| self.value_type(kind)).collect();
         // No function has a system name: pprof would take it as leave to shorten the name, and
         // would cut `<T as Trait>::f` down to `::f`.
         let function = |(id, (name, filename))| wire::Function { id, name, filename };
         wire::Profile {
-            // pprof shows the last type unless told otherwise.
-            sample_type: vec![counted, measured],
-            period_type: Some(measured),
+            default_sample_type: measured[0].r#type,
+            period_type: Some(measured[0]),
+            sample_type: [counted].into_iter().chain(measured).collect(),
             period: signed(header.period),
             time_nanos: header.start.as_nanosecond().try_into().unwrap_or_default(),
             duration_nanos: header.duration.as_nanos().try_into().unwrap_or(i64::MAX),

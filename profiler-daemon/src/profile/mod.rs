@@ -85,6 +85,19 @@ impl Profile {
         &self.labels[id.0 as usize]
     }
 
+    /// Whether its samples are its own, and not another's with a counter's values.
+    pub fn is_source(&self) -> bool {
+        self.header.event.as_counter().is_none()
+    }
+
+    /// Those of `all` that were read at this profile's samples, each with the counter's name.
+    pub fn counters<'a>(&'a self, all: &'a [Self]) -> impl Iterator<Item = (&'a str, &'a Self)> {
+        all.iter().filter_map(|other| {
+            let (name, source) = other.header.event.as_counter()?;
+            (source == self.header.event.name()).then_some((name, other))
+        })
+    }
+
     /// Whether counting samples would misplace over 1% of the value. Even at one rate, a rare
     /// sample stands for more than one period.
     pub fn has_mixed_rates(&self) -> bool {

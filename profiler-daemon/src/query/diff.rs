@@ -18,6 +18,7 @@ const STANDARD_ERRORS: f64 = 3.0;
 pub enum Measure {
     /// Shares of the total, in percent.
     Share,
+    /// Or, for an event that counts, its count a second.
     Cores,
 }
 
@@ -33,14 +34,16 @@ impl Measure {
     fn divisor(self, whole: Whole) -> f64 {
         match self {
             Self::Share => whole.total.value as f64,
-            Self::Cores => whole.duration.as_nanos() as f64,
+            Self::Cores if whole.is_time => whole.duration.as_nanos() as f64,
+Self::Cores => whole.duration.as_secs_f64(),
         }
     }
 
-    fn of(self, amount: Amount) -> f64 {
+    fn of(self, amount: Amount, whole: Whole) -> f64 {
         match self {
             Self::Share => amount.percent,
-            Self::Cores => amount.cores,
+            Self::Cores if whole.is_time => amount.cores,
+Self::Cores => amount.per_second,
         }
     }
 
@@ -123,7 +126,7 @@ pub fn diff(profile: &Profile, base: &Profile, measure: Measure, limit: Limit) -
             name: shorten(name),
             own,
             base,
-            growth: measure.of(own) - measure.of(base),
+            growth: measure.of(own, sides[0].whole) - measure.of(base, sides[1].whole),
             noise: measure.noise(parts),
         })
     };

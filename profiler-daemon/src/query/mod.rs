@@ -4,6 +4,7 @@
 //! tables are pure functions of a profile, and each adds up to the profile's total.
 
 mod amount;
+mod counters;
 mod diff;
 mod functions;
 mod labels;
@@ -20,12 +21,13 @@ mod tests;
 mod time;
 
 pub use amount::{Amount, Tally, Whole};
+pub use counters::{COUNTER_BYTES, Ratio, check_counters, own_values};
 pub use diff::{Change, Measure, diff};
 pub use functions::{HotFunction, Sort, hot_functions};
 pub use labels::{LabelValue, MAX_KEYS, by_label, by_labels, label_keys};
 pub use losses::add_losses;
 pub use names::{NameId, Names, kernel_name};
-pub use ranking::{Limit, Ranking, shorten};
+pub use ranking::{Limit, ROW_BYTES, Ranking, shorten};
 #[cfg(any(test, feature = "internals"))]
 pub use selection::Matcher;
 pub use selection::{Query, name_matches};

@@ -7,7 +7,7 @@ use super::amount::{Amount, Tally, Whole};
 /// The most that the rows of one answer may take, which keeps it under gRPC's usual 4 MiB.
 const MAX_BYTES: usize = 3 << 20;
 /// What a row takes beside its text, at most.
-const ROW_BYTES: usize = 160;
+pub const ROW_BYTES: usize = 160;
 /// The longest name or label value in a row.
 pub(super) const MAX_TEXT: usize = 4096;
 

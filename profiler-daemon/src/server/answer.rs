@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::source::{Of, Source, View};
@@ -41,8 +41,6 @@ impl Summary {
 pub struct Selected {
     pub profile: Profile,
     pub summary: Summary,
-    /// Whether some samples stand for more time than others.
-    pub has_mixed_rates: bool,
 }
 
 /// Function names, and these labels.
@@ -65,6 +63,46 @@ pub fn select(source: &Source, query: &Query, detail: Detail) -> Result<Selected
 
 pub fn read(view: &View, detail: Detail) -> Result<Selected> {
     finish(view, view.answer(detail)?, !view.query.is_filtered())
+}
+
+/// The profiles of these counters, read at the samples that `found` has.
+fn counters(view: &View, found: &Selected, names: &[String]) -> Result<Vec<Profile>> {
+    let counter = |name: &String| {
+        let query = Query {
+            event: view.query.event.counter(name),
+            ..view.query.clone()
+        };
+        let profile = view.source.view(&query)?.answer(functions_and(&[]))?.profile;
+        if profile.header.duration.is_zero() && !found.summary.header.duration.is_zero() {
+            bail!(hints::no_counter(view, name)?);
+        }
+        Ok(profile)
+    };
+    names.iter().map(counter).collect()
+}
+
+/// Function names, and the profiles of these counters on the same windows.
+pub fn with_counters(source: &Source, query: &Query, names: &[String]) -> Result<(Selected, Vec<Profile>)> {
+    query::check_counters(names)?;
+    let read = || -> Result<_> {
+        let view = source.view(query)?;
+        let found = read(&view, functions_and(&[]))?;
+        let counters = counters(&view, &found, names)?;
+        let sampled = found.summary.header.duration;
+        let agree = counters.iter().all(|c| c.header.duration == sampled);
+        Ok((found, counters, agree))
+    };
+    let (mut found, mut counters, mut agree) = read()?;
+    if !agree {
+        // A window may have been sealed between two readings.
+        source.flush();
+        (found, counters, agree) = read()?;
+    }
+    if !agree {
+        let note = "The counters were read for only a part of this range.";
+        found.summary.notes.push(note.to_owned());
+    }
+    Ok((found, counters))
 }
 
 /// A selection and its base. Both have their losses or neither has, so that none shows as a change.
@@ -143,11 +181,10 @@ fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
         let note = "History has problems, so samples may be missing; see `profiler status`.";
         summary.notes.push(note.to_owned());
     }
-    let has_mixed_rates = profile.has_mixed_rates();
     if profile.samples.is_empty() {
         let hints = hints::why_empty(view.source, query, &profile.header, summary.kept)?;
         summary.notes.extend(hints);
-    } else if has_mixed_rates {
+    } else if query.event.is_cpu_clock() && profile.has_mixed_rates() {
         let note =
             "Samples were taken at different rates, so compare times, not numbers of samples.";
         summary.notes.push(note.to_owned());
@@ -155,7 +192,6 @@ fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
     summary.notes.truncate(MAX_NOTES);
     Ok(Selected {
         profile,
-        summary,
-        has_mixed_rates,
+summary,
     })
 }

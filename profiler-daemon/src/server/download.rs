@@ -15,8 +15,7 @@ use super::refusal::Refusal;
 use super::stream::{Feed, Items, channel};
 use crate::export::Format;
 use crate::history::Detail;
-use crate::profile::Profile;
-use crate::query::{BadQuery, Measure, Query, Tally};
+use crate::query::{BadQuery, Measure, Query};
 
 const PIECE_BYTES: usize = 64 << 10;
 
@@ -33,33 +32,17 @@ pub async fn start(
     contents: impl FnOnce() -> Result<Contents, BadQuery> + Send + 'static,
 ) -> Result<(Summary, Items<Vec<u8>>), Refusal> {
     let detail = match format {
-        Format::Pprof | Format::Html => Detail::FULL,
+        Format::Pprof | Format::Html | Format::Jsonl => Detail::FULL,
         Format::Folded | Format::Svg => answer::functions_and(&["comm"]),
     };
     start_with(caller, detail, contents, move |own, base, out| {
-        // These formats have only counts, which must then be in proportion to time.
-        let is_counted = matches!(format, Format::Folded | Format::Svg);
-        let evened = (is_counted && own.has_mixed_rates).then(|| evened(&own.profile));
-        let own = evened.as_ref().unwrap_or(&own.profile);
+        let own = &own.profile;
         match base {
             None => format.write(own, out),
             Some((base, scale)) => format.write_diff(own, &base.profile, *scale, out),
         }
     })
     .await
-}
-
-/// With as many samples in all, but each standing for the same value.
-fn evened(profile: &Profile) -> Profile {
-    let (mut profile, total) = (profile.clone(), Tally::of(profile));
-    let (mut value, mut counted) = (0, 0);
-    for sample in &mut profile.samples {
-        value += u128::from(sample.value);
-        let due = value * u128::from(total.samples) / u128::from(total.value.max(1));
-        (sample.count, counted) = ((due - counted) as u64, due);
-    }
-    profile.samples.retain(|sample| sample.count > 0);
-    profile
 }
 
 /// As [`start`], for what is not a format. `write` gets the selection, and any base with its scale.

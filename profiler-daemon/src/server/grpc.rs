@@ -95,12 +95,9 @@ impl Profiler for Service {
             limit_of(request.limit),
         );
         ask(&caller, request.selection, move |source, query| {
-            let found = answer::select(source, query, answer::functions_and(&[]))?;
-            Ok((
-                found.summary,
-                query::hot_functions(&found.profile, sort.into(), limit),
-            )
-                .into())
+            let (found, counters) = answer::with_counters(source, query, &request.counters)?;
+            let (summary, profile) = (found.summary, &found.profile);
+            Ok(wire::hot_functions(summary, profile, &counters, sort.into(), limit))
         })
         .await
     }

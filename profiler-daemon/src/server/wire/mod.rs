@@ -2,6 +2,7 @@
 //! the commands that print its answers see these.
 
 mod answers;
+mod functions;
 mod requests;
 mod status;
 
@@ -11,6 +12,8 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use crate::history::Span;
+
+pub use functions::{hot_functions, hot_functions_of};
 
 include!(concat!(env!("OUT_DIR"), "/profiler.v1.rs"));
 

@@ -1,0 +1,54 @@
+//! Hot functions with their counters, as messages.
+
+use crate::profile::Profile;
+use crate::query::{self, COUNTER_BYTES, Limit, Ratio, Sort, Tally};
+use crate::server::answer::Summary;
+use crate::server::wire;
+
+/// Ranks what a capture took: one answer for each source, with that source's counters.
+pub fn hot_functions_of(profiles: &[Profile], limit: Limit) -> Vec<wire::HotFunctionsResponse> {
+    let sources = || profiles.iter().filter(|profile| profile.is_source());
+    // All may be sent in one message.
+    let bytes = limit.bytes / sources().count().max(1);
+    let rank = |source: &Profile| {
+        let start = source.header.start;
+        let end = start.checked_add(source.header.duration).unwrap_or(start);
+        let summary = Summary::of(source, start..end);
+        hot_functions(summary, source, profiles, Sort::Own, Limit { bytes, ..limit })
+    };
+    sources().map(rank).collect()
+}
+
+/// Of `others`, the counters of `profile` are shown.
+pub fn hot_functions(
+    summary: Summary,
+    profile: &Profile,
+    others: &[Profile],
+    sort: Sort,
+    mut limit: Limit,
+) -> wire::HotFunctionsResponse {
+    let names: Vec<_> = profile.counters(others).map(|(name, _)| name).collect();
+    // A row takes at least as much as one counter, so it leaves room for them all.
+    const { assert!(COUNTER_BYTES <= query::ROW_BYTES) };
+    limit.bytes /= 1 + names.len();
+    let mut answer = wire::HotFunctionsResponse::from((summary, query::hot_functions(profile, sort, limit)));
+    for (name, counter) in profile.counters(others) {
+        let values = query::own_values(counter);
+        for function in &mut answer.functions {
+            let value = values.get(&function.name).copied().unwrap_or_default();
+            function.counters.insert(name.to_owned(), value);
+        }
+        answer.counters.push(wire::Counter {
+            name: name.to_owned(),
+            total: Tally::of(counter).value,
+        });
+    }
+    for ratio in Ratio::all(profile.header.event.name(), &names) {
+        for function in &mut answer.functions {
+            let wire::Amount { samples, value, .. } = function.self_.unwrap_or_default();
+            let figure = ratio.of(Tally { samples, value }, &function.counters);
+            (function.ratios).extend(figure.map(|figure| (ratio.name.clone(), figure)));
+        }
+    }
+    answer
+}
