@@ -96,13 +96,15 @@ pub(super) fn changes(answer: &wire::DiffResponse, out: &mut dyn Write) -> io::R
         out,
         "\nSelf {what}, {measure}. ~ marks a change within sampling noise."
     )?;
-    let [change, noise, base, own] = ["CHANGE", "NOISE", "BASE", "SELECTED"].map(|text| format!("{text:>width$}"));
+    let [change, noise, base, own] =
+        ["CHANGE", "NOISE", "BASE", "SELECTED"].map(|text| format!("{text:>width$}"));
     writeln!(out, "\n{change}   {noise} {base} {own}  FUNCTION")?;
     for function in &answer.functions {
-        let [base, own] = [function.base_self, function.self_].map(|amount| match answer.absolute {
-            true => unit.rate(amount),
-            false => amount.unwrap_or_default().percent,
-        });
+        let [base, own] =
+            [function.base_self, function.self_].map(|amount| match answer.absolute {
+                true => unit.rate(amount),
+                false => amount.unwrap_or_default().percent,
+            });
         writeln!(
             out,
             "{:+width$.digits$} {} {:>width$} {base:width$.digits$} {own:width$.digits$}  {}",

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-
 use super::client::{Client, ServerArgs};
 use super::exit::BadSetting;
 use super::output::Output;

@@ -88,7 +88,12 @@ impl Unit {
 
     /// Percent, and the unit's own figure.
     pub fn columns(self, amount: Option<Amount>) -> String {
-        let Amount { percent, cores, value, .. } = amount.unwrap_or_default();
+        let Amount {
+            percent,
+            cores,
+            value,
+            ..
+        } = amount.unwrap_or_default();
         match self {
             Self::Cores | Self::Threads => format!("{percent:6.2}% {cores:8.3}"),
             Self::Count => format!("{percent:6.2}% {value:14}"),
@@ -104,7 +109,13 @@ impl Unit {
     }
 
     /// The row for all that was left out, with `gap` spaces for the columns it has no figure in.
-    pub fn remainder(self, omitted: u64, rest: Option<Amount>, gap: usize, out: &mut dyn Write) -> io::Result<()> {
+    pub fn remainder(
+        self,
+        omitted: u64,
+        rest: Option<Amount>,
+        gap: usize,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         match omitted {
             0 => Ok(()),
             _ => writeln!(out, "{}{:gap$}  ({omitted} more)", self.columns(rest), ""),
@@ -186,7 +197,10 @@ fn shortfalls(ledger: &Ledger, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "Ticks that the kernel skipped: about {missed}")?;
     }
     if let scaled @ 1.. = ledger.multiplexed {
-        writeln!(out, "Counters were multiplexed: the values of {scaled} samples are scaled by enabled over running time")?;
+        writeln!(
+            out,
+            "Counters were multiplexed: the values of {scaled} samples are scaled by enabled over running time"
+        )?;
     }
     if ledger.throttled_ticks > 0 {
         let share =
@@ -221,7 +235,9 @@ pub fn functions(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Resu
     let counters: Vec<_> = answer.counters.iter().map(|c| c.name.as_str()).collect();
     let ratios = Ratio::all(&summary.event, &counters);
     let headings = counters.iter().map(|name| (name.to_uppercase(), 14));
-    let headings: Vec<_> = headings.chain(ratios.iter().map(|r| (r.heading.clone(), 6))).collect();
+    let headings: Vec<_> = headings
+        .chain(ratios.iter().map(|r| (r.heading.clone(), 6)))
+        .collect();
     let line = |cells: Vec<String>| -> String {
         let cell = |(cell, (heading, least)): (&String, &(String, usize))| {
             format!("  {:>1$}", printable(cell), heading.len().max(*least))
@@ -232,8 +248,15 @@ pub fn functions(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Resu
     let [own, total] = ["SELF", "TOTAL"].map(|share| unit.heading(share));
     writeln!(out, "\n{own}  {total}{more}  FUNCTION")?;
     for function in &answer.functions {
-        let sums = counters.iter().map(|&name| function.counters.get(name).map(u64::to_string));
-        let figures = ratios.iter().map(|ratio| function.ratios.get(&ratio.name).map(|figure| format!("{figure:.2}")));
+        let sums = counters
+            .iter()
+            .map(|&name| function.counters.get(name).map(u64::to_string));
+        let figures = ratios.iter().map(|ratio| {
+            function
+                .ratios
+                .get(&ratio.name)
+                .map(|figure| format!("{figure:.2}"))
+        });
         let cells = sums.chain(figures).map(|cell| cell.unwrap_or("-".into()));
         let [own, total] = [function.self_, function.total].map(|amount| unit.columns(amount));
         let (more, name) = (line(cells.collect()), printable(&function.name));

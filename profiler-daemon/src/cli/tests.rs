@@ -13,7 +13,8 @@ use super::settings::{self, Settings};
 use super::{Cli, data_dir, diff, dispatch, status, table, timeline, top};
 use crate::export::Format;
 use crate::export::tests::folded_total;
-use crate::query::synthetic::{HOSTILE, losing, profile, profile_of};
+use crate::query::Limit;
+use crate::query::synthetic::{HOSTILE, losing, profile, profile_of, valued};
 use crate::server::tests::queries::with_history;
 use crate::server::tests::{Running, ago};
 use crate::server::wire;
@@ -323,4 +324,106 @@ async fn a_command_reaches_the_daemon_over_tcp_only_with_the_token() {
     .await
     .unwrap();
     assert_eq!(folded_total(&fs::read_to_string(&file).unwrap()), 290);
+}
+
+#[test]
+fn each_source_has_a_table_in_its_own_unit_with_its_counters() {
+    let timer = profile(&[("a;f", 750), ("a;g", 250)]);
+    let mut faults = valued(profile(&[("a;h", 2)]), "page-faults", &[50]);
+    faults.header.ledger.multiplexed = 2;
+    let profiles = [
+        timer.clone(),
+        faults,
+        valued(profile(&[("a;read", 2)]), "off-cpu", &[25_000_000_000]),
+        valued(timer.clone(), "instructions@cpu-clock", &[6000, 10]),
+        valued(timer.clone(), "cycles@cpu-clock", &[4000, 0]),
+        valued(timer, "cache-misses@cpu-clock", &[3, 1]),
+    ];
+    let expected = "\
+cpu-clock: 1000 samples in 10.0 s, 1.000 cores
+
+   SELF    CORES    TOTAL    CORES    INSTRUCTIONS          CYCLES    CACHE-MISSES     IPC  CACHE-MISSES/1000 INSTR  FUNCTION
+ 75.00%    0.750   75.00%    0.750            6000            4000               3    1.50                     0.50  f
+ 25.00%    0.250   25.00%    0.250              10               0               1       -                   100.00  g
+
+page-faults: 2 samples in 10.0 s, 50 events, 5.0 a second
+Counters were multiplexed: the values of 2 samples are scaled by enabled over running time
+
+   SELF          COUNT    TOTAL          COUNT  FUNCTION
+100.00%             50  100.00%             50  h
+
+off-cpu: 2 samples in 10.0 s, 2.500 threads
+
+   SELF  THREADS    TOTAL  THREADS  FUNCTION
+100.00%    2.500  100.00%    2.500  read
+";
+    let answers = wire::hot_functions_of(&profiles, Limit::rows(5));
+    assert_eq!(shown(|out| table::results(&answers, out)), expected);
+}
+
+#[tokio::test]
+async fn history_answers_for_its_events_and_counters_and_names_them() {
+    let mut running = Running::start().await;
+    let timer = profile(&[("a;f", 4)]);
+    for event in ["page-faults", "instructions@cpu-clock"] {
+        running.seal(ago(20), valued(timer.clone(), event, &[600]));
+    }
+    running.seal(ago(20), timer);
+    let mut api = running.local().await;
+    let mut top = async |event: &str, counters: &[&str]| {
+        let request = wire::HotFunctionsRequest {
+            selection: Some(wire::Selection {
+                event: event.into(),
+                ..Default::default()
+            }),
+            counters: counters.iter().map(|&name| name.into()).collect(),
+            ..Default::default()
+        };
+        api.hot_functions(request)
+            .await
+            .map(tonic::Response::into_inner)
+    };
+    let plain = serde_json::to_string(&top("", &[]).await.unwrap()).unwrap();
+    assert!(
+        !plain.contains("counters") && !plain.contains("ratios"),
+        "{plain}"
+    );
+    let counted = top("", &["instructions"])
+        .await
+        .unwrap()
+        .functions
+        .remove(0);
+    assert_eq!(
+        (
+            counted.counters["instructions"],
+            counted.ratios["instructions_per_sample"]
+        ),
+        (600, 150.0)
+    );
+    let faults = top("page-faults", &[]).await.unwrap().summary.unwrap();
+    let total = faults.total.unwrap();
+    assert_eq!(
+        (&*faults.unit, total.value, total.per_second, total.cores),
+        ("count", 600, 60.0, 0.0)
+    );
+    for (refused, known) in [
+        (
+            top("cycles", &[]).await,
+            "has cpu-clock, instructions@cpu-clock, page-faults",
+        ),
+        (top("", &["cycles"]).await, "has instructions"),
+    ] {
+        let refused = refused.unwrap_err();
+        assert_eq!(refused.code(), tonic::Code::InvalidArgument);
+        assert!(
+            refused.message().contains("\"cycles\"") && refused.message().ends_with(known),
+            "{refused}"
+        );
+    }
+    for command in ["export", "diff"] {
+        let file = running.dir.path().join("a.jsonl");
+        let line = ["profiler", command, "-o", file.to_str().unwrap()];
+        let refused = dispatch(Cli::try_parse_from(line).unwrap().command).unwrap_err();
+        assert!(refused.is::<BadSetting>() && refused.to_string().contains("profiler record"));
+    }
 }

@@ -80,7 +80,11 @@ pub(super) fn bars(answer: &wire::TimelineResponse, out: &mut dyn Write) -> io::
         let steps = step.sampled_seconds / length;
         covered_until = start + length * if steps < 1.01 { 1.0 } else { steps.ceil() };
         let time = table::local(step.start, "%Y-%m-%d %H:%M:%S");
-        let mut line = format!("{time} {:width$.digits$}  {}", rate(step), bar(step, unit, peak));
+        let mut line = format!(
+            "{time} {:width$.digits$}  {}",
+            rate(step),
+            bar(step, unit, peak)
+        );
         if step.lost > 0 {
             line += &format!("  ({} lost)", step.lost);
         }
@@ -110,9 +114,7 @@ fn bar(step: &TimelineStep, unit: Unit, peak: f64) -> String {
         Some(*sum)
     });
     let mut bar = String::new();
-    for (mark, end) in
-        (MARKS.into_iter().zip(ends)).chain([(rest, unit.rate(step.total))])
-    {
+    for (mark, end) in (MARKS.into_iter().zip(ends)).chain([(rest, unit.rate(step.total))]) {
         let length = ((end / peak).min(1.0) * BAR_WIDTH).round() as usize;
         bar.extend(std::iter::repeat_n(mark, length.saturating_sub(bar.len())));
     }

@@ -125,7 +125,8 @@ pub(super) fn labels(answer: &wire::LabelsResponse, out: &mut dyn Write) -> io::
     {
         writeln!(
             out,
-            "\n{}  {}", unit.heading("SHARE"),
+            "\n{}  {}",
+            unit.heading("SHARE"),
             printable(&label.key).to_uppercase()
         )?;
         for wire::LabelValue { value, amount } in &label.values {

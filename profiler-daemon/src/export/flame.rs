@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use inferno::flamegraph::{self, Options};
 
 use super::column::Column;
+use super::folded::{Counts, Folded};
 use super::{Sides, printable};
 use crate::profile::Profile;
-use super::folded::{Counts, Folded};
 use crate::query::{Amount, Whole};
 
 /// A frame with less than one part in this many of all samples is not drawn.

@@ -23,6 +23,7 @@ pub use html::{PageData, SERVED_PAGE};
 pub use lines::Lines;
 #[cfg(test)]
 pub use pprof::wire as pprof_wire;
+pub use pprof::write_as as write_pprof_as;
 pub use text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,7 +38,13 @@ pub enum Format {
 }
 
 impl Format {
-    pub const ALL: [Self; 5] = [Self::Pprof, Self::Folded, Self::Svg, Self::Html, Self::Jsonl];
+    pub const ALL: [Self; 5] = [
+        Self::Pprof,
+        Self::Folded,
+        Self::Svg,
+        Self::Html,
+        Self::Jsonl,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -45,7 +52,7 @@ impl Format {
             Self::Folded => "folded",
             Self::Svg => "svg",
             Self::Html => "html",
-Self::Jsonl => "jsonl",
+            Self::Jsonl => "jsonl",
         }
     }
 
@@ -55,7 +62,7 @@ Self::Jsonl => "jsonl",
             Self::Folded => &[".folded"],
             Self::Svg => &[".svg"],
             Self::Html => &[".html"],
-Self::Jsonl => &[".jsonl"],
+            Self::Jsonl => &[".jsonl"],
         }
     }
 
@@ -102,7 +109,9 @@ Self::Jsonl => &[".jsonl"],
         match self {
             Self::Pprof => pprof::write(sides, out),
             Self::Folded => sides.in_one_column(|counted| folded::write(counted, out)),
-            Self::Svg => sides.in_one_column(|counted| flame::write(counted, &[sides.profile], out)),
+            Self::Svg => {
+                sides.in_one_column(|counted| flame::write(counted, &[sides.profile], out))
+            }
             Self::Html => html::write(sides, out),
             Self::Jsonl => Err(io::Error::other("a profile has sums, not single samples")),
         }

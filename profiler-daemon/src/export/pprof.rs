@@ -34,6 +34,15 @@ pub fn write(Sides { profile, base }: Sides, out: &mut dyn Write) -> io::Result<
     write_rows(&rows, &[profile.header.event.value_type()], out)
 }
 
+/// With another name for the event's values.
+pub fn write_as(profile: &Profile, name: &str, out: &mut dyn Write) -> io::Result<()> {
+    write_rows(
+        &[Rows::of(profile, 1)],
+        &[(name, profile.header.event.unit())],
+        out,
+    )
+}
+
 /// Gives each profile a column. Takes at least one source.
 pub fn write_all(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
     let sources: Vec<_> = profiles.iter().filter(|p| p.is_source()).collect();
@@ -139,7 +148,12 @@ struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    fn write_samples(&mut self, rows: &Rows<'a>, width: usize, out: &mut impl Write) -> io::Result<()> {
+    fn write_samples(
+        &mut self,
+        rows: &Rows<'a>,
+        width: usize,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
         let profile = rows.profile;
         let locations: Vec<_> = profile.frames.iter().map(|f| self.location(f)).collect();
         let base_label = rows.base_scale.map(|_| self.label("pprof::base", "true"));

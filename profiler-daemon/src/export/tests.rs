@@ -6,10 +6,10 @@ use proptest::prelude::*;
 use prost::Message;
 use regex::Regex;
 
-use super::Format;
 use super::pprof::wire;
-use crate::profile::Profile;
-use crate::query::synthetic::{HOSTILE, PERIOD, any_profile, losing, profile, profile_of};
+use super::{Format, Lines};
+use crate::profile::{Hit, LabelsId, Profile, StackId, Window};
+use crate::query::synthetic::{HOSTILE, PERIOD, any_profile, losing, profile, profile_of, valued};
 use crate::query::{Measure, Tally, add_losses};
 
 fn bytes(format: Format, profile: &Profile) -> Vec<u8> {
@@ -242,4 +242,120 @@ proptest! {
         let svg = String::from_utf8(compared(Format::Svg, &own, &base, Measure::Share)).unwrap();
         prop_assert_eq!(svg_total(&svg), Tally::of(&own).samples);
     }
+}
+
+/// The timer with a counter, and waits.
+fn captured() -> [Profile; 3] {
+    let timer = profile(&[("a;main;f", 3), ("a;main;g", 1)]);
+    let waits = valued(profile(&[("a;main;read", 2)]), "off-cpu", &[7_500_000]);
+    let counter = valued(timer.clone(), "cycles@cpu-clock", &[900, 50]);
+    [timer, waits, counter]
+}
+
+fn all(format: Format, profiles: &[Profile]) -> Vec<u8> {
+    let mut out = Vec::new();
+    format.write_all(profiles, &mut out).unwrap();
+    out
+}
+
+#[test]
+fn pprof_has_a_column_for_each_event_and_counts_a_sample_once() {
+    let mut profiles = captured();
+    let pprof = read_pprof(&all(Format::Pprof, &profiles));
+    let text = |at: i64| &*pprof.string_table[at as usize];
+    let types = pprof
+        .sample_type
+        .iter()
+        .map(|kind| [text(kind.r#type), text(kind.unit)].join("/"));
+    assert_eq!(
+        Vec::from_iter(types),
+        [
+            "samples/count",
+            "cpu/nanoseconds",
+            "cycles@cpu-clock/count",
+            "off-cpu/nanoseconds"
+        ]
+    );
+    assert_eq!(text(pprof.default_sample_type), "cpu");
+    let rows = pprof.sample.iter().map(|sample| {
+        let event = sample.label.iter().find(|label| text(label.key) == "event");
+        (text(event.unwrap().str), &sample.value[..])
+    });
+    assert_eq!(
+        Vec::from_iter(rows),
+        [
+            ("cpu-clock", &[3, 30_000_000, 900, 0][..]),
+            ("cpu-clock", &[1, 10_000_000, 50, 0]),
+            ("off-cpu", &[2, 0, 0, 7_500_000]),
+        ]
+    );
+
+    profiles[2].samples.reverse();
+    let rows = read_pprof(&all(Format::Pprof, &profiles)).sample;
+    let total = |at: usize| rows.iter().map(|row| row.value[at]).sum::<i64>();
+    assert_eq!([0, 1, 2, 3].map(total), [6, 40_000_000, 950, 7_500_000]);
+}
+
+#[test]
+fn one_column_holds_samples_or_the_microseconds_of_waits() {
+    let [timer, waits, counter] = captured();
+    let shown = |format, profiles: &[Profile]| String::from_utf8(all(format, profiles)).unwrap();
+    assert_eq!(
+        shown(Format::Folded, &captured()),
+        "a;[cpu-clock];main;f 3\na;[cpu-clock];main;g 1\na;[off-cpu];main;read 7500\n"
+    );
+    assert_eq!(svg_total(&shown(Format::Svg, &captured())), 47_500);
+    assert_eq!(
+        shown(Format::Folded, &[timer.clone(), counter]),
+        "a;main;f 3\na;main;g 1\n"
+    );
+    let base = valued(waits.clone(), "off-cpu", &[2_000_000]);
+    assert_eq!(
+        compared(Format::Folded, &waits, &base, Measure::Cores),
+        b"a;main;read 2000 7500\n"
+    );
+    let faults = valued(timer, "page-faults", &[100, 300]);
+    assert_eq!(text(Format::Folded, &faults), "a;main;f 1\na;main;g 3\n");
+}
+
+#[test]
+fn lines_are_in_time_order_across_windows() {
+    let mut timer = profile(&[("a\n;main>>f;k:write", 1)]);
+    timer.labels[0] = [("comm", "a\n"), ("pid", "7"), ("tid", "8"), ("thread", "t")]
+        .into_iter()
+        .collect();
+    let hit = |millisecond: i64| Hit {
+        time: jiff::Timestamp::from_millisecond(millisecond).unwrap(),
+        event: "cpu-clock".into(),
+        profile: 0,
+        stack: StackId(0),
+        labels: LabelsId(0),
+        thread_labels: (millisecond == 1)
+            .then_some(("user", "x"))
+            .into_iter()
+            .collect(),
+        cpu: 2,
+        value: 5,
+        registers: Vec::from_iter((millisecond == 1).then_some(("di", u64::MAX))),
+        counters: Vec::new(),
+    };
+    let (mut lines, mut out) = (Lines::default(), Vec::new());
+    for times in [&[1, 990, 1003][..], &[995, 1001, 1050], &[], &[1040, 3000]] {
+        let window = Window {
+            profiles: vec![timer.clone()],
+            hits: times.iter().copied().map(hit).collect(),
+        };
+        lines.add(&window, &mut out).unwrap();
+        assert!(!out.is_empty());
+    }
+    lines.finish(&mut out).unwrap();
+    let text = String::from_utf8(out).unwrap();
+    let common = r#""event":"cpu-clock","pid":7,"tid":8,"comm":"a\n","thread":"t","cpu":2,"value":5,"stack":["main","f","write_[k]"]"#;
+    let more = r#""regs":{"di":18446744073709551615},"labels":{"user":"x"}"#;
+    let plain = |ms: u64| format!("{{\"time\":{ms}000000,{common}}}\n");
+    let rest = [990, 995, 1001, 1003, 1040, 1050, 3000].map(plain).concat();
+    assert_eq!(
+        text,
+        format!("{{\"time\":1000000,{common},{more}}}\n{rest}")
+    );
 }

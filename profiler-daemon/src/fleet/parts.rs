@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 use super::http::Answer;
 use super::push::{Outcome, Window};
 use crate::history::Position;
-use crate::profile::Sample;
+use crate::profile::{Event, Sample};
 
 pub const MAX_REPLY_BYTES: u64 = 64 << 10;
 
@@ -103,11 +103,14 @@ pub fn id(window: &Window, part: usize) -> [u8; 16] {
         .labels
         .first()
         .map_or("", |labels| labels.get("node"));
-    let hash = digest(
-        &SHA256,
-        format!("{} {part} {node}", profile.header.start).as_bytes(),
-    );
+    let (start, event) = (profile.header.start, &profile.header.event);
+    let hash = digest(&SHA256, format!("{start} {part} {node} {event}").as_bytes());
     std::array::from_fn(|at| hash.as_ref()[at])
+}
+
+/// What backends call an event's values. Pyroscope takes only letters, digits and `_`.
+pub fn type_name(event: &Event) -> String {
+    (event.value_type().0).replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {

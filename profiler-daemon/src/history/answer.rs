@@ -2,20 +2,23 @@
 //! never hides the others.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::History;
 use super::aggregate::{Aggregate, QUERY_BUDGET};
+use super::database::Database;
 use super::detail::{Detail, Keys, Stacks};
 use super::extent::{Extent, timestamp};
 use super::folder::Name;
 use super::scan::{Scan, Unreadable, View};
 use super::timeline::{Buckets, Timeline};
 use super::weights::Weight;
-use crate::profile::Profile;
+use crate::profile::{Event, Profile};
 use crate::query::{Query, Tally};
 
 /// The sums that a short ranking of a long range is made from. It is many more than are listed,
@@ -89,6 +92,27 @@ impl History {
             Ok(buckets.finish())
         };
         Ok(self.read(timeline).0)
+    }
+
+    /// The events of the partitions that the range meets.
+    pub fn events(&self, range: &Range<Timestamp>) -> BTreeSet<Event> {
+        let events = |view: &View| {
+            let unstored = view.unstored.iter().map(|w| w.header.event.clone());
+            let mut events = BTreeSet::from_iter(unstored);
+            for (&number, partition) in &view.partitions {
+                let name = match partition.rollup {
+                    Some(_) => Name::rollup(number),
+                    None => Name::windows(number),
+                };
+                if partition.extent.meets(range) {
+                    let file = Database::read(&self.shared.folder.path(name));
+                    let found = file.and_then(|file| file.events());
+                    events.extend(found.map_err(|error| Unreadable(name, error))?);
+                }
+            }
+            Ok(events)
+        };
+        self.read(events).0
     }
 
     fn sum(

@@ -128,6 +128,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn push(&mut self, window: Arc<Profile>) {
+        let (start, event) = (window.header.start, window.header.event.clone());
         self.appended += 1;
         self.windows.push_back(Queued {
             ticket: self.appended,
@@ -135,7 +136,13 @@ impl Queue {
             window,
         });
         let mut total: usize = self.windows.iter().map(|queued| queued.bytes).sum();
-        while total > share(MAX_QUEUE_BYTES).max(LEAST_QUEUE_BYTES) && self.windows.len() > 1 {
+        // It does not push out the other events of its own window.
+        let is_older = |queued: &Queued| {
+            let header = &queued.window.header;
+            queued.ticket < self.appended && (header.start != start || header.event == event)
+        };
+        let room = share(MAX_QUEUE_BYTES).max(LEAST_QUEUE_BYTES);
+        while total > room && self.windows.front().is_some_and(is_older) {
             total -= self.windows.pop_front().map_or(0, |queued| queued.bytes);
             self.dropped += 1;
         }

@@ -200,6 +200,12 @@ impl Database {
         Ok(windows)
     }
 
+    pub fn events(&self) -> Result<Vec<Event>> {
+        let sql = "SELECT event FROM windows UNION SELECT event FROM rollups";
+        let event = |row: &Row| Ok(Event::named(&row.get::<_, String>(0)?));
+        self.0.prepare(sql)?.query_and_then([], event)?.collect()
+    }
+
     pub fn rollups(&self) -> Result<Vec<Rollup>> {
         let mut select = self.0.prepare(
             "SELECT event, first, last, start, last_start, until, count,

@@ -72,7 +72,7 @@ impl History {
         Ok(Self { shared })
     }
 
-    /// Never blocks or fails. The window can be queried moments later: see [`Self::flush`].
+    /// Takes one event of a window. Never blocks or fails. It can be queried moments later: see [`Self::flush`].
     pub fn append(&self, window: Arc<Profile>) {
         self.shared.update(|state| {
             state.queue.push(window);

@@ -3,15 +3,17 @@
 //! A roll-up is made by a query over what is stored. So the writer holds no sums between windows,
 //! and a roll-up that a crash prevented is simply made later.
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use super::aggregate::Aggregate;
-use super::database::{Database, Rollup};
+use super::database::{Database, Rollup, Window};
 use super::detail::{Detail, Keys, Stacks};
 use super::extent::Extent;
 use super::folder::{Folder, Name};
-use super::format::Encoder;
+use super::format::{Damage, Encoder};
 use super::scan::Scan;
 use crate::budget::memory::share;
 use crate::profile::Event;
@@ -22,31 +24,46 @@ const BUDGET: usize = 12 << 20;
 /// What its rows may take once it is made: about 30,000 stacks. A long query reads dozens.
 const ROW_BYTES: usize = 2 << 20;
 
-/// Gives a roll-up to each segment that lacks one and begins before the window `before`.
+/// Gives roll-ups to each segment that lacks them and begins before the window `before`.
 pub fn roll_up_segments(file: &Database, before: i64) -> Result<()> {
     let done = file.rollups()?.iter().map(|r| r.extent.last).max();
     let windows = file.windows(done.unwrap_or(0).saturating_add(1), before - 1)?;
     for segment in windows.chunk_by(|a, b| a.segment == b.segment) {
         // A lone window is no slower to read than its roll-up.
-        let extent = segment.iter().map(|w| w.extent).reduce(Extent::join);
-        if let Some(extent) = extent.filter(|_| segment.len() > 1) {
-            roll_up(file, extent, file)?;
+        for (event, extent) in by_event(segment, 2) {
+            roll_up(file, event, extent, file)?;
         }
     }
     Ok(())
 }
 
-/// Makes the file that outlives a partition's windows.
+/// Makes the file that outlives a partition's windows, with a roll-up for each of their events.
 pub fn roll_up_partition(folder: &Folder, number: u64, extent: Extent) -> Result<()> {
-    let windows = Database::write(&folder.path(Name::windows(number)))?;
-    roll_up_segments(&windows, extent.last.saturating_add(1))?;
-    Database::create(&folder.path(Name::rollup(number)), |file| {
-        roll_up(&windows, extent, file)
+    let file = Database::write(&folder.path(Name::windows(number)))?;
+    roll_up_segments(&file, extent.last.saturating_add(1))?;
+    let windows = file.windows(extent.first, extent.last)?;
+    let is_complete = windows.last().is_some_and(|w| w.extent.last == extent.last);
+    ensure!(is_complete, Damage("its last windows are missing"));
+    Database::create(&folder.path(Name::rollup(number)), |to| {
+        by_event(&windows, 1).try_for_each(|(event, extent)| roll_up(&file, event, extent, to))
     })
 }
 
-fn roll_up(from: &Database, extent: Extent, to: &Database) -> Result<()> {
-    let event = Event::default();
+/// The events with at least so many of these windows. Each has the extent of them all, so that
+/// it can stand for them in a scan, but its own count.
+fn by_event(windows: &[Window], least: usize) -> impl Iterator<Item = (Event, Extent)> {
+    let all = windows.iter().map(|w| w.extent).reduce(Extent::join);
+    let mut events = BTreeMap::<&str, (usize, i64)>::new();
+    for window in windows {
+        let (number, count) = events.entry(&window.event).or_default();
+        (*number, *count) = (*number + 1, count.saturating_add(window.extent.count));
+    }
+    let events = events.into_iter().filter(move |(_, (n, _))| *n >= least);
+    events
+        .filter_map(move |(name, (_, count))| Some((Event::named(name), Extent { count, ..all? })))
+}
+
+fn roll_up(from: &Database, event: Event, extent: Extent, to: &Database) -> Result<()> {
     let query = Query {
         event: event.clone(),
         ..Query::all(Timestamp::MIN..Timestamp::MAX)

@@ -152,6 +152,21 @@ impl Aggregate {
         }
     }
 
+    /// How many samples of average value a sum is worth: one long wait is not rare.
+    fn worth(&self) -> impl Fn(Weight) -> u64 + use<> {
+        let mut total = Weight::default();
+        if !self.header.event.is_timed() {
+            self.sums
+                .weights
+                .values()
+                .for_each(|&weight| total += weight);
+        }
+        move |weight| match u128::from(total.value) {
+            0 => weight.count,
+            all => (u128::from(weight.value) * u128::from(total.count)).div_ceil(all) as u64,
+        }
+    }
+
     /// The key with the most values keeps the heaviest quarter of them.
     fn fold_label_values(&mut self) -> bool {
         let mut weights = vec![Weight::default(); self.sums.labels.len()];
@@ -187,11 +202,11 @@ impl Aggregate {
 
     fn fold_callers(&mut self, below: u64) {
         self.shed.callers_below = below;
-        let tree = &self.sums.tree;
+        let (tree, worth) = (&self.sums.tree, self.worth());
         let mut totals = vec![0u64; tree.node_count()];
         for (key, weight) in &self.sums.weights {
             let total = &mut totals[key.callers as usize];
-            *total = total.saturating_add(weight.count);
+            *total = total.saturating_add(worth(*weight));
         }
         for node in (1..totals.len()).rev() {
             let parent = tree.node(node as u32).0 as usize;
@@ -227,6 +242,7 @@ impl Aggregate {
 
     /// Moves every sum into a new tree and new labels, which leaves behind what is no longer used.
     fn rebuild(&mut self, relabel: impl Fn(&Labels) -> Labels, fate: impl Fn(Key, u64) -> Fate) {
+        let worth = self.worth();
         let mut old = take(&mut self.sums);
         old.tree.freeze();
         self.generation += 1;
@@ -245,7 +261,7 @@ impl Aggregate {
             let set = sets.get_or(key.set, || {
                 sums.add_labels(relabel(&old.labels[key.set as usize]))
             });
-            let (callers, leaf) = match fate(key, weight.count) {
+            let (callers, leaf) = match fate(key, worth(weight)) {
                 Fate::Whole => (
                     graft.copy(&old.tree.nodes, key.callers, &mut sums.tree, |place| place),
                     key.leaf,

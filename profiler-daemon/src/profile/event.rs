@@ -46,6 +46,11 @@ impl Event {
         matches!(self.name(), "wall" | "off-cpu")
     }
 
+    /// Whether a timer takes the samples, so that each is worth its window's period.
+    pub fn is_timed(&self) -> bool {
+        matches!(self.name(), CPU_CLOCK | "wall")
+    }
+
     /// Whether values are nanoseconds. All others are counts.
     pub fn measures_time(&self) -> bool {
         let measured = self.as_counter().map_or(self.name(), |(name, _)| name);

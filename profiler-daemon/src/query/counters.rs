@@ -19,12 +19,16 @@ pub fn check_counters(names: &[String]) -> Result<(), BadQuery> {
     let is_name = |name: &str| (1..=MAX_NAME).contains(&name.len()) && !name.contains([':', '@']);
     if names.len() > MAX_COUNTERS {
         let count = names.len();
-        return Err(BadQuery(format!("counters: {count} are over the limit of {MAX_COUNTERS}")));
+        return Err(BadQuery(format!(
+            "counters: {count} are over the limit of {MAX_COUNTERS}"
+        )));
     }
     for (at, name) in names.iter().enumerate() {
         if !is_name(name) {
             let name = shorten(name);
-            return Err(BadQuery(format!("counters: {name:?} is not the name of a counter")));
+            return Err(BadQuery(format!(
+                "counters: {name:?} is not the name of a counter"
+            )));
         } else if names[..at].contains(name) {
             return Err(BadQuery(format!("counters: {name:?} is named twice")));
         }

@@ -35,7 +35,7 @@ impl Measure {
         match self {
             Self::Share => whole.total.value as f64,
             Self::Cores if whole.is_time => whole.duration.as_nanos() as f64,
-Self::Cores => whole.duration.as_secs_f64(),
+            Self::Cores => whole.duration.as_secs_f64(),
         }
     }
 
@@ -43,7 +43,7 @@ Self::Cores => whole.duration.as_secs_f64(),
         match self {
             Self::Share => amount.percent,
             Self::Cores if whole.is_time => amount.cores,
-Self::Cores => amount.per_second,
+            Self::Cores => amount.per_second,
         }
     }
 

@@ -160,14 +160,10 @@ fn moment(what: &str, text: &str, now: &ZonedDateTime) -> Result<Option<Moment>,
 }
 
 fn event(name: &str) -> Result<Event, BadQuery> {
-    let timer = Event::default();
-    if bounded("event", name)?.is_empty() || name == timer.name() {
-        return Ok(timer);
-    }
-    let known = timer.name();
-    Err(BadQuery(format!(
-        "event: {name:?} is not recorded; {known} is"
-    )))
+    Ok(match bounded("event", name)? {
+        "" => Event::default(),
+        name => Event::named(name),
+    })
 }
 
 fn matchers(texts: &[String]) -> Result<Vec<Matcher>, BadQuery> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::profile::{Builder, Frame, FrameKind, Header, Line, Module, Profile, Sample};
+use crate::profile::{Builder, Event, Frame, FrameKind, Header, Line, Module, Profile, Sample};
 
 /// 100 Hz.
 pub const PERIOD: u64 = 10_000_000;
@@ -81,6 +81,15 @@ pub fn profile(lines: &[(&str, u64)]) -> Profile {
         let mut names = line.split(';');
         (names.next().unwrap(), names, count)
     }))
+}
+
+/// The same samples, of another event, with these values in their order.
+pub fn valued(mut profile: Profile, event: &str, values: &[u64]) -> Profile {
+    (profile.header.event, profile.header.period) = (Event::named(event), 1);
+    for (sample, &value) in profile.samples.iter_mut().zip(values) {
+        sample.value = value;
+    }
+    profile
 }
 
 pub fn starting(mut window: Profile, start: Timestamp) -> Profile {

@@ -70,9 +70,13 @@ fn counters(view: &View, found: &Selected, names: &[String]) -> Result<Vec<Profi
     let counter = |name: &String| {
         let query = Query {
             event: view.query.event.counter(name),
-            ..view.query.clone()
+            ..view.asked.clone()
         };
-        let profile = view.source.view(&query)?.answer(functions_and(&[]))?.profile;
+        let profile = view
+            .source
+            .view(&query)?
+            .answer(functions_and(&[]))?
+            .profile;
         if profile.header.duration.is_zero() && !found.summary.header.duration.is_zero() {
             bail!(hints::no_counter(view, name)?);
         }
@@ -82,9 +86,17 @@ fn counters(view: &View, found: &Selected, names: &[String]) -> Result<Vec<Profi
 }
 
 /// Function names, and the profiles of these counters on the same windows.
-pub fn with_counters(source: &Source, query: &Query, names: &[String]) -> Result<(Selected, Vec<Profile>)> {
+pub fn with_counters(
+    source: &Source,
+    query: &Query,
+    names: &[String],
+) -> Result<(Selected, Vec<Profile>)> {
     query::check_counters(names)?;
     let read = || -> Result<_> {
+        if !names.is_empty() {
+            // The events of a window are stored one by one.
+            source.flush();
+        }
         let view = source.view(query)?;
         let found = read(&view, functions_and(&[]))?;
         let counters = counters(&view, &found, names)?;
@@ -95,7 +107,6 @@ pub fn with_counters(source: &Source, query: &Query, names: &[String]) -> Result
     let (mut found, mut counters, mut agree) = read()?;
     if !agree {
         // A window may have been sealed between two readings.
-        source.flush();
         (found, counters, agree) = read()?;
     }
     if !agree {
@@ -190,8 +201,5 @@ fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
         summary.notes.push(note.to_owned());
     }
     summary.notes.truncate(MAX_NOTES);
-    Ok(Selected {
-        profile,
-summary,
-    })
+    Ok(Selected { profile, summary })
 }

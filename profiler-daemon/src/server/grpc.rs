@@ -97,7 +97,13 @@ impl Profiler for Service {
         ask(&caller, request.selection, move |source, query| {
             let (found, counters) = answer::with_counters(source, query, &request.counters)?;
             let (summary, profile) = (found.summary, &found.profile);
-            Ok(wire::hot_functions(summary, profile, &counters, sort.into(), limit))
+            Ok(wire::hot_functions(
+                summary,
+                profile,
+                &counters,
+                sort.into(),
+                limit,
+            ))
         })
         .await
     }

@@ -3,20 +3,21 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::answer::only;
-use super::source::{Of, Source};
+use super::source::{Of, Source, View};
 use crate::history::{Keys, Span};
-use crate::profile::{Header, Profile};
-use crate::query::{self, Limit, Query};
+use crate::profile::{Event, Header, Profile};
+use crate::query::{self, BadQuery, Limit, Query};
 
 /// How much of history is searched for labels to suggest.
 const SEARCHED: Duration = Duration::from_mins(15);
 const VALUES_NAMED: usize = 10;
 
-/// `sampled` sums up the windows of the query's range.
+/// `sampled` sums up the windows of the query's range. An event that was never recorded is a
+/// [`BadQuery`].
 pub fn why_empty(
     source: &Source,
     query: &Query,
@@ -28,6 +29,16 @@ pub fn why_empty(
             "No window has been sealed yet; try again in a moment.".to_owned(),
         ]);
     };
+    if sampled.duration.is_zero() && !query.event.is_cpu_clock() {
+        source.flush();
+        let events = source.events(kept.since..kept.until)?;
+        if !events.contains(&query.event) {
+            let (name, known) = (query.event.name(), listed(events.iter().map(Event::name)));
+            bail!(BadQuery(format!(
+                "event: {name:?} is not recorded (see `profiler run -e`); history has {known}"
+            )));
+        }
+    }
     let is_fleet = matches!(source, Source::Fleet(_));
     let picks_nodes = is_fleet && query.matchers.iter().any(|matcher| matcher.key == "node");
     let (why, range) = if sampled.duration.is_zero() && picks_nodes {
@@ -45,7 +56,10 @@ pub fn why_empty(
         )
     } else if sampled.ledger.recorded == 0 {
         (
-            "No process was running on a CPU in this range.",
+            match query.event.is_cpu_clock() {
+                true => "No process was running on a CPU in this range.",
+                false => "The event had no sample in this range.",
+            },
             kept.since..kept.until,
         )
     } else {
@@ -64,6 +78,28 @@ pub fn why_empty(
         found = suggest(source, query, range)?;
     }
     Ok([why.to_owned()].into_iter().chain(found).collect())
+}
+
+/// For a counter that has no window in the view's range.
+pub fn no_counter(view: &View, name: &str) -> Result<BadQuery> {
+    let (events, event) = (
+        view.source.events(view.query.range.clone())?,
+        &view.query.event,
+    );
+    let counters = events.iter().filter_map(Event::as_counter);
+    let known = counters.filter(|&(counter, source)| source == event.name() && counter != name);
+    Ok(BadQuery(format!(
+        "counters: {name:?} was not read at the samples of {event} in this range (see \
+         `profiler run --counters`); history has {}",
+        listed(known.map(|(counter, _)| counter))
+    )))
+}
+
+fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    match Vec::from_iter(names).join(", ") {
+        all if all.is_empty() => "none".to_owned(),
+        all => query::shorten(&all),
+    }
 }
 
 /// Nothing, if the range has no samples at all.

@@ -23,6 +23,7 @@ pub fn confine_query(query: &Query, uid: u32) -> Result<Query, BadQuery> {
 pub fn confine_ledger(profile: &mut Profile) -> Option<String> {
     let host = &profile.header.ledger;
     let falls_short = !host.lost.is_empty() || host.throttled_ticks > 0;
+    let is_scaled = host.multiplexed > 0;
     let mut own = Ledger::default();
     let truncated = Frame::truncated();
     for sample in &profile.samples {
@@ -36,6 +37,8 @@ pub fn confine_ledger(profile: &mut Profile) -> Option<String> {
         }
     }
     own.fired = own.recorded;
+    // Whose samples were scaled is not kept, so any of these may have been.
+    own.multiplexed = if is_scaled { own.recorded } else { 0 };
     profile.header.ledger = own;
     let note =
         "This host lost samples or lowered its frequency in this range; see `profiler status`.";

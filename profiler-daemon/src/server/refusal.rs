@@ -61,7 +61,9 @@ impl From<BadQuery> for Refusal {
 
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
-        Self::Failed(error)
+        error
+            .downcast::<BadQuery>()
+            .map_or_else(Self::Failed, Self::from)
     }
 }
 

@@ -1,14 +1,18 @@
 //! Where answers come from: this host's history, or a fleet's ClickHouse. Everything here blocks.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::own;
 use crate::fleet::clickhouse::{Scope, Store};
 use crate::history::{self, Answer, Detail, History, Span, Timeline};
+use crate::profile::Event;
 use crate::query::Query;
 
 #[derive(Clone)]
@@ -63,6 +67,14 @@ impl Source {
 
     pub fn kept(&self) -> Option<Span> {
         self.history().kept
+    }
+
+    /// The events with windows in the range, or near it.
+    pub fn events(&self, range: Range<Timestamp>) -> Result<BTreeSet<Event>> {
+        match self {
+            Self::Local(history) | Self::Own(history, _) => Ok(history.events(&range)),
+            Self::Fleet(store) => store.events(range),
+        }
     }
 
     pub fn history(&self) -> history::Status {

@@ -157,7 +157,7 @@ impl Adding<'_> {
     }
 
     /// Returns the window's id. It keeps apart the windows of two hosts that share a name, and
-    /// those of a time that came twice.
+    /// those of a time that came twice. Each event has its own position, and so its own id.
     fn header(&mut self, node: &str, window: &Window) -> u64 {
         let header = &window.profile.header;
         let (start, ledger) = (sql::nanoseconds(header.start), &header.ledger);
@@ -183,6 +183,7 @@ impl Adding<'_> {
         node.encode(out);
         id.encode(out);
         numbers.iter().for_each(|number| number.encode(out));
+        ledger.multiplexed.encode(out);
         let reasons: [&BTreeMap<_, _>; 2] = [&ledger.lost, &ledger.walks.cut];
         for counts in reasons {
             array(out, counts.keys().map(String::as_str));

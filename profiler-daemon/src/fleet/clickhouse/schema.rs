@@ -87,6 +87,7 @@ pub const WINDOWS: Table = Table {
         (&["fired", "recorded", "idle", "out_of_scope"], "UInt64"),
         (&["missed_ticks", "throttled_ticks"], "UInt64"),
         (&["whole", "kernel_only"], "UInt64"),
+        (&["multiplexed"], "UInt64"),
         (&["lost_reasons", "cut_reasons"], "Array(String)"),
         (&["lost_counts", "cut_counts"], "Array(UInt64)"),
         (&LABEL_COLUMNS, "Array(String)"),

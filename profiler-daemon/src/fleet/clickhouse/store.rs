@@ -2,6 +2,8 @@
 //!
 //! Status comes from a look that is taken every few seconds, so asking for it costs no query.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,12 +18,14 @@ use super::setup::Layout;
 use super::{retention, sql};
 use crate::fleet::http::Remote;
 use crate::history::Span;
+use crate::profile::Event;
 use crate::query::Query;
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 const TIDY_EVERY: Duration = Duration::from_hours(1);
 /// A node counts as present for this long after a window of its has started.
 const RECENT: Duration = Duration::from_mins(5);
+const MAX_EVENTS: usize = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Status {
@@ -98,6 +102,16 @@ impl Store {
             None => {}
         }
         Ok(scope)
+    }
+
+    /// The first [`MAX_EVENTS`] by name of those with a window in the range.
+    pub fn events(&self, range: Range<Timestamp>) -> Result<BTreeSet<Event>> {
+        let starting = sql::starting(&(sql::nanoseconds(range.start)..sql::nanoseconds(range.end)));
+        let names: Vec<String> = self.connection.all(&format!(
+            "SELECT event FROM profiler.windows WHERE {starting} \
+             GROUP BY event ORDER BY event LIMIT {MAX_EVENTS}"
+        ))?;
+        Ok(names.iter().map(|name| Event::named(name)).collect())
     }
 
     pub fn status(&self) -> Status {

@@ -58,6 +58,7 @@ pub fn requests(window: &Window) -> Vec<Option<Export>> {
 /// Its profiles are numbered from `first`.
 fn export(window: &Window, samples: &[Sample], first: usize) -> Export {
     let profile = &window.profile;
+    let is_cpu = profile.header.event.is_cpu_clock();
     let mut dictionary = Dictionary::new(profile);
     let mut resources = IndexMap::<Labels, Vec<wire::Sample>>::new();
     let mut described = vec![None; profile.labels.len()];
@@ -72,13 +73,19 @@ fn export(window: &Window, samples: &[Sample], first: usize) -> Export {
         resources[*resource].push(wire::Sample {
             stack_index: dictionary.stack(sample.stack),
             attribute_indices: attributes.clone(),
-            values: vec![signed(sample.count)],
+            values: vec![signed(if is_cpu { sample.count } else { sample.value })],
             ..Default::default()
         });
     }
     let header = &profile.header;
-    // The pair of types that receivers know as a CPU profile.
-    let (sample_type, period_type) = (("samples", "count"), header.event.value_type());
+    let name = parts::type_name(&header.event);
+    let period_type = (&*name, header.event.unit());
+    // Samples, with a period of CPU time, are what receivers know as a CPU profile.
+    let sample_type = if is_cpu {
+        ("samples", "count")
+    } else {
+        period_type
+    };
     let template = wire::Profile {
         sample_type: Some(dictionary.value_type(sample_type)),
         period_type: Some(dictionary.value_type(period_type)),

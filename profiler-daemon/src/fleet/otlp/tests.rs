@@ -4,6 +4,7 @@ use prost::Message;
 
 use super::request::requests;
 use crate::fleet::parts::tests::{total, window};
+use crate::profile::Event;
 
 #[test]
 fn a_large_window_is_cut_to_fit_grpc_and_loses_nothing() {
@@ -35,4 +36,22 @@ fn inlined_functions_come_innermost_first() {
         .map(|name| &tables.string_table[name as usize])
         .collect();
     assert_eq!(names, ["f0", "inlined", "main"]);
+}
+
+#[test]
+fn another_event_has_its_own_type_values_and_id() {
+    let (timer, mut waits) = (window(1, 1, &[]), window(1, 1, &[]));
+    waits.profile.header.event = Event::named("off-cpu");
+    waits.profile.samples[0].value = 12_345;
+    let [timer, waits] = [timer, waits].map(|window| requests(&window).remove(0).unwrap());
+    let [first, profile] =
+        [&timer, &waits].map(|e| &e.resource_profiles[0].scope_profiles[0].profiles[0]);
+    let (texts, kind) = (
+        &waits.dictionary.as_ref().unwrap().string_table,
+        profile.sample_type.unwrap(),
+    );
+    let kind = [kind.type_strindex, kind.unit_strindex].map(|at| &texts[at as usize]);
+    assert_eq!(kind, ["off_cpu", "nanoseconds"]);
+    assert_eq!(profile.samples[0].values, [12_345]);
+    assert_ne!(profile.profile_id, first.profile_id);
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use prost::Message;
 
-use crate::export::Format;
+use crate::export::write_pprof_as;
 use crate::fleet::parts;
 use crate::fleet::push::Window;
 use crate::profile::{Builder, Labels, Profile, Sample};
@@ -103,8 +103,16 @@ pub fn requests(window: &Window) -> Vec<Option<Vec<u8>>> {
 
 fn by_series(profile: &Profile) -> IndexMap<Labels, Vec<Sample>> {
     let mut series = IndexMap::<_, Vec<_>>::new();
+    let name = match &profile.header.event {
+        event if event.is_cpu_clock() => "process_cpu".to_owned(),
+        event => label_name(event.name()),
+    };
     let indexes: Vec<_> = (profile.labels.iter())
-        .map(|labels| series.insert_full(series_labels(labels), Vec::new()).0)
+        .map(|labels| {
+            series
+                .insert_full(series_labels(&name, labels), Vec::new())
+                .0
+        })
         .collect();
     for sample in &profile.samples {
         series[indexes[sample.labels.0 as usize]].push(*sample);
@@ -113,12 +121,12 @@ fn by_series(profile: &Profile) -> IndexMap<Labels, Vec<Sample>> {
     series
 }
 
-fn series_labels(labels: &Labels) -> Labels {
+fn series_labels(name: &str, labels: &Labels) -> Labels {
     let service = match labels.get("service") {
         "" => "unknown_service",
         service => service,
     };
-    let required = [("__name__", "process_cpu"), ("service_name", service)];
+    let required = [("__name__", name), ("service_name", service)];
     let first = FIRST.map(|key| (key, labels.get(key)));
     let others = (labels.iter())
         .map(|(key, value)| (&**key, &**value))
@@ -167,9 +175,8 @@ fn pprof(whole: &Profile, samples: &[Sample], earlier: u64) -> Option<(Vec<u8>, 
     let mut header = whole.header.clone();
     header.start += Duration::from_millis(earlier);
     let mut bytes = Vec::new();
-    Format::Pprof
-        .write(&builder.finish(header), &mut bytes)
-        .ok()?;
+    let name = parts::type_name(&header.event);
+    write_pprof_as(&builder.finish(header), &name, &mut bytes).ok()?;
     // A gzip stream ends with the size of what it holds.
     let size = u32::from_le_bytes(*bytes.last_chunk()?) as usize;
     (size <= MAX_REQUEST_BYTES).then_some((bytes, size))

@@ -7,6 +7,7 @@ use prost::Message;
 use super::series::{PushRequest, Series, requests};
 use crate::export::pprof_wire;
 use crate::fleet::parts::tests::{total, window};
+use crate::profile::Event;
 
 /// Each series with its profile, after a check of the server's default limits.
 fn decode(requests: Vec<Option<Vec<u8>>>) -> Vec<(Series, pprof_wire::Profile)> {
@@ -82,4 +83,16 @@ fn series_have_valid_labels_and_none_of_a_process() {
 #[test]
 fn a_stack_that_fits_no_request_is_left_out() {
     assert_eq!(requests(&window(1, 2 << 20, &[])), [None]);
+}
+
+#[test]
+fn another_event_is_a_profile_type_of_its_own() {
+    let mut window = window(1, 1, &[]);
+    window.profile.header.event = Event::named("page-faults");
+    let (series, profile) = decode(requests(&window)).remove(0);
+    let name = series.labels.iter().find(|label| label.name == "__name__");
+    assert_eq!(name.unwrap().value, "page_faults");
+    let kind = profile.sample_type[1];
+    let kind = [kind.r#type, kind.unit].map(|at| &profile.string_table[at as usize]);
+    assert_eq!(kind, ["page_faults", "count"]);
 }

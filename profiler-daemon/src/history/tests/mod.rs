@@ -1,5 +1,6 @@
 //! Made-up windows, and a plain model of what a query over them must answer.
 
+mod events;
 mod faults;
 mod fixture;
 mod processes;
@@ -191,9 +192,10 @@ fn content(profile: &Profile) -> Content {
 
 fn expected(windows: &[Arc<Profile>], query: &Query, detail: &Detail) -> Content {
     let mut content = Content::default();
+    content.0.event = query.event.clone();
     for window in windows
         .iter()
-        .filter(|w| query.range.contains(&w.header.start))
+        .filter(|w| w.header.event == query.event && query.range.contains(&w.header.start))
     {
         content.0.add(&window.header);
         for sample in &window.samples {

@@ -194,10 +194,10 @@ fn a_wrong_or_costly_filter_is_named() {
     assert!(focus("x".repeat(1025)).contains("limit of 1024 bytes"));
     assert!(
         complaint(Selection {
-            event: "cycles".into(),
+            event: "x".repeat(1025),
             ..Selection::default()
         })
-        .contains("\"cycles\"")
+        .contains("limit of 1024 bytes")
     );
 }
 

@@ -14,7 +14,13 @@ pub fn hot_functions_of(profiles: &[Profile], limit: Limit) -> Vec<wire::HotFunc
         let start = source.header.start;
         let end = start.checked_add(source.header.duration).unwrap_or(start);
         let summary = Summary::of(source, start..end);
-        hot_functions(summary, source, profiles, Sort::Own, Limit { bytes, ..limit })
+        hot_functions(
+            summary,
+            source,
+            profiles,
+            Sort::Own,
+            Limit { bytes, ..limit },
+        )
     };
     sources().map(rank).collect()
 }
@@ -31,7 +37,8 @@ pub fn hot_functions(
     // A row takes at least as much as one counter, so it leaves room for them all.
     const { assert!(COUNTER_BYTES <= query::ROW_BYTES) };
     limit.bytes /= 1 + names.len();
-    let mut answer = wire::HotFunctionsResponse::from((summary, query::hot_functions(profile, sort, limit)));
+    let mut answer =
+        wire::HotFunctionsResponse::from((summary, query::hot_functions(profile, sort, limit)));
     for (name, counter) in profile.counters(others) {
         let values = query::own_values(counter);
         for function in &mut answer.functions {

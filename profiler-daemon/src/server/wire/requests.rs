@@ -76,8 +76,8 @@ impl From<export::Format> for wire::Format {
             export::Format::Folded => Self::Folded,
             export::Format::Svg => Self::Svg,
             export::Format::Html => Self::Html,
-// No server writes it.
-export::Format::Jsonl => Self::Unspecified,
+            // No server writes it.
+            export::Format::Jsonl => Self::Unspecified,
         }
     }
 }

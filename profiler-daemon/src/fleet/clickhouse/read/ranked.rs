@@ -1,7 +1,8 @@
 //! The hottest stacks of a selection that is too large to be summed stack by stack.
 //!
 //! The sketch picks the candidates, and their figures are then summed exactly from the tallies,
-//! which take one word for each stack of each window.
+//! which take one word for each stack of each window. Both count samples, so they serve only
+//! events whose samples are all worth their window's period.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -39,10 +40,9 @@ impl Scope {
             by_ids.insert((group, (path ^ leaf) >> TALLY_BITS), (values, path, leaf));
         }
         let stacks = Vec::from_iter(by_ids.keys().map(|&(_, stack)| stack));
-        let value = "period";
         let sql = format!(
             "WITH arrayJoin(arrayFilter(x -> {}, s_tallies)) AS r, bitAnd(r, {TALLY_MASK}) AS n \
-             SELECT {} AS grp, bitShiftRight(r, {TALLY_BITS}) AS stack, sum(n), sum(n * {value}) \
+             SELECT {} AS grp, bitShiftRight(r, {TALLY_BITS}) AS stack, sum(n), sum(n * period) \
              AS weight {} GROUP BY grp, stack ORDER BY weight DESC LIMIT {most}",
             sql::among_ids(&format!("bitShiftRight(x, {TALLY_BITS})"), &stacks),
             group_of(keys),

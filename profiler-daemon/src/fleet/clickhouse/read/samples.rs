@@ -132,7 +132,7 @@ impl Scope {
                 ..=RANKED_ROWS => MAX_SUMS,
                 _ => rows.saturating_mul(2).clamp(40, MAX_SUMS),
             };
-            match all.groups.get(&REST).filter(|_| all.rows > EXACT_ROWS) {
+            match all.groups.get(&REST).filter(|_| self.takes_sketch(&all)) {
                 Some(&(_, total)) => self.ranked(keys, most, total),
                 None => {
                     let groups = self.groups(keys)?;
@@ -151,11 +151,16 @@ impl Scope {
         Ok((Answer { profile, notes }, rest.into_iter().map(tally).sum()))
     }
 
+    /// The sketch picks by number of samples, and would miss one long wait among many short ones.
+    fn takes_sketch(&self, groups: &Groups) -> bool {
+        groups.rows > EXACT_ROWS && self.header.event.is_timed()
+    }
+
     /// The condition that a row has one of the hottest stacks.
     fn hot(&self, groups: &Groups) -> Result<String> {
-        let columns = match groups.rows {
-            ..=EXACT_ROWS => ["row_path", "row_function", "row_value"],
-            _ => SKETCH,
+        let columns = match self.takes_sketch(groups) {
+            true => SKETCH,
+            false => ["row_path", "row_function", "row_value"],
         };
         let stacks = self.all(&format!(
             "{} SELECT {STACK} AS stack {} GROUP BY stack ORDER BY sum(r.3) DESC LIMIT {HOT_STACKS}",

@@ -27,7 +27,7 @@ impl Scope {
         let (start, sums, longest, means): (u64, Vec<u64>, u64, Vec<f64>) = self.one(&format!(
             "SELECT min(start), [sum(fired), sum(recorded), sum(idle), sum(out_of_scope), \
                  sum(missed_ticks), sum(throttled_ticks), sum(whole), sum(kernel_only), \
-                 sum(arraySum(lost_counts))], max(period), \
+                 sum(arraySum(lost_counts)), sum(multiplexed)], max(period), \
                  [sum(toFloat64(period) * arraySum(lost_counts)), \
                  sum(toFloat64(period) * recorded)] {}",
             self.windows("")
@@ -43,6 +43,7 @@ impl Scope {
                 whole,
                 kernel_only,
                 lost,
+                multiplexed,
             ],
             &[lost_value, recorded_value],
         ) = (&*sums, &*means)
@@ -69,7 +70,7 @@ impl Scope {
         let ledger = &mut header.ledger;
         (ledger.fired, ledger.recorded, ledger.idle) = (fired, recorded, idle);
         (ledger.out_of_scope, ledger.missed_ticks) = (out_of_scope, missed);
-        ledger.throttled_ticks = throttled;
+        (ledger.throttled_ticks, ledger.multiplexed) = (throttled, multiplexed);
         (ledger.walks.whole, ledger.walks.kernel_only) = (whole, kernel_only);
         (ledger.lost, ledger.walks.cut) = (lost_by_reason, cut);
         Ok(header)
