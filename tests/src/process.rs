@@ -6,10 +6,15 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process, pidfd_open, waitid,
+};
 use tempfile::NamedTempFile;
 
-use crate::{Namespace, Outcome, wait_for};
+use crate::wait::PATIENCE;
+use crate::{Namespace, Outcome};
 
 /// Killed when dropped. If the test is failing then, its standard error is printed.
 pub struct Process {
@@ -90,10 +95,17 @@ impl Process {
 
     #[track_caller]
     pub fn wait(mut self) -> Outcome {
-        let what = format!("the end of {}", self.description);
-        let status = wait_for(&what, || self.child.try_wait().unwrap());
+        let end = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).unwrap();
+        let patience = Timespec::try_from(PATIENCE).unwrap();
+        let ended =
+            retry_on_intr(|| poll(&mut [PollFd::new(&end, PollFlags::IN)], Some(&patience)));
+        assert!(
+            ended.unwrap() == 1,
+            "gave up waiting for the end of {} after {PATIENCE:?}",
+            self.description
+        );
         Outcome {
-            status,
+            status: self.child.wait().unwrap(),
             stdout: self.stdout(),
             stderr: self.stderr(),
         }

@@ -1,9 +1,12 @@
 //! The programs that tests profile, built from their sources in tests/programs.
 
-use std::fs::{self, Permissions};
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{self, Command};
+use std::sync::{Mutex, PoisonError};
 
 use tempfile::TempDir;
 
@@ -20,14 +23,28 @@ impl Program {
     /// tests/guest/programs.txt lists under that name.
     #[track_caller]
     pub fn build(name: &str) -> Self {
-        if !guest::is_inside() {
-            let source = format!("{name}.c");
-            return Self::compile(name, "gcc", &["-O2", "-g", "-fomit-frame-pointer", &source]);
-        }
         let program = Self::reserve(name);
+        if !guest::is_inside() {
+            // A file that this process wrote could still be open in another thread's fork, and
+            // so be too busy to run.
+            run(tool("cp").arg(Self::built_once(name)).arg(&program.path)).success();
+            return program;
+        }
         fs::copy(Path::new("/programs").join(name), &program.path)
             .unwrap_or_else(|error| panic!("is {name} in tests/guest/programs.txt? {error}"));
         program
+    }
+
+    /// A path to the one build of `NAME.c`, which has no name left and so goes with this process.
+    #[track_caller]
+    fn built_once(name: &str) -> String {
+        static BUILT: Mutex<BTreeMap<String, File>> = Mutex::new(BTreeMap::new());
+        let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = built.entry(name.into()).or_insert_with(|| {
+            let args = ["-O2", "-g", "-fomit-frame-pointer", &format!("{name}.c")];
+            File::open(Self::compile(name, "gcc", &args).path()).unwrap()
+        });
+        format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd())
     }
 
     /// The result of `COMPILER ARGS -o NAME`, run in tests/programs.
