@@ -3,7 +3,7 @@
 use std::fs;
 
 use profiler_tests::guest::{self, Undo};
-use profiler_tests::{Daemon, Program, run, tool, wait_for};
+use profiler_tests::{Daemon, Program, Stack, run, tool, wait_for};
 
 /// A daemon that has read the kernel's symbols already.
 fn settled_daemon() -> Daemon {
@@ -23,10 +23,18 @@ fn a_module_loaded_after_the_start_is_named() {
     }
     daemon.profile(&hasher.command(&[]));
     let stacks = daemon.export(&["--where", "comm=hasher"]);
-    assert!(stacks.total() >= 50, "{stacks:?}");
-    stacks.assert_share(0.7, |stack| {
-        // How the time splits between the module's two busy functions depends on the machine.
-        let is_its = |f: &String| f.contains("wp512_process_buffer") || f.contains("wp512_update");
+    // wp512_update copies each byte before it is hashed, in a time that depends on the machine. It
+    // is the lesser part, and is left out of the share.
+    let is_copying = |stack: &Stack| {
+        stack
+            .frames
+            .last()
+            .is_some_and(|leaf| leaf.starts_with("wp512_update"))
+    };
+    let hashing = stacks.only(|stack| !is_copying(stack));
+    assert!(hashing.total() >= 50.max(stacks.total() / 2), "{stacks:?}");
+    hashing.assert_share(0.7, |stack| {
+        let is_its = |frame: &String| frame.contains("wp512_process_buffer");
         stack.has("hash_sendmsg_[k]") && stack.frames.iter().any(is_its)
     });
 }
