@@ -2,15 +2,9 @@
 // always on the line itself; the reasons are a click away.
 
 import { button, el, fill, keepingFocus, part } from "./dom.js";
-import {
-  formatCores,
-  formatCount,
-  formatDuration,
-  formatPercent,
-  formatRange,
-  secondsOf,
-} from "./format.js";
+import { formatCount, formatDuration, formatPercent, formatRange, secondsOf } from "./format.js";
 import { ratio } from "./measure.js";
+import { unitOf } from "./unit.js";
 
 /** @import { Answer } from "./daemon.js" */
 /** @import { Ledger } from "./profile.js" */
@@ -33,6 +27,9 @@ export function showAccount(answer) {
     const [samples, value] = [2, 3].map((column) =>
       rows.reduce((sum, row) => sum + row[column], 0),
     );
+    const unit = unitOf(answer?.data ?? { event: "", unit: "" });
+    const rate = `${unit.format(ratio(value, seconds * unit.perSecond))} ${unit.name}`;
+    const total = unit.perSecond === 1 ? `${formatCount(value)} in all, ${rate}` : rate;
     const [lost, cut] = [ledger.lost, ledger.walks.cut].map(sumOfReasons);
     const [skipped, throttled] = [ledger.missed_ticks, ledger.throttled_ticks];
     /** @param {number} count @param {number} whole @param {string} what */
@@ -47,12 +44,9 @@ export function showAccount(answer) {
       "",
       titles[at] && el("span", `side ${titles[at].toLowerCase()}`, titles[at]),
       (range || seconds > 0) && el("span", "range", when),
+      answer?.data.event !== "cpu-clock" && el("span", "strong", answer?.data.event),
       el("span", "samples strong", formatCount(samples, "sample")),
-      el(
-        "span",
-        "",
-        `${formatCores(ratio(value, seconds * 1e9))} cores over ${formatDuration(seconds)}`,
-      ),
+      el("span", "", `${total} over ${formatDuration(seconds)}`),
       el(
         "span",
         "verdicts",
@@ -62,6 +56,7 @@ export function showAccount(answer) {
           skipped > 0 &&
           verdict(skipped, ledger.fired + skipped, "ticks skipped"),
         throttled > 0 && verdict(throttled, ledger.fired + throttled, "ticks throttled"),
+        ledger.multiplexed > 0 && verdict(ledger.multiplexed, ledger.recorded, "scaled"),
       ),
     );
   });
@@ -99,5 +94,6 @@ function ledgerTable(ledger, title) {
     ...withReasons(1, "Lost", lost),
     row(0, "Ticks the kernel skipped (estimate)", missed_ticks),
     throttled_ticks > 0 && row(0, "Ticks given up for --max-cpu", throttled_ticks),
+    ledger.multiplexed > 0 && row(0, "Scaled, as counters were multiplexed", ledger.multiplexed),
   );
 }

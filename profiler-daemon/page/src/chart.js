@@ -1,8 +1,9 @@
-// Draws cores over time, stacked by the values of a label. Time that was not sampled is hatched,
+// Draws a rate, such as cores, over time, stacked by the values of a label. Time that was not sampled is hatched,
 // so it is never taken for an idle host.
 
 import { el, fill, part, typedPart } from "./dom.js";
 import { formatClock, formatDate, secondsOf } from "./format.js";
+import { unitOf } from "./unit.js";
 
 /** @import { Step, Steps } from "./daemon.js" */
 
@@ -22,6 +23,7 @@ export class Chart {
     // A young daemon's history fills the width.
     const since = kept && steps.length ? Math.max(asked, secondsOf(kept.since)) : asked;
     this.step = step;
+    this.unit = unitOf(summary);
     this.series = series.slice(0, COLOURED_SERIES);
     this.since = Math.floor(since / step) * step;
     /** @type {number} */
@@ -60,8 +62,13 @@ export class Chart {
     return this.bars.find(({ since, until }) => time >= since && time < until);
   }
 
+  /** In the unit. @param {{per_second: number}} amount */
+  rate(amount) {
+    return amount.per_second / this.unit.perSecond;
+  }
+
   draw() {
-    const top = roundUp(Math.max(...this.bars.map((bar) => bar.total.cores), 0));
+    const top = roundUp(Math.max(...this.bars.map((bar) => this.rate(bar.total)), 0));
     /** Between two heights, as parts of the top. @param {string} classes @param {(bar: Step) => number[]} heights */
     const layer = (classes, heights) => {
       const blocks = this.bars.map((bar) => {
@@ -76,7 +83,7 @@ export class Chart {
     };
     /** @param {Step} bar @param {number} count */
     const stacked = (bar, count) =>
-      bar.series.slice(0, count).reduce((sum, { cores }) => sum + cores, 0) / top;
+      bar.series.slice(0, count).reduce((sum, one) => sum + this.rate(one), 0) / top;
     const count = this.series.length;
     fill(
       typedPart("chart", SVGSVGElement),
@@ -86,12 +93,12 @@ export class Chart {
       ),
       layer(count ? "series-other" : "series-0", (bar) => [
         stacked(bar, count),
-        bar.total.cores / top,
+        this.rate(bar.total) / top,
       ]),
       layer("loss", (bar) => [0.94, bar.lost ? 1 : 0]),
     );
-    const levels = [top, top / 2, 0].map((cores) =>
-      el("span", "", String(Number(cores.toPrecision(3)))),
+    const levels = [top, top / 2, 0].map((rate) =>
+      el("span", "", rate < 1000 ? String(Number(rate.toPrecision(3))) : this.unit.format(rate)),
     );
     fill(part("levels"), ...levels);
     this.drawTicks();
@@ -117,10 +124,10 @@ export class Chart {
   }
 }
 
-/** To a number whose half is round too. @param {number} cores */
-function roundUp(cores) {
-  const power = 10 ** Math.floor(Math.log10(cores || 1));
+/** To a number whose half is round too. @param {number} rate */
+function roundUp(rate) {
+  const power = 10 ** Math.floor(Math.log10(rate || 1));
   return (
-    power * ([1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8].find((round) => round * power >= cores) ?? 10)
+    power * ([1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8].find((round) => round * power >= rate) ?? 10)
   );
 }

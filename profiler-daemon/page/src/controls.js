@@ -14,6 +14,7 @@ const TIME_FIELDS = /** @type {const} */ (["since", "until", "baseFrom", "baseTo
 
 export class Controls {
   #preset = typedPart("preset", HTMLSelectElement);
+  #event = typedPart("event", HTMLSelectElement);
   #by = typedPart("by", HTMLSelectElement);
   #search = typedPart("search", HTMLInputElement);
   /** @type {View | null} */
@@ -42,6 +43,7 @@ export class Controls {
     this.#preset.addEventListener("change", () => {
       navigate({ since: this.#preset.value, until: "", ...NO_PICKS });
     });
+    this.#event.addEventListener("change", () => navigate({ event: this.#event.value, zoom: "" }));
     this.#by.addEventListener("change", () => navigate({ by: this.#by.value }));
     for (const field of TIME_FIELDS) {
       const input = typedPart(field, HTMLInputElement);
@@ -73,6 +75,8 @@ export class Controls {
     const isPreset =
       !view.until && [...this.#preset.options].some(({ value }) => value === view.since);
     this.#preset.value = isPreset ? view.since : "custom";
+    this.offerEvents([view.event]);
+    this.#event.value = view.event;
     this.offerKeys([view.by]);
     this.#by.value = view.by;
     const cores = view.measure ? view.measure === "cores" : absolute;
@@ -89,6 +93,14 @@ export class Controls {
     for (const [id, on] of Object.entries(pressed)) setPressed(part(id), on);
     part("reset-zoom").hidden = !view.zoom;
     part("baseWhere").hidden = !view.compare;
+  }
+
+  /** The choice shows once there is one. @param {string[]} events */
+  offerEvents(events) {
+    const known = [...this.#event.options].map(({ value }) => value);
+    for (const event of events.filter((one) => !known.includes(one)))
+      this.#event.append(new Option(event, event));
+    this.#event.hidden = this.#event.length < 2;
   }
 
   /** Adds labels that the timeline can be split by. @param {string[]} keys */

@@ -6,12 +6,12 @@
 /**
  * These are messages of profiler.proto, as `--json` prints them.
  * @typedef {{since: string, until: string}} TimeRange
- * @typedef {{samples: number, cores: number, percent: number}} Amount
- * @typedef {{range: TimeRange, kept: TimeRange | null, notes: string[]}} Summary
+ * @typedef {{samples: number, per_second: number, percent: number}} Amount
+ * @typedef {{event: string, unit: string, range: TimeRange, kept: TimeRange | null, notes: string[]}} Summary
  * @typedef {{start: string, sampled_seconds: number, total: Amount, series: Amount[], lost: number}} Step
  * @typedef {{summary: Summary, step_seconds: number, series: string[], steps: Step[]}} Steps
  * @typedef {{key: string, values: {value: string, amount: {percent: number}}[]}} Label
- * @typedef {{node: string, windows: number, window_seconds: number, warnings: string[]}} Status
+ * @typedef {{node: string, windows: number, window_seconds: number, warnings: string[], other_ledgers: {event: string}[]}} Status
  *
  * A file has no summaries, and gives its own hints on why it has no samples.
  * @typedef {{data: PageData, summaries: Summary[], hints?: string[]}} Answer
@@ -91,11 +91,11 @@ export class Daemon {
 }
 
 /** @param {View} view */
-function selectionOf({ since, until, from, to, where, focus, ignore }) {
+function selectionOf({ event, since, until, from, to, where, focus, ignore }) {
   const range = from && to ? { since: from, until: to } : { since, until };
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   const offset = String(-60 * new Date().getTimezoneOffset());
-  const single = { ...range, focus, ignore, zone, offset };
+  const single = { ...range, event, focus, ignore, zone, offset };
   return [...Object.entries(single), ...where.map((matcher) => ["where", matcher])];
 }
 

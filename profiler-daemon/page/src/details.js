@@ -1,7 +1,7 @@
 // All that is known of one frame or function, for the tooltip and the panel.
 
 import { el } from "./dom.js";
-import { formatCores, formatCount, formatPercent } from "./format.js";
+import { formatCount, formatPercent } from "./format.js";
 
 /** @import { Measure } from "./measure.js" */
 /** @import { Entry, Sum } from "./profile.js" */
@@ -36,7 +36,8 @@ export function figuresOf({ own, total }, measure) {
 function amountCells(sum, measure) {
   return [
     el("td", "strong", formatPercent(measure.percent(sum))),
-    el("td", "", `${formatCores(measure.cores(sum))} cores`),
+    el("td", "", `${measure.unit.format(measure.rate(sum))} ${measure.unit.name}`),
+    ...(measure.unit.perSecond === 1 ? [el("td", "", `${formatCount(sum.value)} in all`)] : []),
     el("td", "", formatCount(sum.samples, "sample")),
   ];
 }
@@ -44,7 +45,7 @@ function amountCells(sum, measure) {
 /** @param {Sum} sum @param {Measure} measure */
 function changeCells(sum, measure) {
   const { own, base, growth, noise, isNoise } = measure.change(sum);
-  const unit = measure.absolute ? " cores" : "";
+  const unit = measure.absolute ? ` ${measure.unit.name}` : "";
   return [
     el("td", "", `${measure.format(base)} → ${measure.format(own)}${unit}`),
     el("td", `strong ${measure.trend(sum)}`, measure.formatGrowth(growth)),

@@ -31,7 +31,11 @@ export class Embedded {
   /** @param {View} view */
   async #whyEmpty(view) {
     if (!this.data.sides[0].rows.length)
-      return ["Nothing ran on a CPU for long enough to be sampled."];
+      return [
+        this.data.event === "cpu-clock"
+          ? "Nothing ran on a CPU for long enough to be sampled."
+          : "The event had no sample.",
+      ];
     const labels = await this.labels({ ...view, where: [], focus: "", ignore: "" });
     const keys = new Set(view.where.map((matcher) => parseMatcher(matcher)?.key));
     const hints = [...keys].map((key) => {

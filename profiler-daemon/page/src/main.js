@@ -186,6 +186,7 @@ class Page {
   /** @param {View} view */
   #show(view) {
     const answer = this.#answer instanceof Error ? null : this.#answer;
+    this.controls.offerEvents(this.#status?.other_ledgers.map(({ event }) => event) ?? []);
     this.controls.show(view, answer?.data.absolute ?? false);
     for (const filters of this.filters) filters.show(view);
     this.timeline.mark(view, answer?.summaries[1]);

@@ -1,9 +1,9 @@
-// Turns sums into percent and cores, and compares a selection with its base.
+// Turns sums into percent and rates, and compares a selection with its base.
 //
 // The arithmetic is that of src/query/diff.rs, so the page and `profiler diff` agree on what is
 // noise. It is repeated here because a file compares whatever is filtered, with no server.
 
-import { formatCores, formatPercent } from "./format.js";
+import { formatPercent } from "./format.js";
 
 /** @import { Profile, Sum } from "./profile.js" */
 
@@ -13,14 +13,15 @@ const STANDARD_ERRORS = 3;
 export const ratio = (top, bottom) => (bottom > 0 ? top / bottom : 0);
 
 export class Measure {
-  /** @param {Profile} profile @param {boolean} absolute Whether to compare cores, not shares. */
-  constructor({ root, sides }, absolute) {
+  /** @param {Profile} profile @param {boolean} absolute Whether to compare rates, not shares. */
+  constructor({ root, sides, unit }, absolute) {
     const whole = root.total;
     const values = [whole.value, whole.baseValue];
     const samples = [whole.samples, whole.baseSamples];
     this.absolute = absolute;
+    this.unit = unit;
     this.values = values;
-    this.times = sides.map((side) => side.seconds * 1e9);
+    this.times = sides.map((side) => side.seconds * unit.perSecond);
     this.divisors = absolute ? this.times : values;
     /** A side with nothing to divide by cannot be compared. */
     this.compares = sides.length === 2 && this.divisors.every((divisor) => divisor > 0);
@@ -37,7 +38,7 @@ export class Measure {
   }
 
   /** @param {Sum} sum */
-  cores(sum) {
+  rate(sum) {
     return ratio(sum.value, this.times[0]);
   }
 
@@ -47,7 +48,7 @@ export class Measure {
     return sum.value / this.divisors[0] + sum.baseValue / this.divisors[1];
   }
 
-  /** In percent of the total, or in cores. @param {Sum} sum */
+  /** In percent of the total, or in the unit. @param {Sum} sum */
   change(sum) {
     const [divisor, baseDivisor] = this.divisors;
     const unit = this.absolute ? 1 : 100;
@@ -61,17 +62,23 @@ export class Measure {
 
   /** One side of a change. @param {number} amount */
   format(amount) {
-    return this.absolute ? formatCores(amount) : formatPercent(amount);
+    return this.absolute ? this.unit.format(amount) : formatPercent(amount);
   }
 
   /** A growth, or without its sign a noise. @param {number} growth */
   formatGrowth(growth) {
-    return (growth < 0 ? "−" : "+") + Math.abs(growth).toFixed(this.absolute ? 3 : 2);
+    return (growth < 0 ? "−" : "+") + this.#formatChange(Math.abs(growth));
   }
 
   /** @param {number} noise */
   formatNoise(noise) {
-    return `±${noise.toFixed(this.absolute ? 3 : 2)}`;
+    return `±${this.#formatChange(noise)}`;
+  }
+
+  /** @param {number} size */
+  #formatChange(size) {
+    if (this.absolute && this.unit.perSecond === 1) return this.unit.format(size);
+    return size.toFixed(this.absolute ? 3 : 2);
   }
 
   /** The class that colours a change. @param {Sum} sum */

@@ -3,9 +3,13 @@
 // As in `profiler top`, two functions are the same if their names are, and a sample counts once
 // in a function's total however the function recursed.
 
+import { unitOf } from "./unit.js";
+
 /**
  * What src/export/html/data.rs writes. Node 0 is the root and has no entry in `nodes`.
  * @typedef {object} PageData
+ * @property {string} event
+ * @property {string} unit
  * @property {Tables} tree
  * @property {Record<string, string>[]} labels
  * @property {SideData[]} sides The selection, then the base.
@@ -33,6 +37,7 @@
  * @property {Record<string, number>} lost
  * @property {number} missed_ticks
  * @property {number} throttled_ticks
+ * @property {number} multiplexed
  * @property {{whole: number, kernel_only: number, cut: Record<string, number>}} walks
  *
  * @typedef {"process" | "user" | "kernel" | "marker"} Kind
@@ -41,7 +46,7 @@
  * @typedef {{symbol: Name, site: Site, own: Sum, total: Sum}} Entry A function and its time.
  */
 
-/** Samples and their nanoseconds, in the selection and in the base. */
+/** Samples and their value, in the selection and in the base. */
 export class Sum {
   samples = 0;
   value = 0;
@@ -85,7 +90,9 @@ export class Frame {
 
 export class Profile {
   /** @param {PageData} data */
-  constructor({ tree, sides }) {
+  constructor(data) {
+    const { tree, sides } = data;
+    this.unit = unitOf(data);
     const text = tree.strings;
     this.symbols = tree.symbols.map(([name, kind]) => ({ name: text[name], kind }));
     const sites = tree.sites.map(([file, line, module, inlined]) => {

@@ -93,6 +93,7 @@ export class Results {
     }
     fill(part("notes"), ...notes.map((note) => el("p", "", note)));
     this.#account(answer);
+    fill(part("measure-cores"), measure.unit.title);
     part("measures").hidden = profile.sides.length < 2;
     part("key").hidden = !measure.compares;
     if (isEmpty) return this.#showEmpty(answer, view);
@@ -104,7 +105,7 @@ export class Results {
     const { found, entries, sum } = this.#search(profile, view.search);
     const matched =
       sum &&
-      `${formatCount(entries.length, "function")}, ${formatPercent(measure.percent(sum))} of samples`;
+      `${formatCount(entries.length, "function")}, ${formatPercent(measure.percent(sum))} of ${answer.data.event === "cpu-clock" ? "samples" : "the total"}`;
     fill(part("matched"), sum?.isEmpty ? "No match" : matched);
     this.#neighbours(profile, measure, view.function, this.navigate);
     this.table.show(entries, measure, view);

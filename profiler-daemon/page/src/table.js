@@ -1,7 +1,7 @@
 // The table of functions. It holds a page of rows at a time, however many functions there are.
 
 import { button, el, fill, keepingFocus, part, titled } from "./dom.js";
-import { formatCores, formatCount, formatPercent } from "./format.js";
+import { formatCount, formatPercent } from "./format.js";
 import { ratio } from "./measure.js";
 
 /** @import { Measure } from "./measure.js" */
@@ -128,8 +128,8 @@ export function barCell(text, percent) {
 /** @param {Measure} measure @param {Entry[]} entries @returns {Column[]} */
 function amountColumns(measure, entries) {
   const sums = /** @type {const} */ ([
-    ["own", "self", "Self", "Time in the function itself"],
-    ["total", "total", "Total", "Time in the function and in all that it calls"],
+    ["own", "self", "Self", "In the function itself"],
+    ["total", "total", "Total", "In the function and in all that it calls"],
   ]);
   return sums.flatMap(([sum, id, title, hint]) => {
     const rank = (/** @type {Entry} */ entry) =>
@@ -143,17 +143,18 @@ function amountColumns(measure, entries) {
       );
     };
     /** @type {Column["cell"]} */
-    const cores = (entry) => el("td", "faint", formatCores(measure.cores(entry[sum])));
+    const rate = (entry) => el("td", "faint", measure.unit.format(measure.rate(entry[sum])));
+    const { name, title: unit } = measure.unit;
     return [
       { id, title, hint, rank, cell: share },
-      { id: `${id}-cores`, title: "cores", hint: `${hint}, in cores`, rank, cell: cores },
+      { id: `${id}-cores`, title: unit.toLowerCase(), hint: `${hint} (${name})`, rank, cell: rate },
     ];
   });
 }
 
 /** Those of `profiler diff`, and the change in total time. @param {Measure} measure @returns {Column[]} */
 function changeColumns(measure) {
-  const unit = measure.absolute ? "cores" : "percent of the total";
+  const unit = measure.absolute ? measure.unit.name : "percent of the total";
   /** @param {"growth" | "noise" | "base" | "own"} field */
   const ranking = (field) => (/** @type {Entry} */ entry) => measure.change(entry.own)[field];
   /** @param {"base" | "own"} side */
@@ -173,7 +174,7 @@ function changeColumns(measure) {
     {
       id: "change",
       title: "Δ Self",
-      hint: `The change in self time, in ${unit}. ~ marks one within sampling noise.`,
+      hint: `The change in the function itself (${unit}). ~ marks one within sampling noise.`,
       rank: ranking("growth"),
       cell: change("own"),
     },
@@ -187,21 +188,21 @@ function changeColumns(measure) {
     {
       id: "base",
       title: "Base",
-      hint: `Self time in the base, in ${unit}`,
+      hint: `The function itself in the base (${unit})`,
       rank: ranking("base"),
       cell: amount("base"),
     },
     {
       id: "selected",
       title: "Selected",
-      hint: `Self time in the selection, in ${unit}`,
+      hint: `The function itself in the selection (${unit})`,
       rank: ranking("own"),
       cell: amount("own"),
     },
     {
       id: "total",
       title: "Δ Total",
-      hint: `The change in the function and all that it calls, in ${unit}`,
+      hint: `The change in the function and all that it calls (${unit})`,
       rank: ({ total }) => measure.change(total).growth,
       cell: change("total"),
     },

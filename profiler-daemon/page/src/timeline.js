@@ -5,7 +5,7 @@
 
 import { Chart } from "./chart.js";
 import { announce, button, el, fill, keepingFocus, part, setPressed, titled } from "./dom.js";
-import { formatCores, formatCount, formatRange, secondsOf } from "./format.js";
+import { formatCount, formatRange, secondsOf } from "./format.js";
 import { withMatcher, writeMatcher } from "./matchers.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 import { NO_BASE_PICK, NO_PICK, readView } from "./view.js";
@@ -58,6 +58,7 @@ export class Timeline {
   draw(answer, view) {
     this.chart = new Chart(answer);
     this.chart.draw();
+    fill(part("timeline-unit"), this.chart.unit.title);
     const legend = this.chart.series.map((value, at) => {
       const matcher = writeMatcher(view.by, "=", value);
       const filter = () => this.navigate({ where: withMatcher(readView().where, matcher) });
@@ -125,24 +126,24 @@ export class Timeline {
     const row = (
       /** @type {string} */ classes,
       /** @type {string} */ name,
-      /** @type {number} */ cores,
+      /** @type {number} */ rate,
     ) => {
       return el(
         "tr",
         "",
         el("th", "", classes && el("i", classes), name),
-        el("td", "", formatCores(cores)),
+        el("td", "", chart.unit.format(rate)),
       );
     };
     const rows = chart.series.map((value, at) => {
-      const cores = bar?.series[at].cores;
-      return cores ? row(`series-${at}`, value || "(none)", cores) : null;
+      const rate = bar && chart.rate(bar.series[at]);
+      return rate ? row(`series-${at}`, value || "(none)", rate) : null;
     });
     const { left, width, bottom } = this.#plot.getBoundingClientRect();
     showTooltip(left + width * chart.position(this.#cursor), bottom, [
       el("div", "strong", formatRange(since, until)),
       bar
-        ? el("table", "figures", row("", "Cores", bar.total.cores), ...rows)
+        ? el("table", "figures", row("", chart.unit.title, chart.rate(bar.total)), ...rows)
         : el("div", "place", "Not sampled"),
       bar?.lost ? el("div", "grew", `${formatCount(bar.lost, "sample")} lost`) : null,
     ]);
@@ -184,7 +185,7 @@ export class Timeline {
       const [since, until] = this.#range();
       const bar = chart.barAt(this.#cursor);
       announce(
-        `${formatRange(since, until)}, ${bar ? `${formatCores(bar.total.cores)} cores` : "not sampled"}`,
+        `${formatRange(since, until)}, ${bar ? `${chart.unit.format(chart.rate(bar.total))} ${chart.unit.name}` : "not sampled"}`,
       );
     } else if (event.key === "Enter") this.#pick(this.#picksBase);
     else if (event.key.toLowerCase() === "b") this.#pick(true);

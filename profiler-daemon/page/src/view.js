@@ -2,6 +2,8 @@
 // and the back button all show the same. What has its default is left out.
 
 const DEFAULT_VIEW = {
+  /** What made the samples fire, if not the timer. */
+  event: "",
   /** The timeline's range, as it was typed. */
   since: "",
   until: "",

@@ -34,7 +34,7 @@ pub(super) fn report(status: &StatusResponse, out: &mut dyn Write) -> io::Result
         return report_fleet(status, fleet, out);
     }
     let ledger = status.ledger.clone().unwrap_or_default();
-    let walks = ledger.walks.unwrap_or_default();
+    let walks = ledger.walks.clone().unwrap_or_default();
     let (live, cost) = (
         status.live.unwrap_or_default(),
         status.cost.unwrap_or_default(),
@@ -67,22 +67,9 @@ pub(super) fn report(status: &StatusResponse, out: &mut dyn Write) -> io::Result
         format!("{frequency} Hz, {windows} windows of {window_seconds} s sealed"),
     )?;
 
-    let wire::Ledger {
-        fired,
-        recorded,
-        idle,
-        out_of_scope,
-        missed_ticks,
-        ..
-    } = ledger;
-    let (lost, cut) = (by_reason(&ledger.lost), by_reason(&walks.cut));
-    line(
-        "Ticks",
-        format!(
-            "fired {fired} = recorded {recorded} + idle {idle} + out of scope {out_of_scope} + lost {lost}"
-        ),
-    )?;
-    if missed_ticks > 0 {
+    let cut = by_reason(&walks.cut);
+    line("Ticks", balance(&ledger))?;
+    if let missed_ticks @ 1.. = ledger.missed_ticks {
         line(
             "",
             format!("and about {missed_ticks} that the kernel skipped"),
@@ -95,6 +82,10 @@ pub(super) fn report(status: &StatusResponse, out: &mut dyn Write) -> io::Result
             walks.whole, walks.kernel_only
         ),
     )?;
+    for wire::EventLedger { event, ledger } in &status.other_ledgers {
+        let ledger = ledger.clone().unwrap_or_default();
+        line("Event", format!("{event}: {}", balance(&ledger)))?;
+    }
 
     let wire::Live {
         processes,
@@ -252,4 +243,22 @@ fn listening(
         )?;
     }
     Ok(())
+}
+
+fn balance(ledger: &wire::Ledger) -> String {
+    let wire::Ledger {
+        fired,
+        recorded,
+        idle,
+        out_of_scope,
+        ..
+    } = ledger;
+    let lost = by_reason(&ledger.lost);
+    let sum = format!(
+        "fired {fired} = recorded {recorded} + idle {idle} + out of scope {out_of_scope} + lost {lost}"
+    );
+    match ledger.multiplexed {
+        0 => sum,
+        scaled => format!("{sum}; {scaled} scaled, as counters were multiplexed"),
+    }
 }

@@ -66,7 +66,7 @@ fn evened(profile: &Profile) -> Profile {
     profile
 }
 
-/// Several sources as one profile, each under the frame `[EVENT]`. Their units differ, so its
+/// Several sources as one profile, each under the frame `[EVENT]`. Their units may differ, so its
 /// values are its counts.
 pub fn joined(sources: &[&Profile], column: impl Fn(&Event) -> Column) -> Profile {
     let (mut builder, mut header) = (Builder::default(), Header::default());

@@ -24,6 +24,8 @@ const MAX_LABEL_BYTES: usize = 8 << 20;
 
 #[derive(Serialize)]
 pub struct PageData<'a> {
+    event: &'a str,
+    unit: &'static str,
     tree: CallTree,
     labels: Vec<BTreeMap<&'a str, &'a str>>,
     /// The selection, then the base.
@@ -73,7 +75,10 @@ impl<'a> PageData<'a> {
             notes.push("There are too many distinct samples to keep their labels.".to_owned());
         }
         let pairs = |set: &'a Labels| set.iter().map(|(key, value)| (&**key, &**value)).collect();
+        let event = &profiles[0].header.event;
         Self {
+            event: event.name(),
+            unit: event.unit(),
             tree,
             labels: labels.into_iter().map(pairs).collect(),
             sides: readers.into_iter().map(Reader::finish).collect(),

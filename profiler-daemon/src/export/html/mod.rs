@@ -27,7 +27,7 @@ macro_rules! modules {
 
 /// Each comes after those that it imports.
 const MODULES: &[&str] = &modules!(
-    "format" "dom" "view" "profile" "measure" "matchers" "daemon" "embedded" "tooltip" "colours"
+    "format" "unit" "dom" "view" "profile" "measure" "matchers" "daemon" "embedded" "tooltip" "colours"
     "layout" "details" "flame" "table" "neighbours" "chart" "timeline" "filters" "account"
     "results" "controls" "main"
 );

@@ -1,0 +1,22 @@
+// What an event's values come to for each second sampled: cores, threads or a rate.
+
+import { formatCores } from "./format.js";
+
+/**
+ * @typedef {object} Unit
+ * @property {string} name What follows a figure.
+ * @property {string} title
+ * @property {number} perSecond The value that makes 1 of it in a second.
+ * @property {(rate: number) => string} format
+ */
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+/** @param {{event: string, unit: string}} source @returns {Unit} */
+export function unitOf({ event, unit }) {
+  if (unit !== "nanoseconds")
+    return { name: "per second", title: "Rate", perSecond: 1, format: COMPACT.format };
+  const waits = event.split(", ").some((one) => one === "wall" || one === "off-cpu");
+  const [name, title] = waits ? ["threads", "Threads"] : ["cores", "Cores"];
+  return { name, title, perSecond: 1e9, format: formatCores };
+}
