@@ -266,7 +266,12 @@ impl<'a> Tables<'a> {
         // would cut `<T as Trait>::f` down to `::f`.
         let function = |(id, (name, filename))| wire::Function { id, name, filename };
         wire::Profile {
-            default_sample_type: measured[0].r#type,
+            // pprof shows the last type unless told otherwise.
+            default_sample_type: if types.len() > 1 {
+                measured[0].r#type
+            } else {
+                0
+            },
             period_type: Some(measured[0]),
             sample_type: [counted].into_iter().chain(measured).collect(),
             period: signed(header.period),
