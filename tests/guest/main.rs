@@ -9,5 +9,6 @@ mod clock;
 mod hotplug;
 mod kernel_names;
 mod privileges;
+mod sources;
 mod walk;
 mod whole_host;

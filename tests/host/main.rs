@@ -25,5 +25,6 @@ mod record;
 mod run;
 mod second_opinions;
 mod service;
+mod sources;
 mod tls;
 mod walk;

@@ -1,7 +1,9 @@
 //! `profiler run`, with its own data folder, socket and loopback port.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
@@ -11,6 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::tools::{nest, tool};
+use crate::wait::PATIENCE;
 use crate::{
     Folded, Ledger, Namespace, Outcome, Process, Signal, Stack, guest, profiler, run, wait_for,
 };
@@ -163,12 +166,22 @@ impl Daemon {
     #[track_caller]
     pub fn wait_for_windows(&self, more: u64) {
         let sealed = || {
-            self.status()["windows"]
-                .as_u64()
+            (self.scrape_windows())
+                .or_else(|| self.status()["windows"].as_u64())
                 .expect("status counts windows")
         };
         let goal = sealed() + more;
         wait_for("windows to be sealed", || (sealed() >= goal).then_some(()));
+    }
+
+    /// The count of sealed windows, without a client. In a guest, polling with one takes a whole CPU.
+    fn scrape_windows(&self) -> Option<u64> {
+        let (mut socket, mut page) = (UnixStream::connect(self.socket()).ok()?, String::new());
+        socket.set_read_timeout(Some(PATIENCE)).ok()?;
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
+        socket.read_to_string(&mut page).ok()?;
+        let (_, rest) = page.split_once("\nprofiler_windows_total ")?;
+        rest.split_once('\n')?.0.parse().ok()
     }
 
     /// Waits until a running workload is seen in `function`, and returns [`Self::boundary`]. On a

@@ -21,6 +21,7 @@ mod proxy;
 mod record;
 mod stand_in;
 mod tools;
+mod trace;
 mod wait;
 
 pub use certificates::{Authority, Certificate};
@@ -41,4 +42,5 @@ pub use record::{Recording, record};
 pub use rustix::process::Signal;
 pub use stand_in::{Row, StandIn};
 pub use tools::{as_nobody, nest, profiler, tool};
+pub use trace::{Hit, Report, Trace, assert_near};
 pub use wait::wait_for;

@@ -1,5 +1,7 @@
 //! A child that runs beside the test. Its output goes to files, so it never blocks on a pipe.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -14,7 +16,7 @@ use rustix::process::{
 use tempfile::NamedTempFile;
 
 use crate::wait::PATIENCE;
-use crate::{Namespace, Outcome};
+use crate::{Namespace, Outcome, wait_for};
 
 /// Killed when dropped. If the test is failing then, its standard error is printed.
 pub struct Process {
@@ -71,6 +73,37 @@ impl Process {
             .map(|field| field.parse::<u64>().unwrap())
             .sum();
         Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+    }
+
+    /// Waits until its output has `text`.
+    #[track_caller]
+    pub fn wait_for_output(&self, text: &str) {
+        wait_for(&format!("the output {text:?}"), || {
+            let has_ended = self.has_ended();
+            let is_there = self.stdout().contains(text);
+            assert!(is_there || !has_ended, "it ended without {text:?}");
+            is_there.then_some(())
+        });
+    }
+
+    /// Waits until `count` threads are called `name` and sleep. Returns how often each has left a
+    /// CPU, by its id.
+    #[track_caller]
+    pub fn wait_for_sleepers(&self, name: &str, count: usize) -> BTreeMap<OsString, Vec<String>> {
+        let switches = |thread: fs::DirEntry| {
+            let status = read_lossy(thread.path().join("status"));
+            // Only a thread that is off its CPU shows its call.
+            let is_asleep = status.starts_with(&format!("Name:\t{name}\n"))
+                && status.contains("State:\tS")
+                && !read_lossy(thread.path().join("syscall")).starts_with("running");
+            let lines = status.lines().filter(|line| line.contains("ctxt_switches"));
+            is_asleep.then(|| (thread.file_name(), lines.map(String::from).collect()))
+        };
+        wait_for("threads to sleep", || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
+            let sleepers = BTreeMap::from_iter(threads.flatten().filter_map(switches));
+            (sleepers.len() == count).then_some(sleepers)
+        })
     }
 
     pub fn stdout(&self) -> String {

@@ -24,18 +24,9 @@ pub fn profiler() -> Result<PathBuf> {
 
 /// One test target of the `tests` crate: `host`, `guest` or `soak`.
 pub fn test_binary(name: &str) -> Result<PathBuf> {
-    executable(name, &test_arguments(name))
-}
-
-pub fn test_arguments(name: &str) -> [&str; 6] {
-    [
-        "test",
-        "--no-run",
-        "--package=profiler-tests",
-        "--features=kernel",
-        "--test",
-        name,
-    ]
+    let package = "--package=profiler-tests";
+    let args = ["test", "--no-run", package, "--features=kernel", "--test"];
+    executable(name, &[&args[..], &[name]].concat())
 }
 
 /// `cargo test` for the unit tests, on the dependencies of the release build. Our own crates keep
@@ -46,9 +37,17 @@ pub fn unit_tests() -> Command {
     command.arg("--features=profiler-daemon/kernel");
     // They are what checks the definitions of flags.
     command.arg("--config=profile.release.package.clap_builder.debug-assertions=true");
+    // These are built for the tests alone, or with other features than for the release.
+    for package in ["blazesym", "clap_builder", "inferno", "proptest"] {
+        command.arg(format!(
+            "--config=profile.release.package.{package}.opt-level=1"
+        ));
+    }
     for package in ["profiler-common", "profiler-daemon", "profiler-tests"] {
         for setting in [
             "opt-level=1",
+            // One unit takes a fifth less CPU time than many, which are optimized twice.
+            "codegen-units=1",
             "debug-assertions=true",
             "overflow-checks=true",
         ] {

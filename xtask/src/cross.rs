@@ -70,7 +70,7 @@ pub fn compilers() -> Result<PathBuf> {
 }
 
 /// Rust's standard library, built apart so that the workspace needs no unstable feature.
-fn sysroot() -> Result<PathBuf> {
+pub fn sysroot() -> Result<PathBuf> {
     tools::folder("arm64-std", |folder| {
         let scratch = TempDir::new()?;
         let manifest = scratch.path().join("Cargo.toml");
@@ -86,6 +86,7 @@ fn sysroot() -> Result<PathBuf> {
             "--target",
             TARGET,
             "--config=profile.release.opt-level=1",
+            "--config=profile.release.codegen-units=1",
         ]);
         build_library(&mut command, "std,panic_unwind,test")?;
         run(command
@@ -108,6 +109,11 @@ fn sysroot() -> Result<PathBuf> {
 /// a whole release build would take longer than the tests. Macros are shared with the release build.
 fn cargo_for_arm64(args: &[&str]) -> Result<Command> {
     const OPTIMIZED: [&str; 3] = ["aya-obj", "gimli", "profiler-daemon"];
+    // Below level 2, a crate calls the unoptimized copies of generic code that its dependencies have.
+    let optimize = |name| {
+        ["opt-level=2", "codegen-units=1"]
+            .map(|setting| format!("--config=profile.release.package.{name}.{setting}"))
+    };
     let (gcc, mut command) = (compilers()?.join("gcc"), cargo());
     let flags = format!(
         "target.{TARGET}.rustflags=['--sysroot', {:?}]",
@@ -128,7 +134,7 @@ fn cargo_for_arm64(args: &[&str]) -> Result<Command> {
             &flags,
         ])
         .arg("--config=profile.release.opt-level=0")
-        .args(OPTIMIZED.map(|name| format!("--config=profile.release.package.{name}.opt-level=1")))
+        .args(OPTIMIZED.into_iter().flat_map(optimize))
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc)
         .env("CC_aarch64_unknown_linux_gnu", &gcc)
         .env("AR_aarch64_unknown_linux_gnu", "aarch64-linux-gnu-ar");
@@ -146,7 +152,10 @@ pub fn profiler() -> Result<PathBuf> {
     )
 }
 
-pub fn guest_tests() -> Result<PathBuf> {
-    let mut command = cargo_for_arm64(&build::test_arguments("guest"))?;
-    build::product("guest", command.arg(MESSAGES))
+/// One test target of the `tests` crate.
+pub fn test_binary(name: &str) -> Result<PathBuf> {
+    // With the features of the whole workspace, most dependencies are those of the profiler.
+    let mut command = cargo_for_arm64(&["test", "--no-run", "--workspace", MESSAGES])?;
+    command.args(["--features=profiler-tests/kernel", "--test", name]);
+    build::product(name, &mut command)
 }

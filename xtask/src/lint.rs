@@ -6,16 +6,26 @@ use crate::command::{cargo, run};
 use crate::ebpf::toolchain::{MACHINES, cargo_for_bpf};
 use crate::tools::node;
 
+const DENY_WARNINGS: [&str; 3] = ["--locked", "--", "--deny=warnings"];
+
 pub fn all() -> Result<()> {
-    let deny_warnings = ["--locked", "--", "--deny=warnings"];
+    all_but_the_workspace()?;
+    workspace()
+}
+
+/// Formatting, the page and the BPF crate.
+pub fn all_but_the_workspace() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
     run(cargo().args(["fmt", "--check", "--manifest-path=profiler-ebpf/Cargo.toml"]))?;
     node::install()?;
     run(node::npm().args(["run", "--silent", "lint"]))?;
+    run(cargo_for_bpf("clippy", MACHINES[0])?.args(DENY_WARNINGS))
+}
+
+pub fn workspace() -> Result<()> {
     // The release build has already made the macros and C libraries that clippy needs.
     run(cargo()
         .args(["clippy", "--release", "--workspace"])
         .args(["--all-targets", "--all-features"])
-        .args(deny_warnings))?;
-    run(cargo_for_bpf("clippy", MACHINES[0])?.args(deny_warnings))
+        .args(DENY_WARNINGS))
 }

@@ -36,7 +36,7 @@ Usage: cargo xtask TASK
                    Fuzz one parser or each in turn, for N seconds [default: 60]
   host [FILTER]    Run only the end-to-end tests for this machine
   vm [--kernel KERNEL] [--timeout SECONDS] [FILTER]
-                   Run only the guest tests, in QEMU, on 6.1, 6.12 and 6.12-arm64 or on KERNEL
+                   Run only the guest tests, in QEMU, on the usual kernels or on KERNEL
   vm [--kernel KERNEL] [--timeout SECONDS] --exec 'SHELL COMMAND' [--with FILE]...
                    Run a command in a guest that has `profiler` and each FILE
 
@@ -62,7 +62,7 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
         ["test", "--lint"] => test::all("", true)?,
         ["test", filter] if !filter.starts_with('-') => test::all(filter, false)?,
         // What `test` runs in the background.
-        ["chores", ref flags @ ..] => test::chores(flags == ["--lint"])?,
+        ["chores", stage, ref flags @ ..] => test::chores(stage == "early", flags == ["--lint"])?,
         ["bench", name, ref args @ ..] => bench::run(name, args)?,
         ["soak"] => test::soak("20")?,
         ["soak", minutes] => test::soak(minutes)?,

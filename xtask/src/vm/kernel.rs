@@ -14,6 +14,8 @@ pub struct Kernel {
     /// The tests that run on it unless a kernel or a test is chosen. Emulation is too slow for all
     /// on each, so those that no architecture or release bears on run once.
     pub usual_tests: &'static [&'static str],
+    /// Whether its one CPU counts cycles and instructions. It then runs tests/pmu, not tests/guest.
+    pub counts: bool,
     metapackage: &'static str,
 }
 
@@ -27,26 +29,48 @@ pub const KERNELS: &[Kernel] = &[
     Kernel {
         version: "6.1",
         machine: Machine::X86_64,
-        usual_tests: &["cgroup::", "kernel_names::", "walk::", "whole_host::"],
+        usual_tests: &[
+            "cgroup::",
+            "kernel_names::",
+            "sources::",
+            "walk::",
+            "whole_host::",
+        ],
+        counts: false,
         metapackage: "linux-image-cloud-amd64",
     },
     Kernel {
         version: "6.12",
         machine: Machine::X86_64,
         usual_tests: &[""],
+        counts: false,
         metapackage: "linux-image-6.12-cloud-amd64",
     },
     // Its pages are of 16 KiB.
     Kernel {
         version: "6.12-arm64",
         machine: Machine::Arm64,
-        usual_tests: &["arm64::", "kernel_names::a_module", "walk::a_daemon"],
+        usual_tests: &[
+            "arm64::",
+            "kernel_names::a_module",
+            "sources::",
+            "walk::a_daemon",
+        ],
+        counts: false,
+        metapackage: "linux-image-6.12-arm64-16k",
+    },
+    Kernel {
+        version: "6.12-pmu",
+        machine: Machine::Arm64,
+        usual_tests: &[""],
+        counts: true,
         metapackage: "linux-image-6.12-arm64-16k",
     },
     Kernel {
         version: "6.1-arm64",
         machine: Machine::Arm64,
         usual_tests: &[],
+        counts: false,
         metapackage: "linux-image-cloud-arm64",
     },
 ];

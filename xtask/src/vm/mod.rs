@@ -87,12 +87,7 @@ fn boot(qemu: &Qemu, kernel: &Kernel, options: &Options) -> Result<u8> {
         1 => Stdio::inherit(),
         _ => File::create(&log)?.into(),
     };
-    let status = qemu.boot(
-        (kernel.machine, &files.image()),
-        scratch,
-        output,
-        options.timeout,
-    );
+    let status = qemu.boot((kernel, &files.image()), scratch, output, options.timeout);
     if let Ok(output) = fs::read(log) {
         println!("On Linux {version}:\n{}", String::from_utf8_lossy(&output));
     }
@@ -127,7 +122,8 @@ fn assemble(kernel: &Kernel, scratch: &Path, options: &Options) -> Result<Image>
         None => {
             let tests = match machine {
                 Machine::X86_64 => build::test_binary("guest")?,
-                Machine::Arm64 => cross::guest_tests()?,
+                Machine::Arm64 if kernel.counts => cross::test_binary("pmu")?,
+                Machine::Arm64 => cross::test_binary("guest")?,
             };
             image.add_file("/usr/bin/guest-tests", &tests)?;
             let filter = options.filter.replace('\'', r"'\''");

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::kernel::Machine;
+use super::kernel::{Kernel, Machine};
 use crate::tools::apt;
 
 /// An oops ends the guest without a status, and so fails the run. A third CPU is there for tests to
@@ -41,12 +41,12 @@ impl Qemu {
     /// and returns its exit status.
     pub fn boot(
         &self,
-        (machine, kernel): (Machine, &Path),
+        (kernel, image): (&Kernel, &Path),
         scratch: &Path,
         output: Stdio,
         limit: Duration,
     ) -> Result<u8> {
-        let (program, board, ports) = match machine {
+        let (program, board, ports) = match kernel.machine {
             Machine::X86_64 => (
                 "x86_64",
                 "-cpu qemu64 -serial stdio -serial file:status",
@@ -60,6 +60,11 @@ impl Qemu {
                  -chardev file,id=status,path=status -device pci-serial,chardev=status",
                 "console=ttyAMA0 OUTPUT=ttyS0 STATUS=ttyS1",
             ),
+        };
+        // An instruction then takes 2 ns of the guest's time, however slow this machine is.
+        let cpus = match kernel.counts {
+            true => "-smp 1 -icount shift=1,sleep=off",
+            false => "-smp 3",
         };
         let mut command = Command::new(self.root.join(format!("usr/bin/qemu-system-{program}")));
         command
@@ -77,21 +82,13 @@ impl Qemu {
                 "-display",
                 "none",
             ])
-            .args([
-                "-accel",
-                "tcg",
-                "-smp",
-                "3",
-                "-m",
-                "2G",
-                "-serial",
-                "file:console",
-            ])
+            .args(["-accel", "tcg", "-m", "2G", "-serial", "file:console"])
+            .args(cpus.split_whitespace())
             .args(board.split_whitespace())
             .args(["-append", &format!("{ports} {KERNEL_ARGUMENTS}")]);
         command
             .arg("-kernel")
-            .arg(kernel)
+            .arg(image)
             .arg("-initrd")
             .arg("initramfs");
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
