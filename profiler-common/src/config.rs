@@ -10,6 +10,32 @@ pub const HOST_PID_NAMESPACE: u32 = 0xefff_fffc;
 pub const MARKED: u8 = 1;
 /// The process is a command that we are starting. Until its exec it is only a copy of ourselves.
 pub const MARKED_FROM_EXEC: u8 = 2;
+/// The process is no target itself, but the commands that it starts are.
+pub const MARKED_AS_PARENT: u8 = 3;
+
+/// No user has this id.
+pub const ANY_OWNER: u32 = u32::MAX;
+
+/// The scratch space of one CPU, for programs that may interrupt or preempt each other. Timers and
+/// counters take the first; triggers take whichever of the last is free.
+pub const SWITCH_SLOT: u32 = 1;
+pub const SCAN_SLOT: u32 = 2;
+pub const TRIGGER_SLOTS: core::ops::Range<u32> = 3..7;
+
+/// What the daemon tells the programs while they run.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Control {
+    /// Which of the two generations is being written.
+    pub generation: u8,
+    /// A trigger fires from the moment it is attached, and is ignored until this is set.
+    pub is_on: u8,
+    /// Changes whenever a timer is replaced.
+    pub timers: u8,
+    pub padding: [u8; 5],
+    /// A scan takes the stack of a waiting thread again if that was taken before this time.
+    pub retake_before: u64,
+}
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -18,12 +44,30 @@ pub struct Config {
     pub seed: u64,
     /// The bits of a return address that pointer authentication uses.
     pub signature_bits: u64,
+    /// Non-zero: only tasks under the cgroup v2 with this id are sampled.
+    pub only_cgroup: u64,
+    /// The N of sources that sample every Nth event of a thread.
+    pub every: u64,
+    /// The nanoseconds in which a source earns one more sample on a CPU, unless it is a timer.
+    pub flood_interval: u64,
+    /// The nanoseconds of such earnings that it can save up.
+    pub flood_savings: u64,
     /// The inode number of the daemon's PID namespace.
     pub pid_namespace: u32,
     /// Non-zero: only processes marked in the `SCOPE` map are sampled.
     pub only_marked: u32,
-    /// Non-zero: only tasks under the cgroup in the `CGROUP` map are sampled.
-    pub only_cgroup: u32,
+    /// Unless [`ANY_OWNER`], only this user's tasks are sampled, and none that are private.
+    pub only_owner: u32,
+    /// Non-zero: each sample goes through the ring, and none is summed in the kernel.
+    pub streams: u32,
+    /// Non-zero: such a sample has its registers.
+    pub keeps_registers: u32,
+    /// The number of counters in the group that is read at each sample.
+    pub counters: u32,
+    /// Non-zero: the waits of threads that block are sent.
+    pub sends_blocked: u32,
+    /// Non-zero: so are those of threads that are preempted.
+    pub sends_preempted: u32,
     /// The number of slots in the `SEEN` map, less one.
     pub seen_mask: u32,
     pub ring_bytes: u32,
@@ -55,6 +99,20 @@ pub struct Offsets {
     /// The thread pointer, which the C libraries keep just above a thread's stack.
     pub task_tls: u32,
     pub task_cgroups: u32,
+    pub task_real_cred: u32,
+    pub task_state: u32,
+    /// 0 in a kernel for one CPU.
+    pub task_on_cpu: u32,
+    pub task_nvcsw: u32,
+    pub task_nivcsw: u32,
+    /// The pointer to the structure that says whether the task may be dumped, and where it says so.
+    pub task_dumpable_holder: u32,
+    pub dumpable: u32,
+    pub cred_uid: u32,
+    pub cred_euid: u32,
+    pub cred_suid: u32,
+    pub cred_gid: u32,
+    pub cred_egid: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -69,7 +127,6 @@ pub struct Offsets {
     pub cgroup_kn: u32,
     pub kernfs_node_id: u32,
     pub kernfs_node_name: u32,
-    pub padding: u32,
 }
 
-const _: () = assert!(size_of::<Config>() == 152);
+const _: () = assert!(size_of::<Config>() == 248);

@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::probe::Probe;
+
 /// One program in one process: ids are reused, and exec replaces everything else.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
@@ -22,6 +24,11 @@ pub struct Task {
     pub uid: u32,
     /// The id of a [`CgroupRecord`](crate::records::CgroupRecord).
     pub cgroup: u64,
+    /// The id of the labels that its program has set on it; 0 for none.
+    pub labels: u64,
+    /// Non-zero if its own user may not look into it: it is set-uid or undumpable, or may become so
+    /// in the exec that it is in. Always 0 for root.
+    pub is_private: u64,
     /// The process's name, which ends at its first NUL.
     pub comm: [u8; 16],
     /// The thread's name.
@@ -56,7 +63,8 @@ pub struct CountKey {
     /// The moment whose mappings the walk used; 0 if it used none.
     pub mappings_time: u64,
     /// The number of an [`Ending`](crate::Ending).
-    pub ending: u64,
+    pub ending: u32,
+    pub probe: Probe,
 }
 
 /// Times are nanoseconds of `CLOCK_MONOTONIC`.
@@ -69,7 +77,7 @@ pub struct Count {
     pub last_time: u64,
 }
 
-/// One CPU's ticks in one generation, since the start. What was recorded is not counted here:
+/// One source's ticks on one CPU in one generation, since the start. What was recorded is not counted here:
 /// the daemon adds up the samples that it really got, so that the ledger's balance is a check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -81,14 +89,27 @@ pub struct Ticks {
     pub counts_full: u64,
     /// Lost: a new stack or cgroup did not fit in the ring.
     pub ring_full: u64,
-    /// Sent through the ring with a copy of their stack.
-    pub copied: u64,
+    /// Lost: the source fired more often than it may.
+    pub flood: u64,
+    /// Lost: the programs that it interrupted held all scratch space.
+    pub nested: u64,
+    /// Lost: too many threads were waiting.
+    pub threads_full: u64,
+    /// The sum of the periods of those that were lost.
+    pub lost_value: u64,
+    /// Sent through the ring: one by one, or with a copy of their stack.
+    pub sent: u64,
+    /// Waits whose start could not be sent, and those whose end could not.
+    pub unsent: u64,
+    pub unended: u64,
+    /// Those whose period was scaled up, for the time in which their counter did not run.
+    pub scaled: u64,
     /// Periods that passed without a tick.
     pub missed: u64,
     /// The time that the program took for the ticks that were not idle.
     pub nanoseconds: u64,
 }
 
-const _: () = assert!(size_of::<CountKey>() == 112);
+const _: () = assert!(size_of::<CountKey>() == 128);
 const _: () = assert!(size_of::<Count>() == 24);
-const _: () = assert!(size_of::<Ticks>() == 64);
+const _: () = assert!(size_of::<Ticks>() == 120);

@@ -3,7 +3,7 @@
 macro_rules! endings {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
         /// Every ending but the first two is a cut, whose name appears in `status` and `/metrics`.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[repr(u32)]
         pub enum Ending {
             $($(#[$doc])* $variant,)*
@@ -24,6 +24,7 @@ macro_rules! endings {
 
 endings! {
     /// The task had no user context: a kernel thread, or the middle of exec or exit.
+    #[default]
     KernelOnly = "kernel_only",
     /// The walk reached the outermost frame.
     Whole = "whole",
@@ -58,7 +59,7 @@ endings! {
 }
 
 impl Ending {
-    pub fn from_number(number: u64) -> Option<Self> {
+    pub fn from_number(number: u32) -> Option<Self> {
         Self::ALL.get(usize::try_from(number).ok()?).copied()
     }
 

@@ -8,6 +8,7 @@ pub mod counts;
 mod ending;
 pub mod page;
 mod place;
+pub mod probe;
 pub mod records;
 pub mod tables;
 pub mod walk;

@@ -2,13 +2,19 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::Registers;
 use crate::counts::{Count, CountKey};
 use crate::walk::Walk;
 
 pub const STACK: u32 = 1;
 pub const PIECE: u32 = 2;
+/// A [`SampleRecord`] whose walk is yet to be finished.
 pub const COPY: u32 = 3;
 pub const CGROUP: u32 = 4;
+/// One that is finished. It ends where the rest would be of no use.
+pub const SAMPLE: u32 = 5;
+pub const CHUNK: u32 = 6;
+pub const RESUMED: u32 = 7;
 
 /// The most frames that the kernel gives of its own stack, unless a sysctl is changed.
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -16,6 +22,13 @@ pub const MAX_KERNEL_FRAMES: usize = 127;
 pub const PIECE_BYTES: usize = 4096;
 /// The most pages in one copy.
 pub const MAX_PIECES: u32 = 128;
+/// The unit in which a stack is compared with the one before it, and the most that are.
+pub const CHUNK_BYTES: usize = 512;
+pub const MAX_CHUNKS: u32 = 256;
+/// A chunk is sent again, changed or not, after 2 to this power nanoseconds: a second.
+pub const CHUNK_RESEND_BITS: u32 = 30;
+/// The most counters in a group.
+pub const MAX_COUNTERS: usize = 6;
 /// No further name is added to a cgroup's path once it has this many bytes.
 pub const CGROUP_PATH_BYTES: usize = 1024;
 /// A sample's cgroup was sent at most 2 to this power nanoseconds before it: 34 seconds.
@@ -41,34 +54,81 @@ pub struct StackRecord {
     pub id: u64,
 }
 
-/// One page of a copied stack. A copy's pieces precede its [`CopyRecord`], in rising order.
+/// One page of a copied stack. A copy's pieces precede its [`SampleRecord`], in rising order.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct PieceRecord {
     pub kind: u32,
-    pub cpu: u32,
+    pub slot: u32,
     /// The time of the sample, which tells one copy's pieces from those of an abandoned one.
     pub time: u64,
     pub address: u64,
     pub bytes: [u8; PIECE_BYTES],
 }
 
-/// A sample whose walk missed a mapping or a page of rules, for the daemon to finish.
+/// Part of a stack that differs from what its slot sent last. It takes the place of the chunk whose
+/// address is the same modulo [`MAX_CHUNKS`] chunks.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ChunkRecord {
+    pub kind: u32,
+    pub slot: u32,
+    /// Of the sample.
+    pub time: u64,
+    pub address: u64,
+    /// Zero if the bytes could not be read.
+    pub is_present: u64,
+    pub words: [u64; CHUNK_BYTES / 8],
+}
+
+/// What a group has counted for one thread, and the nanoseconds for which it should have and did.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct CopyRecord {
+pub struct Counted {
+    pub counts: [u64; MAX_COUNTERS],
+    pub enabled: u64,
+    pub running: u64,
+}
+
+/// One sample, or the start of a wait.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct SampleRecord {
     pub kind: u32,
     pub cpu: u32,
+    /// The scratch space in which it was taken, numbered over all CPUs.
+    pub slot: u32,
+    /// [`NO_GENERATION`] for a wait that a scan has found.
     pub generation: u32,
     /// Non-zero for a 32-bit process, of which only the leaf is wanted.
     pub is_32_bit: u32,
+    /// Of a wait: the thread's id in the host's PID namespace.
+    pub thread: u32,
     /// With the user frames walked so far.
     pub key: CountKey,
     pub count: Count,
+    /// Since the thread's previous sample.
+    pub counted: Counted,
+    pub registers: Registers,
     pub walk: Walk,
     /// Where the main thread's stack starts. `/proc/PID/stat` has it too, and exec changes it.
     pub start_stack: u64,
+    /// The addresses of the copy, if it was sent in chunks; else equal.
+    pub chunks: [u64; 2],
+}
+
+/// A scan may sleep, so no barrier waits for it.
+pub const NO_GENERATION: u32 = 2;
+
+/// The end of a thread's wait.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ResumedRecord {
+    pub kind: u32,
+    /// As in [`SampleRecord`].
+    pub thread: u32,
+    pub time: u64,
 }
 
 const _: () = assert!(size_of::<StackRecord>() == 16);
-const _: () = assert!(size_of::<CopyRecord>() == 160 + size_of::<Walk>());
+const _: () = assert!(core::mem::offset_of!(SampleRecord, counted) == 176);

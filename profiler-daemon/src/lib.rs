@@ -18,6 +18,7 @@ mod profile;
 mod query;
 mod record;
 mod server;
+mod source;
 mod stall;
 mod tls;
 

@@ -29,11 +29,11 @@ pub struct Path {
 }
 
 impl Path {
-    /// Sets the id of the current task's cgroup. Fails if the daemon lacks its path and the ring
+    /// Sets the id of a task's cgroup. Fails if the daemon lacks its path and the ring
     /// is full.
     #[inline(never)]
-    pub fn send(&mut self, time: u64, id: &mut u64) -> bool {
-        let set: u64 = read(Task::current().0, config!(offsets.task_cgroups));
+    pub fn send(&mut self, task: Task, time: u64, id: &mut u64) -> bool {
+        let set: u64 = read(task.0, config!(offsets.task_cgroups));
         let (cgroup, hierarchy) = match in_v1(set) {
             0 => (read(set, config!(offsets.css_set_dfl_cgrp)), 0),
             cgroup => (cgroup, V1),
@@ -75,6 +75,23 @@ impl Path {
             size > 0
         });
     }
+}
+
+/// Whether a task's cgroup v2 is the one with this id, or lies below it. The kernel's helper for
+/// this knows only the current task.
+#[inline(never)]
+pub fn is_within(task: Task, id: u64) -> bool {
+    const DEEPEST: u32 = 1024;
+    let set = read(task.0, config!(offsets.task_cgroups));
+    let mut cgroup: u64 = read(set, config!(offsets.css_set_dfl_cgrp));
+    repeat(DEEPEST, |_| {
+        if read::<u64>(node(cgroup), config!(offsets.kernfs_node_id)) == id {
+            return false;
+        }
+        cgroup = parent(cgroup);
+        cgroup != 0
+    });
+    read::<u64>(node(cgroup), config!(offsets.kernfs_node_id)) == id
 }
 
 /// The task's cgroup in the v1 hierarchy of the pids controller, or 0 if that says nothing.

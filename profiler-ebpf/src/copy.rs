@@ -2,19 +2,16 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_F_USER_STACK, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::bpf_get_smp_processor_id;
-use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_probe_read_user};
-use aya_ebpf::programs::PerfEventContext;
+use aya_ebpf::helpers::generated::bpf_get_stack;
 use profiler_common::arch::RED_ZONE;
-use profiler_common::records::{self, CopyRecord, MAX_PIECES, PIECE_BYTES, PieceRecord};
+use profiler_common::records::{self, MAX_PIECES, PIECE_BYTES, PieceRecord, SampleRecord};
 
 use crate::maps::{RING, config};
+use crate::memory::{Current, Memory};
 use crate::sample::Scratch;
-use crate::stacks::{repeat, ring_used};
+use crate::stacks::{has_room, repeat};
 use crate::task::Task;
-use crate::user::read_word;
 
 const PIECE: u64 = PIECE_BYTES as u64;
 
@@ -52,20 +49,27 @@ impl Budget {
 const LEAF_PAGES: u64 = 64;
 const ROOT_PAGES: u64 = 16;
 
-/// How many pages from `bottom` are worth copying, and how many to skip after [`LEAF_PAGES`]. They
-/// reach the nearest thing known to lie above a stack. A coroutine's or a signal handler's own
-/// stack has no such mark, and is usually small.
+/// How far a stack reaches from `bottom`: to the nearest thing known to lie above a stack.
+/// A coroutine's or a signal handler's own stack has no such mark, and is usually small.
 #[inline(always)]
-fn pages_to_copy(bottom: u64, start_stack: u64, thread_pointer: u64) -> (u64, u64) {
+pub fn reach(task: Task, start_stack: u64, bottom: u64) -> u64 {
     const LARGEST_STACK: u64 = 64 << 20;
-    const UNMARKED_PAGES: u64 = 16;
+    const UNMARKED_STACK: u64 = 16 * PIECE - 1;
     let distance = start_stack
         .wrapping_sub(bottom)
-        .min(thread_pointer.wrapping_sub(bottom));
-    let pages = distance / PIECE + 1;
-    if distance >= LARGEST_STACK {
-        (UNMARKED_PAGES, 0)
-    } else if pages <= MAX_PIECES.into() {
+        .min(task.thread_pointer().wrapping_sub(bottom));
+    if distance < LARGEST_STACK {
+        distance
+    } else {
+        UNMARKED_STACK
+    }
+}
+
+/// How many pages of such a stack are worth copying, and how many to skip after [`LEAF_PAGES`].
+#[inline(always)]
+fn pages_to_copy(bytes: u64) -> (u64, u64) {
+    let pages = bytes / PIECE + 1;
+    if pages <= MAX_PIECES.into() {
         (pages, 0)
     } else {
         (LEAF_PAGES + ROOT_PAGES, pages - LEAF_PAGES - ROOT_PAGES)
@@ -78,24 +82,21 @@ pub fn send(task: Task, scratch: &mut Scratch) -> bool {
     let sample = &mut scratch.sample;
     sample.start_stack = task.start_stack();
     let bottom = sample.walk.cursor.sp().wrapping_sub(RED_ZONE) & !(PIECE - 1);
-    let (pages, skipped) = pages_to_copy(bottom, sample.start_stack, task.thread_pointer());
+    let (pages, skipped) = pages_to_copy(reach(task, sample.start_stack, bottom));
     // The last quarter of the ring is kept for new stacks, without which samples are lost.
-    let room = u64::from(config!(ring_bytes)) / 4 * 3;
-    if ring_used() + pages * PIECE > room || !scratch.budget.spend(pages) {
+    if !has_room(3, pages * PIECE) || !scratch.budget.spend(pages) {
         return false;
     }
 
-    open(sample);
-    sample.walk.cursor.settle(&read_word);
+    sample.walk.cursor.settle(&|address| Current.word(address));
     repeat(pages as u32, |index| {
         let index = u64::from(index);
         let page = index + if index < LEAF_PAGES { 0 } else { skipped };
         let address = bottom.wrapping_add(page * PIECE);
         // An absent page is skipped: large buffers leave such holes.
-        read_word(address).is_none()
+        Current.word(address).is_none()
             || send_piece(sample, address, |bytes| {
-                // SAFETY: a piece has this size, and the helper checks its source.
-                unsafe { bpf_probe_read_user(bytes, PIECE as u32, address as *const _) == 0 }
+                Current.read(bytes, PIECE as u32, address)
             })
     });
     close(sample)
@@ -104,31 +105,25 @@ pub fn send(task: Task, scratch: &mut Scratch) -> bool {
 /// In place of a copy, sends the kernel's own walk along the frame pointers: a piece at address 0
 /// that holds the leaf, the return addresses, and zeros. Returns whether the sample went.
 #[inline(never)]
-pub fn send_addresses(context: &PerfEventContext, task: Task, sample: &mut CopyRecord) -> bool {
+pub fn send_addresses(context: *mut c_void, task: Task, sample: &mut SampleRecord) -> bool {
     sample.start_stack = task.start_stack();
-    open(sample);
     let user = BPF_F_USER_STACK.into();
     // SAFETY: a piece has this size.
-    let walk = |bytes| unsafe { bpf_get_stack(context.as_ptr(), bytes, PIECE as u32, user) > 0 };
+    let walk = |bytes| unsafe { bpf_get_stack(context, bytes, PIECE as u32, user) > 0 };
     send_piece(sample, 0, walk) && close(sample)
 }
 
+/// Sends the sample itself, after its stack.
 #[inline(always)]
-fn open(sample: &mut CopyRecord) {
+pub fn close(sample: &mut SampleRecord) -> bool {
     sample.kind = records::COPY;
-    // SAFETY: the helper takes no arguments.
-    sample.cpu = unsafe { bpf_get_smp_processor_id() };
-}
-
-#[inline(always)]
-fn close(sample: &CopyRecord) -> bool {
-    RING.output::<CopyRecord>(sample, BPF_RB_FORCE_WAKEUP.into())
+    RING.output::<SampleRecord>(&*sample, BPF_RB_FORCE_WAKEUP.into())
         .is_ok()
 }
 
 /// Sends a piece if `fill` succeeds. Returns false if the ring is full.
 #[inline(always)]
-fn send_piece(sample: &CopyRecord, address: u64, fill: impl FnOnce(*mut c_void) -> bool) -> bool {
+fn send_piece(sample: &SampleRecord, address: u64, fill: impl FnOnce(*mut c_void) -> bool) -> bool {
     let Some(mut entry) = RING.reserve::<PieceRecord>(0) else {
         return false;
     };
@@ -136,7 +131,7 @@ fn send_piece(sample: &CopyRecord, address: u64, fill: impl FnOnce(*mut c_void) 
     // SAFETY: the pointer is to the reserved record.
     let bytes = unsafe {
         (*piece).kind = records::PIECE;
-        (*piece).cpu = sample.cpu;
+        (*piece).slot = sample.slot;
         (*piece).time = sample.count.last_time;
         (*piece).address = address;
         &raw mut (*piece).bytes

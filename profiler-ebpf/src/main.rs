@@ -1,26 +1,66 @@
-//! The BPF programs: one that takes a sample at each tick of a timer, and one that passes a
-//! target's mark on to its children.
+//! The BPF programs: one for each way in which a source fires, one that finds the threads that are
+//! waiting already, and one that passes a target's mark on to its children.
 //!
 //! Walk state lives in a per-CPU map rather than on the stack. The verifier then knows nothing
 //! about it, and so checks a loop's body once instead of once for every state.
 #![no_std]
 #![no_main]
+// The target has no atomic operations in the standard library, though the machine has them.
+#![feature(core_intrinsics)]
+#![allow(internal_features)]
 
+mod atomic;
 mod cgroup;
+mod chunks;
 mod copy;
+mod firing;
+mod group;
 mod maps;
+mod memory;
 mod sample;
+mod sources;
 mod stacks;
 mod task;
 mod user;
+mod waits;
 
-use aya_ebpf::macros::{perf_event, raw_tracepoint};
-use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{perf_event, raw_tracepoint, uprobe};
+use aya_ebpf::programs::{PerfEventContext, ProbeContext, RawTracePointContext};
 
 #[perf_event]
 pub fn tick(context: PerfEventContext) -> u32 {
-    sample::tick(&context);
+    sources::tick(&context);
     0
+}
+
+/// Returning 0, as aya's macro does, would hide the event from other users of perf.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tracepoint")]
+pub extern "C" fn hit(context: *mut c_void) -> u32 {
+    sources::trigger(context, true);
+    1
+}
+
+#[uprobe]
+pub fn call(context: ProbeContext) -> u32 {
+    sources::trigger(context.as_ptr(), false);
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_switch")]
+pub fn switch(context: RawTracePointContext) -> i32 {
+    waits::switch(&context);
+    0
+}
+
+/// Returns 1 to be called for the same task again later.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter.s/task")]
+pub extern "C" fn scan(context: &waits::Iteration) -> u32 {
+    (!waits::scan(context)).into()
 }
 
 /// A raw tracepoint, because a classic one would hide the ticks that interrupt it.

@@ -2,13 +2,18 @@
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf};
 use profiler_common::Place;
-use profiler_common::config::Config;
+use profiler_common::config::{Config, Control};
 use profiler_common::counts::{Count, CountKey, ProcessKey, Ticks};
+use profiler_common::probe::ACCOUNTS;
+use profiler_common::records::Counted;
 use profiler_common::tables::{PageEntry, ProcessEntry};
 
+use crate::firing::Pace;
+use crate::group::Readings;
 use crate::sample::Scratch;
+use crate::waits::Wait;
 
 #[unsafe(no_mangle)]
 pub static CONFIG: Config = bytemuck::zeroed();
@@ -23,14 +28,16 @@ macro_rules! config {
 }
 pub(crate) use config;
 
-/// In its lowest bit, which of the two generations is being written. The others change whenever a
-/// timer is replaced.
 #[map]
-pub static GENERATION: Array<u32> = Array::with_max_entries(1, 0);
+pub static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
 
-/// By generation.
+/// By source, and then by generation.
 #[map]
-pub static TICKS: PerCpuArray<Ticks> = PerCpuArray::with_max_entries(2, 0);
+pub static TICKS: PerCpuArray<Ticks> = PerCpuArray::with_max_entries(2 * ACCOUNTS, 0);
+
+/// By source.
+#[map]
+pub static PACES: PerCpuArray<Pace> = PerCpuArray::with_max_entries(ACCOUNTS, 0);
 
 #[map]
 pub static COUNTS_0: HashMap<CountKey, Count> = HashMap::with_max_entries(1, 0);
@@ -69,8 +76,37 @@ pub static RULE_CACHE: Array<[u64; 2]> = Array::with_max_entries(1 << RULE_CACHE
 #[map]
 pub static SCOPE: Array<[u8; 8]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-#[map]
-pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
-
+/// By slot.
 #[map]
 pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+/// The events of threads, for each source. Threads whose ids share a word share their progress,
+/// which loses no event.
+#[map]
+pub static PROGRESS: Array<u64> = Array::with_max_entries(1, 0);
+
+/// By the number of a tracepoint that stands for a system call: non-zero if it was chosen.
+#[map]
+pub static CHOSEN: Array<u8> = Array::with_max_entries(1, 0);
+
+/// The threads in scope that are off their CPUs, by their ids in the host's PID namespace.
+#[map]
+pub static WAITS: HashMap<u32, Wait> = HashMap::with_max_entries(1, 0);
+
+/// By the same ids, what the group has counted for a thread since its last sample.
+#[map]
+pub static COUNTED: HashMap<u32, Counted> = HashMap::with_max_entries(1, 0);
+
+#[map]
+pub static READINGS: PerCpuArray<Readings> = PerCpuArray::with_max_entries(1, 0);
+
+/// A map for each member of the group, with its event on each CPU.
+macro_rules! members {
+    ($($name:ident)*) => {
+        $(
+            #[map]
+            pub static $name: PerfEventArray<u32> = PerfEventArray::new(0);
+        )*
+    };
+}
+members!(MEMBER_0 MEMBER_1 MEMBER_2 MEMBER_3 MEMBER_4 MEMBER_5);

@@ -1,153 +1,203 @@
-//! One tick, from `fired` to exactly one outcome: idle, out of scope, lost, copied or counted.
+//! Takes the stacks of a task that is in scope, and counts or sends them. Every source ends here.
+
+use core::ffi::c_void;
+use core::mem::offset_of;
+use core::ptr;
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns};
-use aya_ebpf::programs::PerfEventContext;
-use aya_log_ebpf::debug;
+use aya_ebpf::helpers::bpf_get_smp_processor_id;
+use aya_ebpf::helpers::generated::bpf_get_stack;
 use profiler_common::Ending;
-use profiler_common::counts::{Count, StackKey, Ticks};
-use profiler_common::records::CopyRecord;
+use profiler_common::config::TRIGGER_SLOTS;
+use profiler_common::counts::{Count, StackKey};
+use profiler_common::probe::Probe;
+use profiler_common::records::{self, SampleRecord};
 use profiler_common::walk::Stop;
 
-use crate::maps::{COUNTS_0, COUNTS_1, GENERATION, SCRATCH, TICKS, config};
-use crate::stacks::{self, Callers};
+use crate::atomic::Claim;
+use crate::firing::Firing;
+use crate::maps::{COUNTS_0, COUNTS_1, SCRATCH, config};
+use crate::memory::{Current, Memory};
+use crate::stacks::{self, Callers, has_room, send_quietly};
 use crate::task::Task;
-use crate::{cgroup, copy, user};
+use crate::{cgroup, chunks, copy, group, user};
 
-/// One CPU's working memory, which only the `tick` program uses.
+/// The working memory of one run of a program.
 #[repr(C)]
 pub struct Scratch {
-    last_tick: u64,
-    /// Which set of timers that tick came from.
-    timers: u32,
+    pub claim: Claim,
     pub budget: copy::Budget,
-    /// The sample being taken, in the form in which a miss sends it.
-    pub sample: CopyRecord,
+    /// The sample being taken, in the form in which it is sent.
+    pub sample: SampleRecord,
     pub user: user::State,
     /// The kernel stack, and once that is sent, the user stack.
     pub callers: Callers,
     cgroup: cgroup::Path,
+    pub chunks: chunks::Chunks,
 }
 
-/// A tick that was in scope and did not reach the map of counts.
-enum Uncounted {
-    Copied,
+impl Scratch {
+    /// The caller must be the only one to use that slot of this CPU.
+    #[inline(always)]
+    pub fn of(slot: u32) -> Option<&'static mut Self> {
+        // SAFETY: the pointer is to a map value, and the helper takes no arguments.
+        let (scratch, cpu) =
+            unsafe { (&mut *SCRATCH.get_ptr_mut(slot)?, bpf_get_smp_processor_id()) };
+        (scratch.sample.cpu, scratch.sample.slot) = (cpu, cpu * TRIGGER_SLOTS.end + slot);
+        Some(scratch)
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, firing: &Firing, probe: Probe, period: u64) {
+        self.budget.earn();
+        self.sample.generation = firing.generation;
+        self.sample.key.probe = probe;
+        self.sample.count = Count {
+            samples: 1,
+            period,
+            last_time: firing.time,
+        };
+    }
+}
+
+/// Where a program was run from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    /// A perf event, with the registers that it interrupted.
+    Interrupt,
+    Tracepoint,
+    /// The scheduler, as the task leaves its CPU.
+    Switch,
+    /// User code, so there is no kernel stack.
+    User,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Counted,
+    Sent,
+    Flood,
     RingFull,
     CountsFull,
 }
 
-#[inline(always)]
-pub fn tick(context: &PerfEventContext) {
-    // Read once: the counts, the ledger and any copy of this tick all go to this generation.
-    let selector = GENERATION.get(0).copied().unwrap_or(0);
-    let (generation, timers) = (selector & 1, selector >> 1);
-    let (Some(ticks), Some(scratch)) = (TICKS.get_ptr_mut(generation), SCRATCH.get_ptr_mut(0))
-    else {
-        return;
-    };
-    // SAFETY: both are this CPU's own values, and this program does not interrupt itself.
-    let (ticks, scratch) = unsafe { (&mut *ticks, &mut *scratch) };
-    ticks.fired += 1;
-
-    // SAFETY: the context is valid, and the helper takes no arguments.
-    let (period, time) = unsafe { ((*context.ctx).sample_period, bpf_ktime_get_ns()) };
-    if core::mem::replace(&mut scratch.timers, timers) != timers {
-        scratch.last_tick = 0;
+impl Outcome {
+    #[inline(always)]
+    fn of_sending(is_sent: bool) -> Self {
+        if is_sent { Self::Sent } else { Self::RingFull }
     }
-    count_missed(ticks, time, period, &mut scratch.last_tick);
-    scratch.budget.earn();
-
-    let task = Task::current();
-    if bpf_get_current_pid_tgid() == 0 {
-        ticks.idle += 1;
-        return;
-    }
-    if !task.identify(&mut scratch.sample.key.task) {
-        ticks.out_of_scope += 1;
-    } else {
-        scratch.sample.generation = generation;
-        scratch.sample.count = Count {
-            samples: 1,
-            period,
-            last_time: time,
-        };
-        match take(context, task, scratch).and_then(|()| count(&scratch.sample)) {
-            Ok(()) => {}
-            Err(Uncounted::Copied) => ticks.copied += 1,
-            Err(Uncounted::RingFull) => ticks.ring_full += 1,
-            Err(Uncounted::CountsFull) => ticks.counts_full += 1,
-        }
-        let sample = &scratch.sample;
-        debug!(
-            context,
-            "thread {}: ending {} after {} user frames",
-            sample.key.task.tid,
-            sample.key.ending,
-            sample.walk.depth
-        );
-    }
-    // SAFETY: the helper takes no arguments.
-    ticks.nanoseconds += unsafe { bpf_ktime_get_ns() } - time;
 }
 
-/// The kernel skips this program, and counts that nowhere, while any process on this CPU is
-/// inside a map system call. Pauses of a virtual machine look the same.
+/// Fills in all of a sample but its stacks, and starts the walk of its user stack if it has one.
+/// Fails if the ring is full.
 #[inline(always)]
-fn count_missed(ticks: &mut Ticks, time: u64, period: u64, last_tick: &mut u64) {
-    if *last_tick != 0 {
-        let periods = (time - *last_tick + period / 2).checked_div(period);
-        ticks.missed += periods.unwrap_or(0).saturating_sub(1);
-    }
-    *last_tick = time;
-}
-
-/// Fills in the sample's cgroup and stacks.
-#[inline(always)]
-fn take(context: &PerfEventContext, task: Task, scratch: &mut Scratch) -> Result<(), Uncounted> {
-    let key = &mut scratch.sample.key;
-    key.user = StackKey::default();
+pub fn describe(task: Task, memory: &impl Memory, scratch: &mut Scratch) -> bool {
+    let sample = &mut scratch.sample;
+    let key = &mut sample.key;
+    (key.user, key.kernel) = (StackKey::default(), StackKey::default());
     key.mappings_time = 0;
-    key.ending = Ending::KernelOnly as u64;
-    scratch.sample.walk.depth = 0;
-    let time = scratch.sample.count.last_time;
-    if !scratch.cgroup.send(time, &mut key.task.cgroup)
-        || !stacks::take_kernel(context, &mut scratch.callers, key)
+    key.ending = Ending::KernelOnly as u32;
+    sample.walk.depth = 0;
+    sample.chunks = [0; 2];
+    if !(scratch.cgroup).send(task, sample.count.last_time, &mut key.task.cgroup) {
+        return false;
+    }
+    scratch.user.is_present = task.has_user_context() && user::start(memory, scratch);
+    if !scratch.user.is_present {
+        // They are another task's.
+        scratch.sample.registers.ip = 0;
+    }
+    true
+}
+
+/// For the current task.
+#[inline(always)]
+pub fn take(context: *mut c_void, start: Start, task: Task, scratch: &mut Scratch) -> Outcome {
+    if config!(counters) != 0 && start != Start::Switch {
+        group::take(&mut scratch.sample.counted);
+    }
+    if !describe(task, &Current, scratch) {
+        return Outcome::RingFull;
+    }
+    let (callers, key) = (&mut scratch.callers, &mut scratch.sample.key);
+    // SAFETY: the context is valid, and the buffer has the size that is passed.
+    let walk = |frames, size| unsafe { bpf_get_stack(context, frames, size, 0) };
+    let has_kernel = match start {
+        Start::Interrupt => stacks::take_interrupted(context, callers, key),
+        Start::Tracepoint | Start::Switch => stacks::take_called(callers, key, walk),
+        Start::User => true,
+    };
+    if !has_kernel {
+        return Outcome::RingFull;
+    }
+    if scratch.user.is_present
+        && let Some(outcome) = take_user(context, start, task, scratch)
     {
-        return Err(Uncounted::RingFull);
+        return outcome;
     }
-    if !task.has_user_context() || !user::start(scratch) {
-        return Ok(());
+    if config!(streams) != 0 || start == Start::Switch {
+        send(&mut scratch.sample)
+    } else {
+        count(&scratch.sample)
     }
+}
+
+/// Returns nothing if the sample is complete, and is yet to be counted or sent.
+#[inline(always)]
+fn take_user(
+    context: *mut c_void,
+    start: Start,
+    task: Task,
+    scratch: &mut Scratch,
+) -> Option<Outcome> {
     if config!(only_frame_pointers) != 0 {
         let is_sent = copy::send_addresses(context, task, &mut scratch.sample);
-        return Err(if is_sent {
-            Uncounted::Copied
-        } else {
-            Uncounted::RingFull
-        });
+        return Some(Outcome::of_sending(is_sent));
     }
-
     let ending = match user::walk(scratch) {
         Stop::Ended(ending) => ending,
         Stop::Miss => {
-            if user::send_callers(scratch) && copy::send(task, scratch) {
-                return Err(Uncounted::Copied);
+            if user::send_callers(scratch) && send_stack(start, task, scratch) {
+                return Some(Outcome::Sent);
             }
             user::abandon(scratch);
             Ending::CopyBudget
         }
     };
     let key = &mut scratch.sample.key;
-    if ending.is_cut() || key.ending != Ending::KernelStack as u64 {
-        key.ending = ending as u64;
+    if ending.is_cut() || key.ending != Ending::KernelStack as u32 {
+        key.ending = ending as u32;
     }
-    user::send_callers(scratch)
-        .then_some(())
-        .ok_or(Uncounted::RingFull)
+    (!user::send_callers(scratch)).then_some(Outcome::RingFull)
 }
 
 #[inline(always)]
-fn count(sample: &CopyRecord) -> Result<(), Uncounted> {
+fn send_stack(start: Start, task: Task, scratch: &mut Scratch) -> bool {
+    let may_burst = start != Start::Interrupt || config!(every) != 0;
+    if may_burst && chunks::measure(task, scratch) {
+        return chunks::send(&Current, scratch);
+    }
+    scratch.sample.chunks = [0; 2];
+    copy::send(task, scratch)
+}
+
+/// Sends a sample whose stacks are complete.
+#[inline(never)]
+pub fn send(sample: &mut SampleRecord) -> Outcome {
+    sample.kind = records::SAMPLE;
+    let bytes = if config!(keeps_registers) != 0 {
+        offset_of!(SampleRecord, walk)
+    } else if config!(counters) != 0 {
+        offset_of!(SampleRecord, registers)
+    } else {
+        offset_of!(SampleRecord, counted)
+    };
+    // The last quarter of the ring is kept for new stacks and the ends of waits.
+    Outcome::of_sending(has_room(3, 0) && send_quietly(ptr::from_mut(sample).cast(), bytes as u64))
+}
+
+#[inline(always)]
+fn count(sample: &SampleRecord) -> Outcome {
     // One call for each map, rather than a choice of pointer, lets the verifier inline lookups.
     macro_rules! count_in {
         ($map:ident) => {
@@ -157,10 +207,10 @@ fn count(sample: &CopyRecord) -> Result<(), Uncounted> {
                 count.samples += 1;
                 count.period += sample.count.period;
                 count.last_time = sample.count.last_time;
-                Ok(())
+                Outcome::Counted
             } else {
                 $map.insert(&sample.key, &sample.count, BPF_NOEXIST.into())
-                    .map_err(|_| Uncounted::CountsFull)
+                    .map_or(Outcome::CountsFull, |()| Outcome::Counted)
             }
         };
     }

@@ -5,10 +5,8 @@
 use core::ffi::c_void;
 use core::ptr;
 
-use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_loop, bpf_ringbuf_output};
-use aya_ebpf::programs::PerfEventContext;
 use profiler_common::Ending;
 use profiler_common::arch::Registers;
 use profiler_common::counts::{CountKey, StackKey, hash_frame};
@@ -70,15 +68,7 @@ pub fn send_once(id: u64, record: impl FnOnce() -> (*mut c_void, u64)) -> bool {
         return true;
     }
     let (record, bytes) = record();
-    // The daemon needs the record only at the next drain, so let it sleep while there is room.
-    let wake = if ring_used() > u64::from(config!(ring_bytes)) / 4 {
-        BPF_RB_FORCE_WAKEUP
-    } else {
-        BPF_RB_NO_WAKEUP
-    };
-    let ring = ptr::from_ref(&RING).cast_mut().cast();
-    // SAFETY: the verifier checks that the bytes lie within one map value.
-    if unsafe { bpf_ringbuf_output(ring, record, bytes, wake.into()) } != 0 {
+    if !send_quietly(record, bytes) {
         return false;
     }
     // SAFETY: as for the read above.
@@ -86,9 +76,24 @@ pub fn send_once(id: u64, record: impl FnOnce() -> (*mut c_void, u64)) -> bool {
     true
 }
 
+/// For a record that the daemon needs only at the next drain, so that it may sleep while there is
+/// room. Fails if the ring is full.
 #[inline(always)]
-pub fn ring_used() -> u64 {
-    RING.query(BPF_RB_AVAIL_DATA.into())
+pub fn send_quietly(record: *mut c_void, bytes: u64) -> bool {
+    let wake = if has_room(1, 0) {
+        BPF_RB_NO_WAKEUP
+    } else {
+        BPF_RB_FORCE_WAKEUP
+    };
+    let ring = ptr::from_ref(&RING).cast_mut().cast();
+    // SAFETY: the verifier checks that the bytes may be read.
+    unsafe { bpf_ringbuf_output(ring, record, bytes, wake.into()) == 0 }
+}
+
+/// Whether the ring would be at most so many quarters full, with `bytes` more.
+#[inline(always)]
+pub fn has_room(quarters: u64, bytes: u64) -> bool {
+    RING.query(BPF_RB_AVAIL_DATA.into()) + bytes <= u64::from(config!(ring_bytes)) / 4 * quarters
 }
 
 /// Runs `body` with indexes from 0 until it returns false, at most `times` times.
@@ -104,30 +109,50 @@ pub fn repeat<F: FnMut(u32) -> bool>(times: u32, mut body: F) {
     unsafe { bpf_loop(times, call as *mut c_void, (&raw mut body).cast(), 0) };
 }
 
-/// Sets the kernel stack of a sample that interrupted the kernel. Fails if the ring is full.
+/// Sets the kernel stack of a perf event that interrupted the kernel. Fails if the ring is full.
 #[inline(always)]
-pub fn take_kernel(context: &PerfEventContext, callers: &mut Callers, key: &mut CountKey) -> bool {
-    key.kernel = StackKey::default();
+pub fn take_interrupted(context: *mut c_void, callers: &mut Callers, key: &mut CountKey) -> bool {
     // SAFETY: the context is valid, and starts with the registers.
-    let ip = unsafe { (*context.ctx.cast::<Registers>()).ip };
+    let ip = unsafe { (*context.cast::<Registers>()).ip };
     // The kernel has the upper half of the address space.
     if ip as i64 >= 0 {
         return true;
     }
-    key.kernel.leaf = ip;
-    callers.start(true);
     const SKIP_LEAF: u64 = 1;
-    const ROOM: usize = MAX_KERNEL_FRAMES - 1;
-    let frames = callers.frames.as_mut_ptr().cast();
+    const ROOM: u32 = 8 * (MAX_KERNEL_FRAMES as u32 - 1);
+    let frames = callers.frames[1..].as_mut_ptr().cast();
     // SAFETY: the buffer is larger than the size that is passed.
-    let bytes = unsafe { bpf_get_stack(context.as_ptr(), frames, 8 * ROOM as u32, SKIP_LEAF) };
-    if !(0..8 * (i64::from(config!(kernel_frames)) - 1)).contains(&bytes) {
-        key.ending = Ending::KernelStack as u64;
+    let bytes = unsafe { bpf_get_stack(context, frames, ROOM, SKIP_LEAF) };
+    key.kernel.leaf = ip;
+    send_kernel(callers, key, if bytes < 0 { bytes } else { bytes + 8 })
+}
+
+/// The same for a stack of return addresses only, which `walk` writes and gives the size of.
+#[inline(always)]
+pub fn take_called(
+    callers: &mut Callers,
+    key: &mut CountKey,
+    walk: impl FnOnce(*mut c_void, u32) -> i64,
+) -> bool {
+    let bytes = walk(
+        callers.frames.as_mut_ptr().cast(),
+        8 * MAX_KERNEL_FRAMES as u32,
+    );
+    key.kernel.leaf = callers.frames[0].saturating_sub(1);
+    send_kernel(callers, key, bytes)
+}
+
+/// `bytes` counts the leaf, which is the first of the frames.
+#[inline(always)]
+fn send_kernel(callers: &mut Callers, key: &mut CountKey, bytes: i64) -> bool {
+    if !(0..8 * i64::from(config!(kernel_frames))).contains(&bytes) {
+        key.ending = Ending::KernelStack as u32;
     }
-    let count = (bytes.max(0) / 8) as u32;
-    repeat(count, |index| {
-        callers.put(index, callers.frames[(index % MAX_FRAMES) as usize]);
+    callers.start(true);
+    let depth = (bytes.max(8) / 8) as u32;
+    repeat(depth - 1, |index| {
+        callers.put(index, callers.frames[((index + 1) % MAX_FRAMES) as usize]);
         true
     });
-    callers.send(count + 1, &mut key.kernel)
+    callers.send(depth, &mut key.kernel)
 }

@@ -3,16 +3,15 @@
 
 use core::ptr;
 
-use aya_ebpf::helpers::bpf_get_current_uid_gid;
-use aya_ebpf::helpers::generated::{
-    bpf_current_task_under_cgroup, bpf_get_current_comm, bpf_get_current_task,
-    bpf_probe_read_kernel,
-};
+use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_probe_read_kernel};
 use bytemuck::Pod;
-use profiler_common::config::{HOST_PID_NAMESPACE, MARKED, MARKED_FROM_EXEC};
+use profiler_common::config::{
+    ANY_OWNER, HOST_PID_NAMESPACE, MARKED, MARKED_AS_PARENT, MARKED_FROM_EXEC,
+};
 use profiler_common::counts;
 
-use crate::maps::{CGROUP, SCOPE, config};
+use crate::cgroup;
+use crate::maps::{SCOPE, config};
 use crate::stacks::repeat;
 
 /// Fills `value` from kernel memory, or with zeros where that cannot be read.
@@ -46,13 +45,19 @@ impl Task {
         Self(read(self.0, config!(offsets.task_group_leader)))
     }
 
+    /// The thread's id in the host's PID namespace, which is 0 for an idle CPU.
+    #[inline(always)]
+    pub fn host_id(self) -> u32 {
+        read(self.0, config!(offsets.task_pid))
+    }
+
     /// The thread's id in the daemon's PID namespace, or 0 if it has none there.
     /// The kernel's helper for this fails on tasks in nested namespaces.
     #[inline(never)]
     fn id(self) -> u32 {
         let ours = config!(pid_namespace);
         if ours == HOST_PID_NAMESPACE {
-            return read(self.0, config!(offsets.task_pid));
+            return self.host_id();
         }
         let pid: u64 = read(self.0, config!(offsets.task_thread_pid));
         let deepest: u32 = read(pid, config!(offsets.pid_level));
@@ -74,12 +79,9 @@ impl Task {
     #[inline(always)]
     fn is_target(self, pid: u32) -> bool {
         const PF_FORKNOEXEC: u32 = 0x40;
-        match SCOPE
-            .get(pid / 8)
-            .map_or(0, |marks| marks[pid as usize % 8])
-        {
+        match mark_of(pid) {
             MARKED_FROM_EXEC => self.flags() & PF_FORKNOEXEC == 0,
-            mark => mark != 0,
+            mark => mark == MARKED,
         }
     }
 
@@ -88,23 +90,62 @@ impl Task {
         read(self.0, config!(offsets.task_flags))
     }
 
-    /// Describes the current task, unless it is out of scope.
-    #[inline(always)]
+    /// Describes the task, unless it is out of scope.
+    #[inline(never)]
     pub fn identify(self, who: &mut counts::Task) -> bool {
         let leader = self.leader();
         let pid = leader.id();
-        if pid == 0 || (config!(only_marked) != 0 && !leader.is_target(pid)) || outside_cgroup() {
+        if pid == 0
+            || (config!(only_marked) != 0 && !leader.is_target(pid))
+            || (config!(only_cgroup) != 0 && !cgroup::is_within(self, config!(only_cgroup)))
+        {
+            return false;
+        }
+        let credentials = read(self.0, config!(offsets.task_real_cred));
+        who.uid = read(credentials, config!(offsets.cred_uid));
+        who.is_private = (who.uid != 0 && self.is_private(credentials, who.uid)).into();
+        let owner = config!(only_owner);
+        if owner != ANY_OWNER && (who.uid != owner || who.is_private != 0) {
             return false;
         }
         who.process.pid = pid;
         who.process.start_time = read(leader.0, config!(offsets.task_start_time));
         who.process.exec_count = read::<u64>(self.0, config!(offsets.task_self_exec_id)) as u32;
         who.tid = if leader.0 == self.0 { pid } else { self.id() };
-        who.uid = bpf_get_current_uid_gid() as u32;
         read_into(&mut who.comm, leader.0, config!(offsets.task_comm));
-        // SAFETY: the buffer has the size that is passed.
-        unsafe { bpf_get_current_comm(who.thread.as_mut_ptr().cast(), 16) };
+        read_into(&mut who.thread, self.0, config!(offsets.task_comm));
         true
+    }
+
+    /// Follows the kernel's rule for who may trace a task. In exec, the name and the memory are
+    /// those of the new program before the credentials are.
+    #[inline(never)]
+    fn is_private(self, credentials: u64, uid: u32) -> bool {
+        const BY_ITS_USER: u8 = 1;
+        let id = |offset| read::<u32>(credentials, offset);
+        let holder = read(self.0, config!(offsets.task_dumpable_holder));
+        read::<u8>(holder, config!(offsets.dumpable)) & 3 != BY_ITS_USER
+            || id(config!(offsets.cred_euid)) != uid
+            || id(config!(offsets.cred_suid)) != uid
+            || id(config!(offsets.cred_egid)) != id(config!(offsets.cred_gid))
+            || self.is_in_exec()
+    }
+
+    /// The scheduler's state of it: 0 if it can run.
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        read(self.0, config!(offsets.task_state))
+    }
+
+    /// How often it has left a CPU, unless it is on one.
+    #[inline(always)]
+    pub fn departures(self) -> Option<u64> {
+        let on_cpu = config!(offsets.task_on_cpu);
+        if on_cpu != 0 && read::<u8>(self.0, on_cpu) != 0 {
+            return None;
+        }
+        let count = |offset| read::<u64>(self.0, offset);
+        Some(count(config!(offsets.task_nvcsw)) + count(config!(offsets.task_nivcsw)))
     }
 
     /// Whether the task's user registers and memory belong together. In exec, the memory is
@@ -114,9 +155,13 @@ impl Task {
         const PF_EXITING: u32 = 0x4;
         const PF_IO_WORKER: u32 = 0x10;
         const PF_KTHREAD: u32 = 0x20_0000;
+        self.flags() & (PF_EXITING | PF_IO_WORKER | PF_KTHREAD) == 0 && !self.is_in_exec()
+    }
+
+    #[inline(always)]
+    fn is_in_exec(self) -> bool {
         let bit = config!(offsets.task_in_execve_bit);
-        let in_execve = read::<u8>(self.0, bit / 8) >> (bit % 8) & 1 != 0;
-        self.flags() & (PF_EXITING | PF_IO_WORKER | PF_KTHREAD) == 0 && !in_execve
+        read::<u8>(self.0, bit / 8) >> (bit % 8) & 1 != 0
     }
 
     /// The top of the main thread's stack.
@@ -133,10 +178,10 @@ impl Task {
 }
 
 #[inline(always)]
-fn outside_cgroup() -> bool {
-    let map = ptr::from_ref(&CGROUP).cast_mut().cast();
-    // SAFETY: the map is a cgroup array, and the helper checks the index.
-    config!(only_cgroup) != 0 && unsafe { bpf_current_task_under_cgroup(map, 0) } != 1
+fn mark_of(pid: u32) -> u8 {
+    SCOPE
+        .get(pid / 8)
+        .map_or(0, |marks| marks[pid as usize % 8])
 }
 
 /// Every fork sets or clears its new id's mark, so a mark cannot outlive its process into the next
@@ -144,8 +189,11 @@ fn outside_cgroup() -> bool {
 #[inline(always)]
 pub fn inherit_mark(parent: Task, child: Task) {
     let parent = parent.leader();
-    let mark = if parent.is_target(parent.id()) {
+    let parent_id = parent.id();
+    let mark = if parent.is_target(parent_id) {
         MARKED
+    } else if mark_of(parent_id) == MARKED_AS_PARENT {
+        MARKED_FROM_EXEC
     } else {
         0
     };

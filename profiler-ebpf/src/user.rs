@@ -1,22 +1,22 @@
 //! Runs the walker on the live stack, with the mappings and rules that the daemon has loaded.
 
-use aya_ebpf::helpers::generated::{
-    bpf_get_current_task_btf, bpf_probe_read_user, bpf_task_pt_regs,
-};
-use profiler_common::arch::{Registers, Rule};
+use profiler_common::arch::Rule;
 use profiler_common::page::Row;
 use profiler_common::tables::{Mapping, ProcessEntry, Span};
 use profiler_common::walk::{MAX_FRAMES, Stop, Target, Walk};
 use profiler_common::{Ending, Place};
 
 use crate::maps::{ARENA, PAGES, PROCESSES, RULE_CACHE, RULE_CACHE_BITS, config};
+use crate::memory::{Current, Memory};
 use crate::sample::Scratch;
 use crate::stacks::{Callers, repeat};
 use crate::task::read_into;
 
 #[repr(C)]
 pub struct State {
-    registers: Registers,
+    /// Whether the task has a user side, and so the rest is its own.
+    pub is_present: bool,
+    is_32_bit: bool,
     process: ProcessEntry,
     /// The mapping of the last frame, which is often that of the next.
     mapping: Mapping,
@@ -39,15 +39,14 @@ fn split(scratch: &mut Scratch) -> (&mut Walk, Live<'_>) {
     (&mut scratch.sample.walk, live)
 }
 
-/// Starts a walk at the current task's user registers, if it has any.
+/// Starts a walk at a task's user registers, if it has any.
 #[inline(always)]
-pub fn start(scratch: &mut Scratch) -> bool {
+pub fn start(memory: &impl Memory, scratch: &mut Scratch) -> bool {
     let state = &mut scratch.user;
-    // SAFETY: the first helper's result is what the second one takes.
-    let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
-    read_into(&mut state.registers, registers as u64, 0);
+    let registers = &mut scratch.sample.registers;
+    read_into(registers, memory.registers(), 0);
     // Workers that the kernel starts inside a process, such as vhost's, have no user side.
-    if state.registers.ip == 0 {
+    if registers.ip == 0 {
         return false;
     }
     let key = &mut scratch.sample.key;
@@ -63,15 +62,16 @@ pub fn start(scratch: &mut Scratch) -> bool {
     }
     state.mapping.end = 0;
     key.mappings_time = state.process.time;
-    scratch.sample.is_32_bit = state.registers.is_32_bit().into();
-    scratch.sample.walk.start(&state.registers);
+    state.is_32_bit = registers.is_32_bit();
+    scratch.sample.is_32_bit = state.is_32_bit.into();
+    scratch.sample.walk.start(registers);
     (scratch.sample.walk.cursor).ignore_signature(config!(signature_bits));
-    scratch.callers.start(false);
     true
 }
 
 #[inline(always)]
 pub fn walk(scratch: &mut Scratch) -> Stop {
+    scratch.callers.start(false);
     scratch.user.stop = Stop::Ended(Ending::TooDeep);
     repeat(MAX_FRAMES, |_| {
         let (walk, mut live) = split(scratch);
@@ -108,18 +108,10 @@ pub fn send_callers(scratch: &mut Scratch) -> bool {
         .send(sample.walk.depth, &mut sample.key.user)
 }
 
-#[inline(always)]
-pub fn read_word(address: u64) -> Option<u64> {
-    let mut word = 0;
-    // SAFETY: the helper checks the source, and the destination has the size that is passed.
-    let failed = unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, address as *const _) };
-    (failed == 0).then_some(word)
-}
-
 impl Target for Live<'_> {
     #[inline(always)]
     fn read(&self, address: u64) -> Option<u64> {
-        read_word(address)
+        Current.word(address)
     }
 
     #[inline(always)]
@@ -133,7 +125,7 @@ impl Target for Live<'_> {
 
     #[inline(always)]
     fn rule(&mut self, place: Place) -> Result<Rule, Stop> {
-        if self.state.registers.is_32_bit() {
+        if self.state.is_32_bit {
             return Err(Stop::Ended(Ending::Process32Bit));
         }
         if !place.file().is_real() {

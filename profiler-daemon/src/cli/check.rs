@@ -11,7 +11,7 @@ use anyhow::Result;
 use crate::budget::memory::DEFAULT_LIMIT;
 use crate::inspect::{Inspector, KernelNames, Source};
 use crate::kernel::host::{self, Lack};
-use crate::kernel::{Sampler, raise_descriptor_limit};
+use crate::kernel::{Sampler, Sampling, raise_descriptor_limit};
 use crate::record::Options;
 
 #[derive(clap::Args)]
@@ -63,13 +63,8 @@ fn survey() -> Vec<Lack> {
         return lacks;
     }
     raise_descriptor_limit();
-    let options = Options::default();
-    if let Err(error) = Sampler::open(
-        options.frequency,
-        options.window,
-        &options.scope,
-        Some(DEFAULT_LIMIT),
-    ) {
+    let frequency = Options::default().plan.frequency;
+    if let Err(error) = Sampler::open(Sampling::always_on(frequency), Some(DEFAULT_LIMIT)) {
         lacks.push(error.downcast().unwrap_or_else(|error| Lack {
             fatal: true,
             problem: format!("{error:#}"),
@@ -84,7 +79,7 @@ fn survey() -> Vec<Lack> {
             fix: fix.to_owned(),
         }
     }));
-    lacks.extend(host::throttling(options.frequency));
+    lacks.extend(host::throttling(frequency));
     if let Err(error) = inspect_self() {
         let problem =
             format!("user stacks will be cut and unnamed, as no file can be read: {error:#}");

@@ -59,7 +59,9 @@ async fn serve(settings: Settings) -> Result<()> {
     let (data_dir, window) = (&settings.data_dir, settings.window);
     let pushers = Pushers::start(destinations, history.clone(), data_dir, window)?;
     daemon.pushes(pushers.monitor());
-    let publish = move |window, status| publisher.publish(window, status);
+    let publish = move |mut window: crate::profile::Window, status| {
+        publisher.publish(window.profiles.remove(0), status)
+    };
     let recorder = Recorder::start(options(&settings)?, publish)?;
     daemon.started(&recorder);
     let server = Server::start(listeners, token, daemon.clone()).await?;
@@ -93,7 +95,7 @@ fn options(settings: &Settings) -> Result<Options> {
     let pods = kubernetes.map(|kubernetes| kubernetes.watch(&settings.node, settings.window));
     Ok(Options {
         pods: pods.transpose().context("kubernetes")?.unwrap_or_default(),
-        frequency: settings.frequency,
+        plan: crate::source::Plan::timer(settings.frequency),
         max_cores: settings.max_cores,
         window: settings.window,
         scope: Scope::All,

@@ -28,6 +28,11 @@ pub fn offsets_in(bytes: &[u8]) -> Result<Offsets> {
     let task = |path| field("task_struct", path);
     let subsystems = field("css_set", "subsys")?;
     let pids = btf.constant("cgroup_subsys_id", "pids_cgrp_id");
+    let cred = |path| field("cred", path);
+    let (task_dumpable_holder, dumpable) = match field("task_exec_state", "dumpable") {
+        Ok(dumpable) => (task("exec_state")?, dumpable),
+        Err(_) => (task("mm")?, field("mm_struct", "flags")?),
+    };
     Ok(Offsets {
         task_flags: task("flags")?,
         task_mm: task("mm")?,
@@ -40,6 +45,18 @@ pub fn offsets_in(bytes: &[u8]) -> Result<Offsets> {
         task_in_execve_bit: btf.bit_offset("task_struct", "in_execve")?,
         task_tls: task(THREAD_POINTER)?,
         task_cgroups: task("cgroups")?,
+        task_real_cred: task("real_cred")?,
+        task_state: task("__state")?,
+        task_on_cpu: task("on_cpu").unwrap_or(0),
+        task_nvcsw: task("nvcsw")?,
+        task_nivcsw: task("nivcsw")?,
+        task_dumpable_holder,
+        dumpable,
+        cred_uid: cred("uid")?,
+        cred_euid: cred("euid")?,
+        cred_suid: cred("suid")?,
+        cred_gid: cred("gid")?,
+        cred_egid: cred("egid")?,
         mm_start_stack: field("mm_struct", "start_stack")?,
         pid_level: field("pid", "level")?,
         pid_numbers: field("pid", "numbers")?,
@@ -53,7 +70,6 @@ pub fn offsets_in(bytes: &[u8]) -> Result<Offsets> {
         cgroup_kn: field("cgroup", "kn")?,
         kernfs_node_id: field("kernfs_node", "id")?,
         kernfs_node_name: field("kernfs_node", "name")?,
-        padding: 0,
     })
 }
 

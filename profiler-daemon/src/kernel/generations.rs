@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, Map, MapData, PerCpuArray};
+use profiler_common::config::Control;
 use profiler_common::counts::{Count, CountKey, Ticks};
+use profiler_common::probe::{BLOCKED, PREEMPTED};
 
 use super::maps::{Plain, map_data};
+use super::plan::{Kind, Plan};
 use super::programs::Programs;
 use super::syscalls;
 use crate::failpoint;
@@ -17,75 +20,99 @@ use crate::failpoint;
 type Counters = [u64; size_of::<Ticks>() / 8];
 
 pub struct Generations {
-    selector: Array<MapData, u32>,
+    control: Array<MapData, Plain<Control>>,
+    /// As the programs read it.
+    told: Control,
     counts: [Map; 2],
     ticks: PerCpuArray<MapData, Plain<Counters>>,
-    /// What each generation's counters held at its last drain. They are never reset.
-    drained: [Counters; 2],
-    /// As the programs read it: the generation, and above that a count of changes of timers.
-    selected: u32,
+    /// The accounts in use, each with what it held at the last drain of each generation. They are
+    /// never reset.
+    drained: Vec<(u32, [Counters; 2])>,
+}
+
+/// All of one generation.
+pub struct Drained {
+    /// By account.
+    pub ticks: Vec<(u32, Ticks)>,
+    pub counts: Vec<(CountKey, Count)>,
 }
 
 impl Generations {
-    pub(super) fn new(programs: &mut Programs) -> Result<Self> {
+    pub(super) fn new(programs: &mut Programs, plan: &Plan) -> Result<Self> {
+        let waits = [BLOCKED, PREEMPTED].into_iter();
+        let waits = waits.filter(|_| plan.has(Kind::takes_waits));
+        let accounts = (0..plan.sources.len() as u32).chain(waits);
         Ok(Self {
-            selector: programs.take("GENERATION")?.try_into()?,
+            control: programs.take("CONTROL")?.try_into()?,
+            told: Control::default(),
             counts: [programs.take("COUNTS_0")?, programs.take("COUNTS_1")?],
             ticks: programs.take("TICKS")?.try_into()?,
-            drained: Default::default(),
-            selected: 0,
+            drained: accounts.map(|it| (it, Default::default())).collect(),
         })
     }
 
     /// The generation that ticks go to now.
     pub fn current(&self) -> u32 {
-        self.selected & 1
+        self.told.generation.into()
     }
 
     /// Ticks that have already begun still write to the old generation, until a [`Barrier`] passes.
-    pub fn flip(&mut self) -> Result<()> {
-        self.select(self.selected ^ 1)
+    pub(super) fn flip(&mut self) -> Result<()> {
+        failpoint::check("flip").context("cannot switch the generation of counts")?;
+        self.tell(|control| control.generation ^= 1)
     }
 
     /// Keeps the gap before a new timer's first tick from counting as missed ticks.
     pub(super) fn note_new_timers(&mut self) -> Result<()> {
-        self.select(self.selected.wrapping_add(2))
+        self.tell(|control| control.timers = control.timers.wrapping_add(1))
     }
 
-    fn select(&mut self, selected: u32) -> Result<()> {
-        const FAILED: &str = "cannot switch the generation of counts";
-        failpoint::check("flip").context(FAILED)?;
-        self.selected = selected;
-        self.selector.set(0, selected, 0).context(FAILED)
+    pub(super) fn tell(&mut self, change: impl FnOnce(&mut Control)) -> Result<()> {
+        change(&mut self.told);
+        (self.control.set(0, Plain(self.told), 0)).context("cannot write to the BPF programs")
     }
 
-    /// How long the program has run, up to now.
+    /// How long the programs have run, up to now.
     pub fn time_in_kernel(&self) -> Result<Duration> {
-        let of = |generation| Ok(bytemuck::cast::<_, Ticks>(self.total(generation)?).nanoseconds);
-        Ok(Duration::from_nanos(
-            [0, 1].map(of).into_iter().sum::<Result<u64>>()?,
-        ))
+        let mut nanoseconds = 0;
+        for (account, _) in &self.drained {
+            for generation in [0, 1] {
+                let total = total(&self.ticks, *account, generation)?;
+                nanoseconds += bytemuck::cast::<_, Ticks>(total).nanoseconds;
+            }
+        }
+        Ok(Duration::from_nanos(nanoseconds))
     }
 
-    fn total(&self, generation: u32) -> Result<Counters> {
-        let cpus = (self.ticks.get(&generation, 0)).context("cannot read the ledger")?;
-        let add = |sum: Counters, cpu: &Plain<Counters>| std::array::from_fn(|i| sum[i] + cpu.0[i]);
-        Ok(cpus.iter().fold(Counters::default(), add))
-    }
-
-    /// Takes all of the generation before the last flip.
-    pub fn drain(&mut self) -> Result<(Ticks, Vec<(CountKey, Count)>)> {
+    /// Takes the generation before the last flip.
+    pub fn drain(&mut self) -> Result<Drained> {
         failpoint::check("drain")?;
         let old = self.current() ^ 1;
         let map = map_data(&self.counts[old as usize])?.fd().as_fd();
         // SAFETY: the BPF object declares the map with these types, from the same crate.
         let counts = unsafe { syscalls::take_all(map) }.context("cannot drain the counts")?;
 
-        let total = self.total(old)?;
-        let before = std::mem::replace(&mut self.drained[old as usize], total);
-        let ticks: Counters = std::array::from_fn(|i| total[i] - before[i]);
-        Ok((bytemuck::cast(ticks), counts))
+        let mut ticks = Vec::new();
+        for (account, drained) in &mut self.drained {
+            let total = total(&self.ticks, *account, old)?;
+            let before = std::mem::replace(&mut drained[old as usize], total);
+            let gain: Counters = std::array::from_fn(|i| total[i].wrapping_sub(before[i]));
+            ticks.push((*account, bytemuck::cast(gain)));
+        }
+        Ok(Drained { ticks, counts })
     }
+}
+
+fn total(
+    ticks: &PerCpuArray<MapData, Plain<Counters>>,
+    account: u32,
+    generation: u32,
+) -> Result<Counters> {
+    let cpus = (ticks.get(&(2 * account + generation), 0)).context("cannot read the ledger")?;
+    let add = |sum: Counters, cpu: &Plain<Counters>| {
+        std::array::from_fn(|i| sum[i].wrapping_add(cpu.0[i]))
+    };
+    Ok(cpus.iter().fold(Counters::default(), add))
 }
 
 /// Waits until every BPF program that is running has ended.
@@ -107,7 +134,6 @@ impl Barrier {
     /// Takes some milliseconds.
     pub fn wait(&self) -> Result<()> {
         let [outer, inner] = &*self.0;
-        syscalls::store_map(outer.as_fd(), inner.as_fd())
-            .context("cannot wait for the BPF programs")
+        syscalls::store(outer.as_fd(), 0, inner.as_fd()).context("cannot wait for the BPF programs")
     }
 }

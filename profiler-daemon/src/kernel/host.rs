@@ -196,7 +196,9 @@ pub(super) fn explain_perf(cpu: u32, error: io::Error) -> anyhow::Error {
         Some(libc::EACCES | libc::EPERM) => {
             "It needs CAP_PERFMON, and no seccomp or security policy that denies perf_event_open()"
         }
-        Some(libc::EMFILE) => "Raise the limit on open files (ulimit -n): each CPU needs two",
+        Some(libc::EMFILE) => {
+            "Raise the limit on open files (ulimit -n): each CPU needs three or more"
+        }
         Some(libc::ENOSYS | libc::ENOENT) => "Use a kernel built with CONFIG_PERF_EVENTS",
         _ => return anyhow!(problem),
     };

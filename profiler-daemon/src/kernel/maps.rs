@@ -15,9 +15,9 @@ pub type HashMap<K, V> = aya::maps::HashMap<MapData, Plain<K>, Plain<V>>;
 pub fn map_data(map: &Map) -> Result<&MapData> {
     match map {
         Map::Array(data)
-        | Map::CgroupArray(data)
         | Map::HashMap(data)
         | Map::PerCpuArray(data)
+        | Map::PerfEventArray(data)
         | Map::RingBuf(data) => Ok(data),
         _ => bail!("the BPF object has a map of an unexpected type"),
     }

@@ -1,13 +1,16 @@
-//! Opens perf events. aya's own way hides their descriptors and cannot ask for side-band records.
+//! Opens perf events and attaches programs to them. aya's own way hides their descriptors, and knows
+//! no groups, cookies or side-band records.
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use anyhow::Result;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
-use perf_event_open_sys::perf_event_open;
+use perf_event_open_sys::{ioctls, perf_event_open};
+use profiler_common::probe::Cookie;
 
-use super::host;
+use super::plan::Counter;
+use super::{host, syscalls};
 use crate::failpoint;
 
 pub fn online_cpus() -> Result<Vec<u32>> {
@@ -16,27 +19,91 @@ pub fn online_cpus() -> Result<Vec<u32>> {
     })
 }
 
+pub fn attributes(type_: u32, config: u64) -> perf_event_attr {
+    perf_event_attr {
+        type_,
+        size: size_of::<perf_event_attr>() as u32,
+        config,
+        ..Default::default()
+    }
+}
+
 /// The attributes of one of the kernel's software events.
 pub fn software(event: u32) -> perf_event_attr {
-    perf_event_attr {
-        type_: abi::PERF_TYPE_SOFTWARE,
-        size: size_of::<perf_event_attr>() as u32,
-        config: event.into(),
-        ..Default::default()
+    attributes(abi::PERF_TYPE_SOFTWARE, event.into())
+}
+
+pub fn counting(counter: Counter) -> perf_event_attr {
+    match counter.is_hardware {
+        true => attributes(abi::PERF_TYPE_HARDWARE, counter.config.into()),
+        false => software(counter.config),
     }
 }
 
 /// Opens an event for everything that runs on one CPU, unless that has just gone offline.
 pub fn open(attributes: &mut perf_event_attr, cpu: u32) -> Result<Option<OwnedFd>> {
+    match open_in(None, attributes, cpu) {
+        Err(error) if is_offline(&error) => Ok(None),
+        opened => Ok(Some(
+            opened.map_err(|error| host::explain_perf(cpu, error))?,
+        )),
+    }
+}
+
+pub fn is_offline(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ENODEV)
+}
+
+/// The same as a member of a group, with the kernel's own error.
+pub fn open_in(
+    leader: Option<BorrowedFd>,
+    attributes: &mut perf_event_attr,
+    cpu: u32,
+) -> io::Result<OwnedFd> {
     failpoint::check("open a perf event")?;
+    let leader = leader.map_or(-1, |leader| leader.as_raw_fd());
     let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: the attributes are valid and hold their own size.
-    match unsafe { perf_event_open(attributes, -1, cpu as i32, -1, flags) } {
-        ..0 => match io::Error::last_os_error() {
-            error if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
-            error => Err(host::explain_perf(cpu, error)),
-        },
+    match unsafe { perf_event_open(attributes, -1, cpu as i32, leader, flags) } {
+        ..0 => Err(io::Error::last_os_error()),
         // SAFETY: the descriptor is new, and nothing else owns it.
-        event => Ok(Some(unsafe { OwnedFd::from_raw_fd(event) })),
+        event => Ok(unsafe { OwnedFd::from_raw_fd(event) }),
+    }
+}
+
+/// Whether this machine can count something. The event never runs. Where the kernel does not say,
+/// opening it for real will.
+pub fn can_count(counter: Counter) -> bool {
+    let cpu = online_cpus().ok().and_then(|cpus| cpus.first().copied());
+    let mut attributes = counting(counter);
+    attributes.set_disabled(1);
+    let error = open_in(None, &mut attributes, cpu.unwrap_or(0)).err();
+    let code = error.and_then(|error| error.raw_os_error());
+    !matches!(code, Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV))
+}
+
+pub fn enable(event: BorrowedFd, is_on: bool) -> io::Result<()> {
+    let request = if is_on {
+        ioctls::ENABLE
+    } else {
+        ioctls::DISABLE
+    };
+    // SAFETY: both requests take flags, by value.
+    match unsafe { request(event.as_raw_fd(), 0) } {
+        ..0 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// An event that runs a program until this is dropped.
+pub struct Attached {
+    _link: OwnedFd,
+    pub event: OwnedFd,
+}
+
+impl Attached {
+    pub fn new(event: OwnedFd, program: BorrowedFd, cookie: Cookie) -> io::Result<Self> {
+        let _link = syscalls::link(program, event.as_fd(), cookie.0)?;
+        Ok(Self { _link, event })
     }
 }

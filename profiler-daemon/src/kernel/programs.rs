@@ -1,19 +1,24 @@
 //! Loads the BPF object, and hands its maps to their owners.
 
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use aya::maps::Map;
-use aya::programs::{PerfEvent, RawTracePoint};
-use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya::programs::{Iter, PerfEvent, ProgramError, RawTracePoint, TracePoint, UProbe};
+use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use profiler_common::config::Config;
+use profiler_common::config::{ANY_OWNER, Config};
 
 use super::maps::map_data;
 use super::memory::signature_bits;
-use super::{Scope, Sizes, btf, host};
+use super::plan::{Kind, Plan};
+use super::{Sampling, Sizes, btf, host};
 use crate::failpoint;
+
+/// The samples that a source other than a timer may take on one CPU, however fast they come.
+const BURST: u64 = 50_000;
 
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/aarch64.o");
@@ -27,15 +32,27 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn load(sizes: &Sizes, scope: &Scope, only_frame_pointers: bool) -> Result<Self> {
+    /// Loads only the programs that the plan needs.
+    pub fn load(sampling: &Sampling, sizes: &Sizes, only_frame_pointers: bool) -> Result<Self> {
+        let Sampling { plan, scope, .. } = sampling;
+        let flood_interval = 1_000_000_000 / u64::from(sampling.flood_rate);
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").context("cannot find our PID namespace")?;
         let config = Config {
             seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0),
             signature_bits: signature_bits(),
             pid_namespace: namespace.ino() as u32,
-            only_marked: matches!(scope, Scope::Processes(_)).into(),
-            only_cgroup: matches!(scope, Scope::Cgroup(_)).into(),
+            only_marked: scope.has_marks().into(),
+            only_cgroup: scope.cgroup_id()?.unwrap_or(0),
+            only_owner: sampling.owner.unwrap_or(ANY_OWNER),
+            every: plan.period.unwrap_or(0),
+            flood_interval,
+            flood_savings: BURST * flood_interval,
+            streams: sampling.streams().into(),
+            keeps_registers: (!plan.registers.is_empty()).into(),
+            counters: plan.group.len() as u32,
+            sends_blocked: plan.has(Kind::takes_waits).into(),
+            sends_preempted: plan.has(|kind| matches!(kind, Kind::Wall)).into(),
             seen_mask: sizes.seen - 1,
             ring_bytes: sizes.ring_bytes,
             copy_pages_per_tick: sizes.copy_pages_per_tick,
@@ -73,23 +90,16 @@ impl Programs {
             };
             loader.map_max_entries(name, entries);
         }
+        loader
+            .map_max_entries("SCRATCH", sizes.slots)
+            .map_max_entries("PROGRESS", sizes.progress)
+            .map_max_entries("CHOSEN", plan.tracepoints.len() as u32)
+            .map_max_entries("WAITS", sizes.waits)
+            .map_max_entries("COUNTED", sizes.counted);
         let mut object = (loader.load(OBJECT))
             .map_err(|error| host::explain_bpf("create its maps", error.into()))?;
 
-        let tick: &mut PerfEvent = program(&mut object, "tick")?;
-        tick.load()
-            .map_err(|error| host::explain_bpf("load its program", error.into()))?;
-        if let Ok(Some(count)) = tick.info().map(|info| info.verified_instruction_count()) {
-            tracing::debug!("the verifier checked {count} instructions");
-        }
-        if config.only_marked != 0 {
-            let fork: &mut RawTracePoint = program(&mut object, "fork")?;
-            fork.load()
-                .map_err(|error| host::explain_bpf("load its program", error.into()))?;
-            failpoint::check("attach a program")?;
-            fork.attach("sched_process_fork")
-                .context("cannot follow the target's children")?;
-        }
+        load_programs(&mut object, plan, scope.has_marks())?;
         let map_bytes = object.maps().filter_map(|(_, map)| locked_bytes(map)).sum();
         let logger = logging.then(|| EbpfLogger::init(&mut object)).transpose()?;
         Ok(Self {
@@ -99,12 +109,30 @@ impl Programs {
         })
     }
 
-    pub fn tick(&self) -> Result<BorrowedFd<'_>> {
-        let tick = self
-            .object
-            .program("tick")
-            .context("the BPF object has no tick")?;
-        Ok(tick.fd()?.as_fd())
+    /// Fails if that program is not loaded.
+    pub fn descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        let program = self.object.program(name);
+        let program = program.with_context(|| format!("the BPF object has no {name}"))?;
+        Ok(program.fd()?.as_fd())
+    }
+
+    pub fn tick(&self) -> Option<BorrowedFd<'_>> {
+        self.descriptor("tick").ok()
+    }
+
+    /// Reading the result runs `scan` for every task.
+    pub fn iterate(&mut self) -> Result<File> {
+        let scan: &mut Iter = program(&mut self.object, "scan")?;
+        let link = scan.attach()?;
+        Ok(scan.take_link(link)?.into_file()?)
+    }
+
+    /// The hits of tracepoints for which the kernel did not run the program, as another was running
+    /// on that CPU. It counts those since Linux 6.7.
+    pub fn missed_hits(&self) -> u64 {
+        let hit = self.descriptor("hit").ok();
+        hit.and_then(|hit| figure(hit, "recursion_misses:"))
+            .unwrap_or(0)
     }
 
     pub fn take(&mut self, name: &str) -> Result<Map> {
@@ -118,6 +146,52 @@ impl Programs {
     }
 }
 
+fn load_programs(object: &mut Ebpf, plan: &Plan, follows_forks: bool) -> Result<()> {
+    if plan.has(|kind| kind.has_timer() || matches!(kind, Kind::Counter(_))) {
+        load(object, "tick", PerfEvent::load)?;
+    }
+    if plan.has(|kind| matches!(kind, Kind::Tracepoints(_))) {
+        load(object, "hit", TracePoint::load)?;
+    }
+    if plan.has(|kind| matches!(kind, Kind::Uprobes(..))) {
+        load(object, "call", UProbe::load)?;
+    }
+    if plan.has(Kind::takes_waits) {
+        let types = Btf::from_sys_fs().with_context(|| format!("cannot read {}", btf::PATH))?;
+        load(object, "scan", |scan: &mut Iter| scan.load("task", &types))?;
+    }
+    for (is_needed, name, tracepoint) in [
+        (follows_forks, "fork", "sched_process_fork"),
+        (plan.follows_switches(), "switch", "sched_switch"),
+    ] {
+        if is_needed {
+            load(object, name, RawTracePoint::load)?;
+            failpoint::check("attach a program")?;
+            let attached = program::<RawTracePoint>(object, name)?.attach(tracepoint);
+            attached.with_context(|| format!("cannot attach to {tracepoint}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn load<P>(
+    object: &mut Ebpf,
+    name: &str,
+    load: impl FnOnce(&mut P) -> Result<(), ProgramError>,
+) -> Result<()>
+where
+    for<'a> &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+{
+    failpoint::check("load a program")?;
+    load(program(object, name)?)
+        .map_err(|error| host::explain_bpf("load its program", error.into()))?;
+    let info = object.program(name).and_then(|it| it.info().ok());
+    if let Some(count) = info.and_then(|info| info.verified_instruction_count()) {
+        tracing::debug!("the verifier checked {count} instructions of {name}");
+    }
+    Ok(())
+}
+
 fn has_pids_in_v1() -> bool {
     let ours = std::fs::read("/proc/self/cgroup").unwrap_or_default();
     let ours = String::from_utf8_lossy(&ours);
@@ -127,9 +201,8 @@ fn has_pids_in_v1() -> bool {
 
 fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
 where
-    &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
+    &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
 {
-    failpoint::check("load a program")?;
     let program = object.program_mut(name);
     Ok(program
         .with_context(|| format!("the BPF object has no {name}"))?
@@ -137,8 +210,12 @@ where
 }
 
 fn locked_bytes(map: &Map) -> Option<u64> {
-    let descriptor = map_data(map).ok()?.fd().as_fd().as_raw_fd();
-    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
-    info.lines()
-        .find_map(|line| line.strip_prefix("memlock:")?.trim().parse().ok())
+    figure(map_data(map).ok()?.fd().as_fd(), "memlock:")
+}
+
+/// A number that the kernel gives about a map or a program.
+fn figure(descriptor: BorrowedFd, name: &str) -> Option<u64> {
+    let path = format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd());
+    let info = std::fs::read_to_string(path).ok()?;
+    (info.lines()).find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
 }

@@ -1,4 +1,4 @@
-//! Reads what the BPF programs send: new stacks and cgroups, and copies of unfinished stacks.
+//! Reads what the BPF programs send: new stacks and cgroups, single samples, and waits.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -6,10 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use aya::maps::{Map, MapData, RingBuf};
 use bytemuck::try_from_bytes;
-use profiler_common::records::{
-    self, CgroupRecord, CopyRecord, PIECE_BYTES, PieceRecord, StackRecord,
-};
-use rustc_hash::FxHashMap;
+use profiler_common::records::{self, CgroupRecord, ResumedRecord, SampleRecord, StackRecord};
+
+use super::copies::{Arriving, StackCopy};
 
 pub enum Record {
     /// The callers that an id stands for, innermost first.
@@ -17,7 +16,9 @@ pub enum Record {
         id: u64,
         frames: Arc<[u64]>,
     },
-    Copy(Box<CopyRecord>, StackCopy),
+    /// With the rest of its stack, if its walk is not finished.
+    Sample(Box<SampleRecord>, Option<StackCopy>),
+    Resumed(ResumedRecord),
     /// A path that was too long starts with `...`.
     Cgroup {
         id: u64,
@@ -25,45 +26,10 @@ pub enum Record {
     },
 }
 
-/// Part of a thread's stack, as it was at one sample. It is dropped when that walk ends.
-#[derive(Default)]
-pub struct StackCopy {
-    time: u64,
-    /// By address, rising. Pages that were absent are left out.
-    pieces: Vec<(u64, Box<[u8]>)>,
-}
-
-impl StackCopy {
-    pub fn word(&self, address: u64) -> Option<u64> {
-        let after = self.pieces.partition_point(|(start, _)| *start <= address);
-        let (start, bytes) = &self.pieces[after.checked_sub(1)?];
-        let bytes = bytes.get(usize::try_from(address - start).ok()?..)?;
-        Some(u64::from_ne_bytes(*bytes.first_chunk()?))
-    }
-
-    /// The aligned words from an address up.
-    pub fn words_from(&self, address: u64) -> impl Iterator<Item = u64> {
-        self.pieces.iter().flat_map(move |(start, bytes)| {
-            let skipped = address.saturating_sub(*start) as usize / 8;
-            bytes
-                .as_chunks()
-                .0
-                .iter()
-                .skip(skipped)
-                .map(|&word| u64::from_ne_bytes(word))
-        })
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.pieces.len() * PIECE_BYTES
-    }
-}
-
 pub struct Ring {
     buffer: RingBuf<MapData>,
     capacity: usize,
-    /// By CPU, since copies from several CPUs interleave.
-    arriving: FxHashMap<u32, StackCopy>,
+    arriving: Arriving,
 }
 
 impl Ring {
@@ -71,7 +37,7 @@ impl Ring {
         Ok(Self {
             capacity: bytes as usize,
             buffer: map.try_into()?,
-            arriving: FxHashMap::default(),
+            arriving: Arriving::default(),
         })
     }
 
@@ -91,9 +57,14 @@ impl Ring {
         }
         records
     }
+
+    /// Call it when all that was sent up to `time` has been read.
+    pub fn release(&mut self, time: u64) {
+        self.arriving.release(time);
+    }
 }
 
-fn parse(bytes: &[u8], arriving: &mut FxHashMap<u32, StackCopy>) -> Option<Record> {
+fn parse(bytes: &[u8], arriving: &mut Arriving) -> Option<Record> {
     match u32::from_ne_bytes(*bytes.first_chunk()?) {
         records::STACK => {
             let (header, frames) = bytes.split_at_checked(size_of::<StackRecord>())?;
@@ -114,23 +85,21 @@ fn parse(bytes: &[u8], arriving: &mut FxHashMap<u32, StackCopy>) -> Option<Recor
             })
         }
         records::PIECE => {
-            let piece: &PieceRecord = try_from_bytes(bytes).ok()?;
-            let copy = arriving.entry(piece.cpu).or_default();
-            if copy.time != piece.time {
-                copy.time = piece.time;
-                copy.pieces.clear();
-            }
-            copy.pieces
-                .push((piece.address, piece.bytes.as_slice().into()));
+            arriving.piece(try_from_bytes(bytes).ok()?);
             None
         }
-        records::COPY => {
-            let sample: &CopyRecord = try_from_bytes(bytes).ok()?;
-            let copy = arriving
-                .remove(&sample.cpu)
-                .filter(|copy| copy.time == sample.count.last_time);
-            Some(Record::Copy(Box::new(*sample), copy.unwrap_or_default()))
+        records::CHUNK => {
+            arriving.chunk(try_from_bytes(bytes).ok()?);
+            None
         }
+        kind @ (records::COPY | records::SAMPLE) => {
+            let mut sample = Box::<SampleRecord>::default();
+            let sent = bytemuck::bytes_of_mut(&mut *sample).get_mut(..bytes.len())?;
+            sent.copy_from_slice(bytes);
+            let copy = (kind == records::COPY).then(|| arriving.take(&sample));
+            Some(Record::Sample(sample, copy))
+        }
+        records::RESUMED => Some(Record::Resumed(*try_from_bytes(bytes).ok()?)),
         _ => None,
     }
 }

@@ -1,5 +1,6 @@
 //! Which processes are sampled. The BPF program decides, before it reads anything else of a task.
 
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,8 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
-use aya::maps::CgroupArray;
-use profiler_common::config::{MARKED, MARKED_FROM_EXEC};
+use profiler_common::config::{MARKED, MARKED_AS_PARENT, MARKED_FROM_EXEC};
 
 use super::Sizes;
 use super::memory::Shared;
@@ -21,6 +21,8 @@ pub enum Scope {
     All,
     /// These processes and their descendants, present and future.
     Processes(Vec<u32>),
+    /// The commands that this process starts from now on, from their exec, with their descendants.
+    Children(u32),
     /// A folder of the cgroup v2 hierarchy, and those below it.
     Cgroup(PathBuf),
 }
@@ -28,18 +30,26 @@ pub enum Scope {
 impl Scope {
     /// The caller marks the processes that exist already.
     pub(super) fn apply(&self, programs: &mut Programs, sizes: &Sizes) -> Result<Option<Marks>> {
+        if !self.has_marks() {
+            return Ok(None);
+        }
+        let marks = Shared::array(&programs.take("SCOPE")?, sizes.marks.div_ceil(8))?;
+        let marks = Marks(Arc::new(marks));
+        if let Self::Children(parent) = self {
+            marks.store(*parent, MARKED_AS_PARENT);
+        }
+        Ok(Some(marks))
+    }
+
+    pub(super) fn has_marks(&self) -> bool {
+        matches!(self, Self::Processes(_) | Self::Children(_))
+    }
+
+    /// The inode number of a cgroup's folder is its id.
+    pub(super) fn cgroup_id(&self) -> Result<Option<u64>> {
         match self {
-            Self::All => Ok(None),
-            Self::Processes(_) => {
-                let marks = Shared::array(&programs.take("SCOPE")?, sizes.marks.div_ceil(8))?;
-                Ok(Some(Marks(Arc::new(marks))))
-            }
-            Self::Cgroup(path) => {
-                let mut map = CgroupArray::try_from(programs.take("CGROUP")?)?;
-                map.set(0, Self::open_cgroup(path)?, 0)
-                    .context("cannot select the cgroup")?;
-                Ok(None)
-            }
+            Self::Cgroup(path) => Ok(Some(Self::open_cgroup(path)?.metadata()?.ino())),
+            _ => Ok(None),
         }
     }
 
@@ -63,7 +73,8 @@ pub struct Marks(Arc<Shared>);
 
 impl Marks {
     pub fn has(&self, pid: u32) -> bool {
-        (self.0.bytes().get(pid as usize)).is_some_and(|mark| mark.load(Relaxed) != 0)
+        let mark = self.0.bytes().get(pid as usize);
+        mark.is_some_and(|mark| matches!(mark.load(Relaxed), MARKED | MARKED_FROM_EXEC))
     }
 
     pub fn set(&self, pid: u32) {

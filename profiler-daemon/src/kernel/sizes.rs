@@ -1,20 +1,27 @@
 //! How large each map and ring is. They follow the number of ticks a second, within fixed limits.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, bail};
+use profiler_common::config::TRIGGER_SLOTS;
+use profiler_common::probe::PROGRESS_SLOTS;
 use rustix::param::page_size;
 
-use super::Scope;
+use super::Sampling;
 use super::host::Lack;
+use super::plan::Kind;
 use crate::failpoint;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 /// An entry of a map of counts, with its bucket.
-const COUNT_BYTES: u64 = 208;
-/// Each CPU's working memory, and the maps whose size is fixed.
-const SCRATCH_BYTES: u64 = 12 * KIB;
+const COUNT_BYTES: u64 = 224;
+const WAIT_BYTES: u64 = 96;
+const COUNTED_BYTES: u64 = 144;
+/// The threads that can be waiting, or have counts kept for them.
+const THREADS: u32 = 32_768;
+/// What the ring needs for a burst whose stacks are all copied.
+const BURST_BYTES: u64 = 16 * MIB;
+/// Each slot of a CPU's working memory, and the maps whose size is fixed.
+const SCRATCH_BYTES: u64 = 15 * KIB;
 const OTHER_BYTES: u64 = 2 * MIB;
 /// What the maps leave to the processes if they can, and what they must.
 const LEFT_BYTES: u64 = 57 * MIB;
@@ -40,36 +47,54 @@ pub struct Sizes {
     pub marks: u32,
     /// For each CPU; a power of two.
     pub side_band_bytes: usize,
+    /// Of scratch space, for each CPU.
+    pub slots: u32,
+    pub progress: u32,
+    pub waits: u32,
+    pub counted: u32,
 }
 
 impl Sizes {
     /// With a limit on `memory`, the largest shrink until all fit in a quarter of it, if they can.
-    pub fn new(
-        frequency: u32,
-        cpus: usize,
-        window: Duration,
-        scope: &Scope,
-        memory: Option<u64>,
-    ) -> Result<Self> {
-        let rate = u64::from(frequency) * cpus as u64;
-        let per_window = (rate as f64 * window.as_secs_f64() * 1.25) as u64;
+    pub fn new(sampling: &Sampling, cpus: usize, memory: Option<u64>) -> Result<Self> {
+        let (plan, frequency) = (&sampling.plan, sampling.plan.frequency);
+        let rate = sampling.rate(frequency) * cpus as u64;
+        let per_window = (rate as f64 * sampling.window.as_secs_f64() * 1.25) as u64;
+        let ticks = u64::from(frequency) * cpus as u64;
+        let least_ring = if plan.may_burst() {
+            BURST_BYTES
+        } else {
+            4 * MIB
+        };
+        let when = |is_needed, size: u32| if is_needed { size } else { 1 };
         let counts = per_window.clamp(1024, (rate / 4).clamp(16_384, 262_144));
         let mut sizes = Self {
             counts: counts as u32,
             planned_counts: 0,
-            ring_bytes: (rate * 8 * KIB)
-                .clamp(4 * MIB, 32 * MIB)
+            ring_bytes: (ticks * 8 * KIB)
+                .clamp(least_ring, 32 * MIB)
                 .next_power_of_two() as u32,
             seen: 1 << 16,
             processes: 2048,
             pages: 8192,
             arena_words: 1 << 20,
             copy_pages_per_tick: 32,
-            marks: match scope {
-                Scope::Processes(_) => pid_limit(),
-                _ => 8,
+            marks: if sampling.scope.has_marks() {
+                pid_limit()
+            } else {
+                8
             },
             side_band_bytes: (if cpus <= 16 { 512 } else { 128 } * KIB) as usize,
+            slots: when(
+                plan.may_burst() || plan.follows_switches(),
+                TRIGGER_SLOTS.end,
+            ),
+            progress: when(
+                plan.period.is_some(),
+                PROGRESS_SLOTS * plan.sources.len() as u32,
+            ),
+            waits: when(plan.has(Kind::takes_waits), THREADS),
+            counted: when(!plan.group.is_empty(), THREADS),
         };
         if let Some(memory) = memory {
             while sizes.bytes(cpus) > (memory / 4).min(memory.saturating_sub(LEFT_BYTES))
@@ -118,7 +143,9 @@ impl Sizes {
 
     /// An estimate of all that the kernel will hold.
     fn bytes(&self, cpus: usize) -> u64 {
-        self.parts(cpus).iter().sum::<u64>() + OTHER_BYTES + cpus as u64 * SCRATCH_BYTES
+        let threads = u64::from(self.waits) * WAIT_BYTES + u64::from(self.counted) * COUNTED_BYTES;
+        let scratch = cpus as u64 * u64::from(self.slots) * SCRATCH_BYTES;
+        self.parts(cpus).iter().sum::<u64>() + OTHER_BYTES + threads + scratch
     }
 
     /// Returns false once each is as small as it may be.
@@ -153,6 +180,7 @@ impl Sizes {
                 "ring" => self.ring_bytes = size.max(page_size() as u32).next_power_of_two(),
                 "seen" => self.seen = size.next_power_of_two(),
                 "processes" => self.processes = size,
+                "waits" => self.waits = size,
                 "pages" => self.pages = size,
                 "arena" => self.arena_words = size,
                 "copy" => self.copy_pages_per_tick = size,
@@ -176,13 +204,7 @@ mod tests {
     use super::*;
 
     fn sizes(frequency: u32, cpus: usize, memory: u64) -> Result<Sizes> {
-        Sizes::new(
-            frequency,
-            cpus,
-            Duration::from_secs(10),
-            &Scope::All,
-            Some(memory),
-        )
+        Sizes::new(&Sampling::always_on(frequency), cpus, Some(memory))
     }
 
     #[test]

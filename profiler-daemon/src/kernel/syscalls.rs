@@ -12,6 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 const MAP_CREATE: u32 = 0;
 const MAP_UPDATE: u32 = 2;
 const MAP_LOOKUP_AND_DELETE_BATCH: u32 = 25;
+const LINK_CREATE: u32 = 28;
 
 /// # Safety
 ///
@@ -83,12 +84,23 @@ pub fn create_array(inner: Option<BorrowedFd>) -> io::Result<OwnedFd> {
     unsafe { bpf(MAP_CREATE, &mut attributes).map(|map| OwnedFd::from_raw_fd(map)) }
 }
 
-/// Stores `inner` in an array of maps from [`create_array`].
-pub fn store_map(outer: BorrowedFd, inner: BorrowedFd) -> io::Result<()> {
-    let (key, value) = (0u32, inner.as_raw_fd());
-    let (key, value) = (&raw const key as u64, &raw const value as u64);
+/// Stores a descriptor in an array of maps or of perf events.
+pub fn store(array: BorrowedFd, index: u32, descriptor: BorrowedFd) -> io::Result<()> {
+    let value = descriptor.as_raw_fd();
+    let (key, value) = (&raw const index as u64, &raw const value as u64);
     // SAFETY: the key and the value are both of the map's 4 bytes.
-    unsafe { bpf(MAP_UPDATE, &mut [outer.as_raw_fd() as u64, key, value, 0]) }.map(drop)
+    unsafe { bpf(MAP_UPDATE, &mut [array.as_raw_fd() as u64, key, value, 0]) }.map(drop)
+}
+
+/// Has a perf event run a program, which can ask for the cookie, until the result is closed.
+pub fn link(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+    const PERF_EVENT: u32 = 41;
+    #[repr(C)]
+    struct Link([i32; 2], u32, u32, u64);
+    let descriptors = [program.as_raw_fd(), event.as_raw_fd()];
+    let mut attributes = Link(descriptors, PERF_EVENT, 0, cookie);
+    // SAFETY: the attributes hold no pointer, and the result is a new descriptor.
+    unsafe { bpf(LINK_CREATE, &mut attributes).map(|link| OwnedFd::from_raw_fd(link)) }
 }
 
 /// The number that tells a regular file from an earlier one with its inode number, where the file

@@ -20,6 +20,7 @@ pub use pods::{Container, Pod, Pods};
 pub use space::AddressSpace;
 pub use tracker::{Image, Tracker};
 
+use crate::failpoint;
 use crate::kernel::side_band::{Event, Map};
 use crate::kernel::{Marks, now};
 
@@ -146,6 +147,7 @@ fn mark_descendants(marks: &Marks, targets: &[u32]) -> Result<()> {
     while std::mem::take(&mut found) {
         for pid in procfs::processes()? {
             if !marks.has(pid) && procfs::parent(pid).is_some_and(|parent| marks.has(parent)) {
+                failpoint::check("mark a descendant")?;
                 marks.set(pid);
                 found = true;
             }

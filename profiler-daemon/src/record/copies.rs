@@ -131,11 +131,12 @@ impl Copies {
         }
     }
 
+    /// A wait that began in an earlier window may reach into this one.
     pub fn has_waiting(&self, window: u64) -> bool {
         self.waiting
             .values()
             .flatten()
-            .any(|copy| copy.window == window)
+            .any(|copy| copy.window <= window)
     }
 
     /// Cuts the walks that a window can wait for no longer.

@@ -1,29 +1,55 @@
-//! A window before it is named: its samples as places and addresses, and its ledger.
+//! A window before it is named: its samples as places and addresses, and its ledgers.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 use profiler_common::counts::{Count, Task, Ticks};
+use profiler_common::probe::{BLOCKED, Probe};
 use profiler_common::{Ending, FileId, Place};
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::account::{Account, count_of_wait};
+use super::moment::{Counts, Moment};
 use super::stacks::Stack;
 use crate::budget::memory::share;
-use crate::profile::Ledger;
+use crate::kernel::Sampling;
+use crate::kernel::plan::{Kind, Plan};
 
 /// A window that grows beyond this is ended early.
 const MAX_BYTES: usize = 32 << 20;
+/// A window that lists its samples takes no more than this, and is ended early at a quarter of it.
+const MAX_HITS: u64 = 400_000;
 
 /// Ticks that were alike.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Sample {
+    pub probe: Probe,
     pub task: Task,
     pub exe: Option<FileId>,
     pub user: Stack,
     pub kernel: Stack,
     pub ending: Ending,
     pub count: Count,
+    /// Present if it came on its own, and that matters.
+    pub moment: Option<Arc<Moment>>,
+}
+
+/// All that decides a sample's labels.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub probe: Probe,
+    pub task: Task,
+    pub exe: Option<FileId>,
+}
+
+/// Samples of one thread that are alike and evenly spaced. Only a wait gives more than one.
+pub struct Run {
+    /// An index into [`Draft::samples`].
+    pub sample: usize,
+    pub count: Count,
+    pub moment: Arc<Moment>,
 }
 
 /// A [`Stack`], with its callers as an index into [`Draft::callers`].
@@ -52,6 +78,8 @@ pub struct Draft {
     /// Windows are numbered from 0.
     pub number: u64,
     pub start: Timestamp,
+    pub plan: Arc<Plan>,
+    /// Of the timers.
     pub period: u64,
     /// By the clock of samples.
     pub began: u64,
@@ -60,63 +88,105 @@ pub struct Draft {
     pub is_drained: bool,
     /// The ticket that covers all of its names, once no walk of it is left.
     pub ticket: Option<u64>,
-    pub ledger: Ledger,
-    pub tasks: IndexSet<(Task, Option<FileId>), FxBuildHasher>,
+    /// By source.
+    pub accounts: Vec<Account>,
+    pub tasks: IndexSet<Origin, FxBuildHasher>,
     pub callers: IndexSet<Arc<[u64]>, FxBuildHasher>,
     /// With the count and the summed period.
     pub samples: IndexMap<Key, (u64, u64), FxBuildHasher>,
+    /// The sums of the plan's group, by index into the samples.
+    pub counts: FxHashMap<usize, Counts>,
+    pub runs: Vec<Run>,
+    /// The samples in the runs. Absent if none are kept.
+    hits: Option<u64>,
     pub places: FxHashSet<Place>,
     bytes: usize,
 }
 
 impl Draft {
-    pub fn new(number: u64, began: u64, period: u64) -> Self {
+    pub fn new(number: u64, began: u64, period: u64, sampling: &Sampling) -> Self {
         Self {
             number,
             start: Timestamp::now(),
+            plan: Arc::clone(&sampling.plan),
             period,
             began,
             ended: None,
             is_drained: false,
             ticket: None,
-            ledger: Ledger::default(),
+            accounts: vec![Account::default(); sampling.plan.sources.len()],
             tasks: IndexSet::default(),
             callers: IndexSet::default(),
             samples: IndexMap::default(),
+            counts: FxHashMap::default(),
+            runs: Vec::new(),
+            hits: sampling.keeps_hits.then_some(0),
             places: FxHashSet::default(),
             bytes: 0,
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes + self.samples.len() * 100 + self.tasks.len() * 100 > share(MAX_BYTES)
+        let rows = self.samples.len() + self.tasks.len() + self.counts.len();
+        self.bytes + rows * 100 > share(MAX_BYTES) || self.hits > Some(MAX_HITS / 4)
     }
 
-    pub fn add_ticks(&mut self, ticks: &Ticks) {
-        self.ledger.fired += ticks.fired;
-        self.ledger.idle += ticks.idle;
-        self.ledger.out_of_scope += ticks.out_of_scope;
-        self.ledger.missed_ticks += ticks.missed;
-        self.ledger.lose("counts_full", ticks.counts_full);
-        self.ledger.lose("ring_full", ticks.ring_full);
+    /// For a probe that is not a wait's.
+    pub fn account(&mut self, probe: Probe) -> &mut Account {
+        &mut self.accounts[usize::from(probe.source)]
+    }
+
+    /// Takes one of the kernel's accounts.
+    pub fn add_ticks(&mut self, account: u32, ticks: &Ticks) {
+        if !Probe::of(account).is_wait() {
+            return self.account(Probe::of(account)).add_ticks(ticks);
+        }
+        for (kind, ours) in self.plan.kinds().zip(&mut self.accounts) {
+            match kind {
+                Kind::Wall => ours.add_lost_waits(ticks, Some(self.period)),
+                Kind::OffCpu if account == BLOCKED => ours.add_lost_waits(ticks, None),
+                _ => {}
+            }
+        }
+    }
+
+    /// Fires each source that the part of a wait which lies in this window concerns.
+    pub fn samples_of_wait(&mut self, wait: &Sample, time: &Range<u64>) -> Vec<Sample> {
+        let time = time.start.max(self.began)..time.end.min(self.ended.unwrap_or(u64::MAX));
+        let (is_blocked, mut samples) = (wait.probe == Probe::of(BLOCKED), Vec::new());
+        for (source, kind) in (0..).zip(self.plan.kinds()).filter(|_| !time.is_empty()) {
+            let count = count_of_wait(kind, is_blocked, &time, self.period);
+            if count.samples > 0 {
+                self.accounts[source as usize].ledger.fired += count.samples;
+                let probe = Probe::of(source);
+                samples.push(Sample {
+                    probe,
+                    count,
+                    ..wait.clone()
+                });
+            }
+        }
+        samples
     }
 
     /// Calls `need` for whatever is new to this window.
     pub fn add(&mut self, sample: Sample, mut need: impl FnMut(Need)) {
-        let Count {
-            samples, period, ..
-        } = sample.count;
-        if samples == 0 {
-            return;
+        let Sample {
+            probe,
+            task,
+            exe,
+            count,
+            ..
+        } = sample;
+        if self
+            .hits
+            .is_some_and(|hits| hits + count.samples > MAX_HITS)
+        {
+            return self.account(probe).lose("window_full", count);
         }
-        self.ledger.recorded += samples;
-        match sample.ending {
-            Ending::Whole => self.ledger.walks.whole += samples,
-            Ending::KernelOnly => self.ledger.walks.kernel_only += samples,
-            cut => self.ledger.walks.cut(cut.name(), samples),
-        }
+        self.account(probe).record(sample.ending, count);
 
-        let (task, is_new) = self.tasks.insert_full((sample.task, sample.exe));
+        let (task, is_new) = self.tasks.insert_full(Origin { probe, task, exe });
         if let Some(exe) = sample.exe.filter(|_| is_new) {
             need(Need::Program(exe));
         }
@@ -133,8 +203,28 @@ impl Draft {
             kernel: self.index(&sample.kernel).0,
             ending: sample.ending,
         };
-        let sums = self.samples.entry(key).or_default();
-        *sums = (sums.0 + samples, sums.1 + period);
+        let entry = self.samples.entry(key);
+        let (index, sums) = (entry.index(), entry.or_default());
+        *sums = (sums.0 + count.samples, sums.1 + count.period);
+        if let Some(moment) = sample.moment {
+            self.account(probe).ledger.multiplexed += u64::from(moment.is_scaled);
+            self.add_moment(index, count, moment);
+        }
+    }
+
+    fn add_moment(&mut self, sample: usize, count: Count, moment: Arc<Moment>) {
+        if moment.counts != Counts::default() {
+            let sums = self.counts.entry(sample).or_default();
+            *sums = std::array::from_fn(|at| sums[at] + moment.counts[at]);
+        }
+        if let Some(hits) = &mut self.hits {
+            *hits += count.samples;
+            self.runs.push(Run {
+                sample,
+                count,
+                moment,
+            });
+        }
     }
 
     /// Also returns whether the callers are new.

@@ -1,7 +1,7 @@
 //! Turns the kernel's counts and copies into samples that can be trusted.
 
 use profiler_common::counts::{Count, CountKey};
-use profiler_common::records::CopyRecord;
+use profiler_common::records::SampleRecord;
 use profiler_common::{Ending, Place};
 
 use super::copies::Unfinished;
@@ -13,19 +13,33 @@ use crate::process::{Image, Processes};
 /// A count with its frames. `None` if those were dropped for lack of room.
 pub fn sample(key: &CountKey, count: Count, stacks: &mut Stacks) -> Option<Sample> {
     Some(Sample {
-        task: key.task,
-        exe: None,
         user: stacks.get(key.user)?,
         kernel: stacks.get(key.kernel)?,
         ending: Ending::from_number(key.ending)?,
-        count,
+        ..without_stacks(key, count)
     })
+}
+
+/// The same with no frames, and so cut.
+pub fn without_stacks(key: &CountKey, count: Count) -> Sample {
+    Sample {
+        probe: key.probe,
+        task: key.task,
+        ending: Ending::CopyBudget,
+        count,
+        ..Sample::default()
+    }
 }
 
 /// Labels a sample with its program. If the kernel walked it with a mapping that had been replaced
 /// by then, splits off as many of its ticks as can have come after the replacement, and returns
-/// them cut before that frame.
-pub fn check(sample: &mut Sample, mappings_time: u64, image: &Image) -> Option<Sample> {
+/// them cut before that frame. Unless it `is_timed`, that is all of them.
+pub fn check(
+    sample: &mut Sample,
+    mappings_time: u64,
+    image: &Image,
+    is_timed: bool,
+) -> Option<Sample> {
     let Count {
         samples,
         period,
@@ -46,7 +60,10 @@ pub fn check(sample: &mut Sample, mappings_time: u64, image: &Image) -> Option<S
 
     // A thread has one tick a period, and may get one more by moving to another CPU.
     let each = (period / samples.max(1)).max(1);
-    let doubted = ((last_time - replaced) / each + 2).min(samples);
+    let doubted = match is_timed {
+        true => ((last_time - replaced) / each + 2).min(samples),
+        false => samples,
+    };
     let doubted_period = if doubted == samples {
         period
     } else {
@@ -76,7 +93,7 @@ pub fn check(sample: &mut Sample, mappings_time: u64, image: &Image) -> Option<S
 pub fn unfinished(
     window: u64,
     mut sample: Sample,
-    (record, copy): (&CopyRecord, StackCopy),
+    (record, copy): (&SampleRecord, StackCopy),
     processes: &mut Processes,
 ) -> Result<Box<Unfinished>, Box<Sample>> {
     let (task, time) = (sample.task, sample.count.last_time);
@@ -84,7 +101,7 @@ pub fn unfinished(
         (sample.user, sample.ending) = (Stack::default(), Ending::MappingsLost);
         return Err(sample.into());
     };
-    if let Some(doubted) = check(&mut sample, record.key.mappings_time, image) {
+    if let Some(doubted) = check(&mut sample, record.key.mappings_time, image, false) {
         return Err(doubted.into());
     }
     Ok(Box::new(Unfinished {
@@ -120,8 +137,6 @@ mod tests {
         let frames = [7, 5, 8].map(|file| Place::new(FileId(file), 16).0);
         let check_at = |last_time| {
             let mut sample = Sample {
-                task: Default::default(),
-                exe: None,
                 user: Stack::from_frames(&frames),
                 kernel: Stack::default(),
                 ending: Ending::Whole,
@@ -130,9 +145,10 @@ mod tests {
                     period: 1000,
                     last_time,
                 },
+                ..Sample::default()
             };
             (
-                check(&mut sample, 1, tracker.latest(1).unwrap()),
+                check(&mut sample, 1, tracker.latest(1).unwrap(), true),
                 sample.count,
             )
         };

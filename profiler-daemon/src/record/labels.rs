@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use profiler_common::counts::Task;
-
+use super::draft::Origin;
+use crate::kernel::plan::Plan;
 use crate::process::{Cgroup, Pods};
 use crate::profile::{Labels, Module};
 
@@ -23,7 +23,13 @@ impl Labeller {
         self.pods.trouble()
     }
 
-    pub fn labels(&self, task: &Task, program: Option<&Module>, cgroup: Option<&Cgroup>) -> Labels {
+    pub fn labels(
+        &self,
+        (origin, plan): (&Origin, &Plan),
+        program: Option<&Module>,
+        cgroup: Option<&Cgroup>,
+    ) -> Labels {
+        let task = &origin.task;
         let mut labels: Vec<(Arc<str>, Arc<str>)> = Vec::new();
         // The first value of a key wins, so `service` is offered from the best source down.
         let mut offer = |key: &str, value: Arc<str>| {
@@ -36,6 +42,17 @@ impl Labeller {
         offer("pid", task.process.pid.to_string().into());
         offer("tid", task.tid.to_string().into());
         offer("uid", task.uid.to_string().into());
+        if task.is_private != 0 {
+            offer("private", "true".into());
+        }
+        let source = &plan.sources[usize::from(origin.probe.source)];
+        // Only a pattern needs it.
+        if let Some(name) = plan
+            .tracepoint(origin.probe)
+            .filter(|it| ***it != *source.event.name())
+        {
+            offer("event", name.clone());
+        }
         let pod = cgroup.and_then(|cgroup| self.pods.get(&cgroup.pod_uid));
         if let Some((pod, cgroup)) = pod.as_ref().zip(cgroup) {
             offer("pod", pod.name.clone());

@@ -4,6 +4,7 @@
 //! One thread owns all of that state and never waits for an inspector. Slow work is done by threads
 //! that it sends values to: two lanes to the inspectors, and the sealer that builds profiles.
 
+mod account;
 mod allowance;
 mod copies;
 mod draft;
@@ -12,6 +13,7 @@ mod inbox;
 mod intake;
 mod labels;
 mod lane;
+mod moment;
 mod names;
 mod recording;
 mod rules;
@@ -22,6 +24,8 @@ mod stacks;
 mod status;
 #[cfg(all(test, feature = "kernel"))]
 mod tests;
+mod waits;
+mod window;
 
 use std::process::Command;
 use std::thread::{self, JoinHandle};
@@ -34,19 +38,24 @@ pub use status::{Live, Status};
 
 use crate::inspect::Debuginfod;
 use crate::kernel::Marks;
+use crate::kernel::plan::Plan;
 use crate::process::Pods;
-use crate::profile::Profile;
+use crate::profile::Window;
 use inbox::{Message, Sender};
 use recording::Recording;
 
 #[derive(Clone)]
 pub struct Options {
-    /// Ticks a second on each CPU.
-    pub frequency: u32,
+    pub plan: Plan,
     /// The CPUs' worth of time that a minute may cost. Past it, the frequency is lowered.
     pub max_cores: Option<f64>,
     pub window: Duration,
     pub scope: Scope,
+    /// Narrows the scope to this user's processes, but for those that are set-uid or undumpable.
+    pub owner: Option<u32>,
+    /// Whether windows list each sample on its own, too.
+    pub keeps_hits: bool,
+    pub thread_labels: ThreadLabels,
     /// Added to every sample. They never replace a label that the recorder sets.
     pub labels: Vec<(String, String)>,
     /// Empty unless somebody keeps it up to date.
@@ -56,13 +65,25 @@ pub struct Options {
     pub patient: bool,
 }
 
+/// Which of the labels that programs set on their threads are kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ThreadLabels {
+    #[default]
+    None,
+    All,
+    Only(Vec<String>),
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
-            frequency: 19,
+            plan: Plan::timer(19),
             max_cores: None,
             window: Duration::from_secs(10),
             scope: Scope::All,
+            owner: None,
+            keeps_hits: false,
+            thread_labels: ThreadLabels::None,
             labels: Vec::new(),
             pods: Pods::default(),
             debuginfod: None,
@@ -84,7 +105,7 @@ impl Recorder {
     /// not block for long. If the recording fails, it is dropped and [`Recorder::stop`] says why.
     pub fn start(
         options: Options,
-        on_window: impl FnMut(Profile, Status) + Send + 'static,
+        on_window: impl FnMut(Window, Status) + Send + 'static,
     ) -> Result<Self> {
         let (recording, status) = Recording::start(options, Box::new(on_window))?;
         let (sender, marks) = (recording.sender(), recording.marks());

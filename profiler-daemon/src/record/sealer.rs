@@ -1,28 +1,39 @@
-//! Builds the profile of a finished window, on a thread of its own: kernel symbols are slow to
+//! Builds the profiles of a finished window, on a thread of its own: kernel symbols are slow to
 //! read, and what the caller does with a window is not the loop's concern.
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use jiff::{SignedDuration, Timestamp};
 use profiler_common::{Ending, FileId, Place};
 use rustc_hash::FxHashMap;
 
 use super::Status;
 use super::draft::{Draft, Indexed};
 use super::labels::Labeller;
+use super::window::{self, Placed};
 use crate::inspect::KernelNames;
+use crate::kernel::plan::Kind;
 use crate::kernel::side_band::Symbol;
-use crate::kernel::trim_heap;
+use crate::kernel::{now, trim_heap};
 use crate::process::Cgroup;
-use crate::profile::{Builder, Event, Frame, FrameId, Header, Ledger, Module, Profile, Sample};
+use crate::profile::{Builder, Frame, FrameId, Ledger, Module, Sample, Window};
 
-pub type OnWindow = Box<dyn FnMut(Profile, Status) + Send>;
+pub type OnWindow = Box<dyn FnMut(Window, Status) + Send>;
 
 /// Windows that may wait here. If the caller is slower still, the loop waits and ticks are lost.
 const MAX_WAITING: usize = 4;
 const MAX_KERNEL_FRAMES: usize = 20_000;
+/// How the functions begin through which a tracepoint runs our program. They are not the task's work.
+const OWN_FRAMES: [&str; 6] = [
+    "__bpf_trace_",
+    "__traceiter_",
+    "bpf_get_stack",
+    "bpf_prog_",
+    "bpf_trace_run",
+    "perf_trace_",
+];
 
 /// A window with all that is needed to seal it.
 pub struct Finished {
@@ -33,7 +44,7 @@ pub struct Finished {
     pub cgroups: FxHashMap<u64, Arc<Cgroup>>,
     /// Changes to the kernel's code since the window before.
     pub symbols: Vec<Symbol>,
-    /// Without its ledger.
+    /// Without its ledgers.
     pub status: Status,
 }
 
@@ -49,15 +60,22 @@ impl Sealer {
             kernel,
             kernel_frames: FxHashMap::default(),
             labeller,
+            epoch: Timestamp::now() - SignedDuration::from_nanos(now() as i64),
         };
         let seal_all = move || {
-            let mut ledger = Ledger::default();
+            let mut ledgers: Vec<Ledger> = Vec::new();
             for mut finished in receiver {
-                let profile = state.seal(&finished);
-                ledger.add(&profile.header.ledger);
-                finished.status.ledger = ledger.clone();
+                let window = state.seal(&finished);
+                ledgers.resize(finished.draft.plan.sources.len(), Ledger::default());
+                let each = ledgers.iter_mut().zip(&window.profiles);
+                let mut named = each.map(|(ledger, profile)| {
+                    ledger.add(&profile.header.ledger);
+                    (profile.header.event.to_string(), ledger.clone())
+                });
+                finished.status.ledger = named.next().unwrap_or_default().1;
+                finished.status.other_ledgers = named.collect();
                 finished.status.warnings.extend(state.labeller.warning());
-                on_window(profile, std::mem::take(&mut finished.status));
+                on_window(window, std::mem::take(&mut finished.status));
                 drop(finished);
                 trim_heap();
             }
@@ -87,26 +105,33 @@ struct State {
     kernel: KernelNames,
     kernel_frames: FxHashMap<u64, Arc<Frame>>,
     labeller: Labeller,
+    /// When the clock of samples began. It is kept, so that hits stay in order if the wall clock steps.
+    epoch: Timestamp,
 }
 
 impl State {
-    fn seal(&mut self, finished: &Finished) -> Profile {
+    fn seal(&mut self, finished: &Finished) -> Window {
         self.follow_kernel(&finished.symbols);
-        let draft = &finished.draft;
-        let mut builder = Builder::default();
+        let (draft, plan) = (&finished.draft, &*finished.draft.plan);
+        let mut builders: Vec<_> = plan.kinds().map(|_| Builder::default()).collect();
         let labels: Vec<_> = (draft.tasks.iter())
-            .map(|(task, exe)| {
-                let program = exe.and_then(|exe| finished.programs.get(&exe));
-                let cgroup = finished.cgroups.get(&task.cgroup);
-                (self.labeller).labels(task, program.map(Arc::as_ref), cgroup.map(Arc::as_ref))
+            .map(|origin| {
+                let program = origin.exe.and_then(|exe| finished.programs.get(&exe));
+                let cgroup = finished.cgroups.get(&origin.task.cgroup);
+                let (program, cgroup) = (program.map(Arc::as_ref), cgroup.map(Arc::as_ref));
+                let source = usize::from(origin.probe.source);
+                let labels = self.labeller.labels((origin, plan), program, cgroup);
+                (source, builders[source].labels(labels))
             })
-            .map(|labels| builder.labels(labels))
             .collect();
 
         let root_first = |stack: Indexed| draft.callers[stack.callers].iter().rev().copied();
         let (mut user_ids, mut kernel_ids) = (FxHashMap::default(), FxHashMap::default());
-        let mut stack: Vec<FrameId> = Vec::new();
+        let (mut stack, mut addresses): (Vec<FrameId>, Vec<u64>) = Default::default();
+        let mut placed = Vec::with_capacity(draft.samples.len());
         for (key, &(count, value)) in &draft.samples {
+            let (source, labels) = labels[key.task];
+            let builder = &mut builders[source];
             stack.clear();
             if key.ending.is_cut() {
                 stack.push(builder.frame(Frame::truncated().into()));
@@ -114,29 +139,41 @@ impl State {
             if key.ending != Ending::KernelOnly || key.kernel.leaf == 0 {
                 for place in root_first(key.user).chain([key.user.leaf]).map(Place) {
                     let frame = || builder.frame(Arc::clone(&finished.frames[&place]));
-                    stack.push(*user_ids.entry(place).or_insert_with(frame));
+                    stack.push(*user_ids.entry((source, place)).or_insert_with(frame));
                 }
             }
-            let calls = root_first(key.kernel).map(|address| address.wrapping_sub(1));
-            for address in calls.chain((key.kernel.leaf != 0).then_some(key.kernel.leaf)) {
+            addresses.clear();
+            addresses.extend(root_first(key.kernel).map(|address| address.wrapping_sub(1)));
+            addresses.extend((key.kernel.leaf != 0).then_some(key.kernel.leaf));
+            if matches!(
+                plan.sources[source].kind,
+                Kind::Tracepoints(_) | Kind::Wall | Kind::OffCpu
+            ) {
+                while addresses.len() > 1 && addresses.pop_if(|it| self.is_own(*it)).is_some() {}
+            }
+            for &address in &addresses {
                 let frame = || builder.frame(self.kernel_frame(address));
-                stack.push(*kernel_ids.entry(address).or_insert_with(frame));
+                stack.push(*kernel_ids.entry((source, address)).or_insert_with(frame));
             }
             let stack = builder.stack(&stack);
             builder.add(Sample {
                 stack,
-                labels: labels[key.task],
+                labels,
                 count,
                 value,
             });
+            placed.push(Placed {
+                source,
+                stack,
+                labels,
+            });
         }
-        builder.finish(Header {
-            event: Event::default(),
-            period: draft.period,
-            start: draft.start,
-            duration: Duration::from_nanos(draft.ended.unwrap_or(draft.began) - draft.began),
-            ledger: draft.ledger.clone(),
-        })
+        window::assemble(draft, builders, &placed, self.epoch)
+    }
+
+    fn is_own(&mut self, address: u64) -> bool {
+        let frame = self.kernel_frame(address);
+        (OWN_FRAMES.iter()).any(|start| frame.lines[0].function.starts_with(start))
     }
 
     fn follow_kernel(&mut self, symbols: &[Symbol]) {

@@ -9,8 +9,10 @@ use crate::profile::Ledger;
 /// A recorder's state when it last sealed a window (or started).
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Status {
-    /// Cumulative over all sealed windows.
+    /// The first source's, cumulative over all sealed windows.
     pub ledger: Ledger,
+    /// Those of the other sources, with their names.
+    pub other_ledgers: Vec<(String, Ledger)>,
     pub live: Live,
     /// Side-band records that the kernel dropped, after which `/proc` was read again.
     pub side_band_lost: u64,

@@ -43,7 +43,7 @@ pub struct Args {
     frequency: u32,
 
     /// What to sample on
-    #[arg(short, long, value_parser = ["cpu-clock"])]
+    #[arg(short, long)]
     event: Vec<String>,
 
     /// Where to write the profile, in the format of its extension; `-` is stdout. Repeatable
@@ -89,7 +89,9 @@ impl Args {
         let options = self.options()?;
         let mut interrupts = Interrupts::catch()?;
         let (sender, windows) = mpsc::channel();
-        let recorder = Recorder::start(options, move |window, _| drop(sender.send(window)))?;
+        let recorder = Recorder::start(options, move |mut window, _| {
+            drop(sender.send(window.profiles.remove(0)))
+        })?;
         let uses_stdout = outputs.iter().any(Output::is_stdout);
         let mut running = self.target.start(&recorder, uses_stdout)?;
 
@@ -133,13 +135,19 @@ impl Args {
             .into_owned();
         Ok(Options {
             pods: Default::default(),
-            frequency: self.frequency,
+            plan: crate::source::Wanted {
+                events: self.event.clone(),
+                frequency: self.frequency,
+                ..Default::default()
+            }
+            .resolve()?,
             max_cores: None,
             window: Duration::from_secs(1),
             scope: self.target.scope()?,
             labels: vec![("node".to_owned(), host)],
             debuginfod: self.debuginfod.clone().map(debuginfod).transpose()?,
             patient: true,
+            ..Options::default()
         })
     }
 

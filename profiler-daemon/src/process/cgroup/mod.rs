@@ -110,9 +110,18 @@ impl Cgroups {
         }
     }
 
-    pub fn find(&self, ids: impl Iterator<Item = u64>) -> FxHashMap<u64, Arc<Cgroup>> {
-        ids.filter_map(|id| Some((id, self.known.get(&id)?.0.clone())))
-            .collect()
+    /// Counts as their being sent at `time`: a thread that only waits never has its cgroup sent again.
+    pub fn find(
+        &mut self,
+        ids: impl Iterator<Item = u64>,
+        time: u64,
+    ) -> FxHashMap<u64, Arc<Cgroup>> {
+        let find = |id| {
+            let (cgroup, sent) = self.known.get_mut(&id)?;
+            *sent = time.max(*sent);
+            Some((id, cgroup.clone()))
+        };
+        ids.filter_map(find).collect()
     }
 
     /// Forgets those that the kernel would send again for any sample after `sealed`.

@@ -77,18 +77,18 @@ fn a_pod_keeps_its_own_container_when_that_runs_another() {
 #[test]
 fn cgroups_are_bounded_and_kept_while_the_kernel_would_not_resend_them() {
     let mut cgroups = Cgroups::default();
-    let count = |cgroups: &Cgroups| cgroups.find(0..100_000).len();
+    let count = |cgroups: &mut Cgroups| cgroups.find(0..100_000, 0).len();
     (0..100_000).for_each(|id| cgroups.insert(id, "/a", 0));
-    assert_eq!(count(&cgroups), MAX_BYTES.div_ceil(ENTRY_BYTES + 2));
+    assert_eq!(count(&mut cgroups), MAX_BYTES.div_ceil(ENTRY_BYTES + 2));
 
     let period = 1 << CGROUP_RESEND_BITS;
     cgroups.insert(7, "/a", 2 * period);
     cgroups.release(period);
-    assert!(count(&cgroups) > 1);
+    assert!(count(&mut cgroups) > 1);
     cgroups.release(3 * period);
-    assert_eq!(count(&cgroups), 1);
+    assert_eq!(count(&mut cgroups), 1);
     cgroups.insert(99_999, "/b", 3 * period);
-    assert_eq!(count(&cgroups), 2);
+    assert_eq!(count(&mut cgroups), 2);
 }
 
 proptest! {

@@ -32,7 +32,10 @@ impl Recording {
     pub(super) fn follow_cpus(&mut self) -> Result<()> {
         let missed = self.sampler.follow_cpus(self.schedule.checked(now()))?;
         if let Some(draft) = self.drafts.back_mut() {
-            draft.ledger.missed_ticks += missed;
+            let accounts = draft.plan.kinds().zip(&mut draft.accounts);
+            for (_, account) in accounts.filter(|(kind, _)| kind.has_timer()) {
+                account.ledger.missed_ticks += missed;
+            }
         }
         self.follow_rate();
         Ok(())

@@ -3,19 +3,23 @@
 use std::thread;
 
 use anyhow::{Context, Result};
+use profiler_common::counts::Ticks;
+use profiler_common::probe::Probe;
 
 use super::Recording;
-use crate::kernel::now;
+use crate::kernel::plan::Kind;
+use crate::kernel::{Drained, now};
 use crate::record::draft::Draft;
 use crate::record::inbox::Message;
-use crate::record::intake;
+
+const SECOND: u64 = 1_000_000_000;
 
 /// What one of the kernel's two generations is collecting.
 #[derive(Clone, Copy, Default)]
 pub struct Generation {
     pub window: u64,
-    /// Copies read so far, to compare with the number that the kernel sent.
-    pub copies: u64,
+    /// Samples read from the ring so far, to compare with the number that the kernel sent.
+    pub sent: u64,
     /// Flipped, and waiting for the barrier.
     is_closing: bool,
     /// [`Files::openings`](crate::process::Files) when it began.
@@ -81,12 +85,18 @@ impl Recording {
         };
         if ends_window {
             let sampled = (time - self.draft(window).began) * cpus as u64;
-            self.draft(window).ledger.throttled_ticks =
-                self.governor.ticks_given_up(sampled, frequency);
-            self.draft(window).ended = Some(time);
+            let given_up = self.governor.ticks_given_up(sampled, frequency);
+            let draft = self.draft(window);
+            for (kind, account) in draft.plan.kinds().zip(&mut draft.accounts) {
+                if draft.plan.has_frequency(kind) {
+                    account.ledger.throttled_ticks = given_up;
+                }
+            }
+            draft.ended = Some(time);
         }
         if has_next {
-            (self.drafts).push_back(Draft::new(window + 1, time, self.sampler.timers.period()));
+            let (period, sampling) = (self.sampler.timers.period(), &self.sampler.sampling);
+            (self.drafts).push_back(Draft::new(window + 1, time, period, sampling));
             self.follow_rate();
         }
         let (barrier, sender) = (self.sampler.tables.barrier().clone(), self.sender());
@@ -100,41 +110,66 @@ impl Recording {
     pub(super) fn drain(&mut self) -> Result<()> {
         crate::failpoint::wait_if_armed("pause the drain");
         let old = self.sampler.generations.current() as usize ^ 1;
-        let (ticks, counts) = self.sampler.generations.drain()?;
+        let Drained { ticks, counts } = self.sampler.generations.drain()?;
+        let (time, sent) = (now(), ticks.iter().map(|(_, ticks)| ticks.sent).sum());
         self.read_kernel()?;
         // Its records are all written, but may lie behind one that a newer tick is still writing.
-        while self.generations[old].copies < ticks.copied {
+        while self.generations[old].sent < sent {
             self.sampler.tables.barrier().wait()?;
-            let read = self.generations[old].copies;
+            let read = self.generations[old].sent;
             self.read_kernel()?;
             anyhow::ensure!(
-                self.generations[old].copies > read,
+                self.generations[old].sent > read,
                 "the kernel's ring lost a record"
             );
         }
+        self.sampler.ring.release(time.saturating_sub(SECOND));
 
         let window = self.generations[old].window;
         self.generations[old].is_closing = false;
         for (key, count) in counts {
-            let Some(mut sample) = intake::sample(&key, count, &mut self.stacks) else {
-                self.draft(window).ledger.lose("stacks_full", count.samples);
-                continue;
-            };
-            let image = self
-                .processes
-                .tracker
-                .image(key.task.process.pid, count.last_time);
-            let doubted =
-                image.and_then(|image| intake::check(&mut sample, key.mappings_time, image));
-            doubted
-                .into_iter()
-                .chain([sample])
-                .for_each(|sample| self.add(window, sample));
+            if let Some(sample) = self.with_stacks(window, &key, count) {
+                self.add_checked(window, sample, key.mappings_time);
+            }
         }
         self.stacks.after_drain(&self.sampler.tables);
-        let draft = self.draft(window);
-        draft.add_ticks(&ticks);
-        draft.is_drained = draft.ended.is_some();
+        for (account, ticks) in &ticks {
+            self.draft(window).add_ticks(*account, ticks);
+            if Probe::of(*account).is_wait() {
+                self.note_lost_waits(ticks);
+            }
+        }
+        self.add_missed_hits(window);
+        if let Some(ended) = self.draft(window).ended {
+            self.waits.close(ended);
+            self.add_finished();
+            self.draft(window).is_drained = true;
+        }
+        if let Some(retake_before) = self.waits.rescan.filter(|_| !self.is_stopping)
+            && self.sampler.scan(retake_before)?
+        {
+            self.waits.rescan = None;
+        }
         Ok(())
+    }
+
+    /// A thread whose wait was lost may go on waiting for good, and only a scan can find it.
+    fn note_lost_waits(&mut self, ticks: &Ticks) {
+        if ticks.unended > 0 {
+            self.waits.end_all(now());
+        } else if ticks.unsent > 0 {
+            self.waits.want_scan(0);
+        }
+    }
+
+    /// The kernel has one count for all tracepoints, so it goes to the first source that has any.
+    fn add_missed_hits(&mut self, window: u64) {
+        let is_tracepoints = |kind: &Kind| matches!(kind, Kind::Tracepoints(_));
+        let source = self.sampler.sampling.plan.kinds().position(is_tracepoints);
+        if let Some(source) = source {
+            let before = std::mem::replace(&mut self.missed_hits, self.sampler.missed_hits());
+            let missed = self.missed_hits.saturating_sub(before);
+            self.draft(window).accounts[source].ledger.missed_ticks += missed;
+        }
     }
 }

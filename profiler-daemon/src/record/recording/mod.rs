@@ -2,6 +2,7 @@
 
 mod check;
 mod drain;
+mod receive;
 mod seal;
 
 use std::collections::VecDeque;
@@ -9,11 +10,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use profiler_common::FileId;
-use profiler_common::records::CopyRecord;
 
 use super::allowance::Allowance;
 use super::copies::Copies;
-use super::draft::{Draft, Need, Sample};
+use super::draft::Draft;
 use super::governor::Governor;
 use super::inbox::{Inbox, Message, Sender};
 use super::labels::Labeller;
@@ -24,12 +24,13 @@ use super::schedule::Schedule;
 use super::sealer::{OnWindow, Sealer};
 use super::sources::Sources;
 use super::stacks::Stacks;
-use super::{Live, Options, Status, intake};
+use super::waits::Waits;
+use super::{Live, Options, Status};
 use crate::budget::memory::{self, Charge};
 use crate::inspect::{Depth, Inspector, KernelNames};
-use crate::kernel::side_band::{Event, Symbol};
-use crate::kernel::{Marks, Record, Sampler, Scope, StackCopy, host, now, raise_descriptor_limit};
-use crate::process::{Cgroups, Change, Processes};
+use crate::kernel::side_band::Symbol;
+use crate::kernel::{Marks, Sampler, Sampling, Scope, host, now, raise_descriptor_limit};
+use crate::process::{Cgroups, Processes};
 use drain::Generation;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -37,7 +38,6 @@ const MILLISECOND: u64 = 1_000_000;
 /// would wake it for every record. New files cut it short, as their processes may be short-lived.
 const PAUSE: u64 = 4 * MILLISECOND;
 const MAX_OPEN_FILES: u64 = 1024;
-const MAX_SYMBOLS: usize = 65_536;
 
 pub struct Recording {
     sampler: Sampler,
@@ -47,6 +47,7 @@ pub struct Recording {
     cgroups: Cgroups,
     stacks: Stacks,
     copies: Copies,
+    waits: Waits,
     rules: Rules,
     names: Names,
     sources: Sources,
@@ -59,6 +60,8 @@ pub struct Recording {
     drafts: VecDeque<Draft>,
     generations: [Generation; 2],
     symbols: Vec<Symbol>,
+    /// [`Sampler::missed_hits`] at the last drain.
+    missed_hits: u64,
     warnings: Vec<String>,
     patient: bool,
     is_stopping: bool,
@@ -67,12 +70,19 @@ pub struct Recording {
 impl Recording {
     pub fn start(options: Options, on_window: OnWindow) -> Result<(Self, Status)> {
         let descriptors = raise_descriptor_limit();
-        let sampler = Sampler::open(
-            options.frequency,
-            options.window,
-            &options.scope,
-            memory::limit(),
-        )?;
+        let frequency = options.plan.frequency;
+        let sampling = Sampling {
+            plan: options.plan.into(),
+            scope: options.scope.clone(),
+            owner: options.owner,
+            window: options.window,
+            keeps_hits: options.keeps_hits,
+            flood_rate: match options.patient {
+                true => Sampling::BRIEF_RATE,
+                false => Sampling::LASTING_RATE,
+            },
+        };
+        let sampler = Sampler::open(sampling, memory::limit())?;
         let spare = descriptors.saturating_sub(sampler.perf_events() as u64);
         let targets = match &options.scope {
             Scope::Processes(targets) => targets.as_slice(),
@@ -84,7 +94,7 @@ impl Recording {
         let kernel = KernelNames::new();
         let lacks = host::survey()
             .into_iter()
-            .chain(host::throttling(options.frequency));
+            .chain(host::throttling(frequency));
         let lacks = lacks.map(|lack| lack.to_string());
         let warnings: Vec<_> = lacks.chain(kernel.warning()).collect();
         warnings
@@ -97,11 +107,12 @@ impl Recording {
             |name, inspector| Lane::start(name, inspector, options.patient, inbox.sender.clone());
         let mut recording = Self {
             kernel_memory: Charge::default(),
-            governor: Governor::new(options.frequency, options.max_cores, now()),
+            governor: Governor::new(frequency, options.max_cores, now()),
             processes,
             cgroups: Cgroups::default(),
             stacks: Stacks::default(),
             copies: Copies::default(),
+            waits: Waits::default(),
             rules: Rules::default(),
             names: Names::new(options.debuginfod.is_some(), allowance),
             sources: Sources::new(),
@@ -117,16 +128,23 @@ impl Recording {
                 (sampler.rate(), sampler.sizes.planned_counts),
                 now(),
             ),
-            drafts: [Draft::new(0, now(), sampler.timers.period())].into(),
+            drafts: [Draft::new(
+                0,
+                now(),
+                sampler.timers.period(),
+                &sampler.sampling,
+            )]
+            .into(),
             generations: Default::default(),
             symbols: Vec::new(),
+            missed_hits: 0,
             warnings,
             patient: options.patient,
             is_stopping: false,
             sampler,
         };
         recording.follow_rate();
-        recording.sampler.timers.start()?;
+        recording.sampler.start()?;
         let status = recording.status();
         Ok((recording, status))
     }
@@ -141,7 +159,7 @@ impl Recording {
 
     pub fn run(mut self) -> Result<()> {
         let outcome = self.turn_until_sealed();
-        let stopped = self.sampler.timers.stop();
+        let stopped = self.sampler.stop();
         self.sealer.finish().and(outcome).and(stopped)
     }
 
@@ -194,71 +212,6 @@ impl Recording {
         self.inbox.wait(rings.filter(|_| !is_paused), timeout);
     }
 
-    /// Returns whether there was anything. Samples are read before side-band records, so that every
-    /// mapping that a sample ran in is known by the time it is looked at.
-    fn read_kernel(&mut self) -> Result<bool> {
-        self.sampler.flush_log();
-        let mut copies = Vec::new();
-        for record in self.sampler.ring.read() {
-            match record {
-                Record::Stack { id, frames } => self.stacks.insert(id, frames),
-                Record::Copy(record, copy) => copies.push((record, copy)),
-                Record::Cgroup { id, path } => self.cgroups.insert(id, &path, now()),
-            }
-        }
-        let events = self.sampler.side_band.read();
-        let has_read = !events.is_empty() || !copies.is_empty();
-        for (time, event) in events {
-            let change = self.processes.apply(time, &event);
-            self.withdraw(change);
-            if let (Event::Symbol(symbol), ..MAX_SYMBOLS) = (event, self.symbols.len()) {
-                self.symbols.push(symbol);
-            }
-        }
-        let change = self.processes.renew_changed_files();
-        self.withdraw(change);
-        for (record, copy) in copies {
-            self.take_copy(&record, copy)?;
-        }
-        Ok(has_read)
-    }
-
-    fn withdraw(&mut self, change: Option<Change>) {
-        match change {
-            Some(Change::Process(pid)) => self.sampler.tables.withdraw(pid),
-            Some(Change::All) => self.sampler.tables.withdraw_idle(u64::MAX),
-            None => {}
-        }
-    }
-
-    fn take_copy(&mut self, record: &CopyRecord, copy: StackCopy) -> Result<()> {
-        let generation = &mut self.generations[record.generation as usize & 1];
-        generation.copies += 1;
-        let window = generation.window;
-        let Some(sample) = intake::sample(&record.key, record.count, &mut self.stacks) else {
-            self.draft(window).ledger.lose("stacks_full", 1);
-            return Ok(());
-        };
-        let tables = &mut self.sampler.tables;
-        match intake::unfinished(window, sample, (record, copy), &mut self.processes) {
-            Ok(unfinished) if self.sampler.only_frame_pointers => {
-                self.copies.finished.push(unfinished.follow_addresses());
-                return Ok(());
-            }
-            Ok(unfinished) => self.copies.walk(*unfinished, &mut self.rules, tables),
-            Err(cut) => self.copies.finished.push((window, *cut)),
-        }
-        let (process, horizon) = (record.key.task.process, self.sampler.side_band.horizon());
-        match self
-            .processes
-            .tracker
-            .current(process.pid, record.count.last_time)
-        {
-            Some(image) => tables.publish(process, horizon, &image.space.settled(horizon)),
-            None => Ok(()),
-        }
-    }
-
     fn receive(&mut self, message: Message) -> Result<()> {
         match message {
             Message::Rules(job, rows) => {
@@ -275,7 +228,7 @@ impl Recording {
             Message::EndWindow => self.schedule.end_window_early(),
             Message::Hurry => self.patient = false,
             Message::Stop => {
-                self.sampler.timers.stop()?;
+                self.sampler.stop()?;
                 self.is_stopping = true;
             }
         }
@@ -315,30 +268,10 @@ impl Recording {
         }
     }
 
-    fn add_finished(&mut self) {
-        for (window, sample) in std::mem::take(&mut self.copies.finished) {
-            self.add(window, sample);
-        }
-    }
-
     /// A window is sealed only after its generations are drained and its walks have ended.
     fn draft(&mut self, window: u64) -> &mut Draft {
         let index = window - self.drafts[0].number;
         &mut self.drafts[index as usize]
-    }
-
-    fn add(&mut self, window: u64, sample: Sample) {
-        self.sampler
-            .tables
-            .note_sample(sample.task.process.pid, sample.count.last_time);
-        let index = window - self.drafts[0].number;
-        self.drafts[index as usize].add(sample, |need| match need {
-            Need::Program(file) => self.names.want_module(file, window),
-            Need::Frame(place) => {
-                self.processes.files.touch(place.file());
-                self.names.want_frame(place, window);
-            }
-        });
     }
 
     fn status(&self) -> Status {

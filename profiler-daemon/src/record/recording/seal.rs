@@ -65,13 +65,14 @@ impl Recording {
         let programs = draft
             .tasks
             .iter()
-            .filter_map(|(_, exe)| exe.filter(|exe| exe.is_real()));
+            .filter_map(|origin| origin.exe.filter(|exe| exe.is_real()));
         let programs = programs
             .map(|exe| (exe, self.names.module(exe, files)))
             .collect();
 
         let ended = draft.ended.unwrap_or(draft.began);
-        let cgroups = (self.cgroups).find(draft.tasks.iter().map(|(task, _)| task.cgroup));
+        let cgroups = draft.tasks.iter().map(|origin| origin.task.cgroup);
+        let cgroups = self.cgroups.find(cgroups, ended);
         self.cgroups.release(ended);
         let idle = ended.saturating_sub(IDLE_WINDOWS * self.schedule.window());
         self.names.after_seal(draft.number);

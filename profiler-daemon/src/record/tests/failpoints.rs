@@ -57,7 +57,8 @@ impl Bench<'_> {
         };
         take_passed();
         arm(step);
-        let recorder = Recorder::start(options, move |window, _| {
+        let recorder = Recorder::start(options, move |mut window, _| {
+            let window = window.profiles.remove(0);
             sender.send(window.header.ledger.clone()).unwrap();
             store.append(Arc::new(window));
         });

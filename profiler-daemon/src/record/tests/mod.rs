@@ -12,7 +12,7 @@ use std::process::Command;
 use aya::maps::MapInfo;
 use profiler_tests::wait_for;
 
-use super::{Options, Recorder, Scope};
+use super::{Options, Plan, Recorder, Scope};
 use crate::profile::Ledger;
 
 #[derive(Debug, PartialEq)]
@@ -70,7 +70,7 @@ fn assert_released(before: &Held, mut maps: BTreeSet<u32>) {
 /// Samples only the commands that it adopts.
 fn options() -> Options {
     Options {
-        frequency: 997,
+        plan: Plan::timer(997),
         scope: Scope::Processes(Vec::new()),
         ..Options::default()
     }

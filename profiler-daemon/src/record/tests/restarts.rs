@@ -17,7 +17,9 @@ const CACHED_MAPPINGS: usize = 32;
 fn round(works: bool) -> BTreeSet<u32> {
     let (sender, ledgers) = mpsc::channel();
     let recorder = Recorder::start(options(), move |window, _| {
-        sender.send(window.header.ledger).unwrap()
+        sender
+            .send(window.profiles[0].header.ledger.clone())
+            .unwrap()
     })
     .unwrap();
     let maps = maps();

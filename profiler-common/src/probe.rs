@@ -1,0 +1,70 @@
+//! Tells a program which source ran it.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The most sources in one recording.
+pub const MAX_SOURCES: u32 = 16;
+/// The scheduler serves both `wall` and `off-cpu`, and so has accounts of its own after those of
+/// the sources: for threads that block, and for those that are preempted.
+pub const BLOCKED: u32 = MAX_SOURCES;
+pub const PREEMPTED: u32 = MAX_SOURCES + 1;
+pub const ACCOUNTS: u32 = MAX_SOURCES + 2;
+
+/// System calls have numbers below this.
+pub const SYSTEM_CALLS: u32 = 1024;
+/// The words in which one source counts its threads' events toward their next samples.
+pub const PROGRESS_SLOTS: u32 = 4096;
+
+/// What fired: a source, and the number of one of the recording's tracepoints.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Probe {
+    pub source: u16,
+    pub tracepoint: u16,
+}
+
+impl Probe {
+    #[inline(always)]
+    pub fn of(source: u32) -> Self {
+        Self {
+            source: source as u16,
+            tracepoint: 0,
+        }
+    }
+
+    pub fn is_wait(self) -> bool {
+        u32::from(self.source) >= BLOCKED
+    }
+}
+
+/// The word that the kernel keeps with each attachment of a program: a [`Probe`] and flags.
+#[derive(Clone, Copy, Debug)]
+pub struct Cookie(pub u64);
+
+impl Cookie {
+    /// It fires once a period, so a longer gap means missed ticks, and it cannot flood.
+    pub const TIMER: u64 = 1 << 32;
+    /// The kernel may take its counter away for part of the time.
+    pub const HARDWARE: u64 = 1 << 33;
+    /// It fires at each event, and the program picks every Nth of a thread.
+    pub const EVERY: u64 = 1 << 34;
+    /// It fires at each system call, whose number is to be added to the probe's tracepoint.
+    pub const SYSTEM_CALL: u64 = 1 << 35;
+
+    pub fn new(probe: Probe, flags: u64) -> Self {
+        Self(flags | u64::from(probe.tracepoint) << 16 | u64::from(probe.source))
+    }
+
+    #[inline(always)]
+    pub fn probe(self) -> Probe {
+        Probe {
+            source: self.0 as u16,
+            tracepoint: (self.0 >> 16) as u16,
+        }
+    }
+
+    #[inline(always)]
+    pub fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+}

@@ -1,0 +1,112 @@
+//! Puts copied stacks together, from whole pages or from the chunks that have changed.
+
+use std::sync::Arc;
+
+use profiler_common::records::{
+    CHUNK_BYTES, CHUNK_RESEND_BITS, ChunkRecord, MAX_CHUNKS, PieceRecord, SampleRecord,
+};
+use rustc_hash::FxHashMap;
+
+/// An address, and the bytes there.
+type Piece = (u64, Arc<[u8]>);
+
+/// Part of a thread's stack, as it was at one sample. It is dropped when that walk ends.
+#[derive(Default)]
+pub struct StackCopy {
+    /// By address, rising. Pages that were absent are left out.
+    pieces: Vec<Piece>,
+    /// Of the pieces that no earlier copy shares.
+    own_bytes: usize,
+}
+
+impl StackCopy {
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let after = self.pieces.partition_point(|(start, _)| *start <= address);
+        let (start, bytes) = &self.pieces[after.checked_sub(1)?];
+        let bytes = bytes.get(usize::try_from(address - start).ok()?..)?;
+        Some(u64::from_ne_bytes(*bytes.first_chunk()?))
+    }
+
+    /// The aligned words from an address up.
+    pub fn words_from(&self, address: u64) -> impl Iterator<Item = u64> {
+        self.pieces.iter().flat_map(move |(start, bytes)| {
+            let skipped = address.saturating_sub(*start) as usize / 8;
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .skip(skipped)
+                .map(|&word| u64::from_ne_bytes(word))
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.own_bytes + size_of_val(&*self.pieces)
+    }
+}
+
+/// What one slot of the kernel's scratch space has sent.
+#[derive(Default)]
+struct Slot {
+    /// Of its latest sample.
+    time: u64,
+    /// The pages of that sample.
+    pages: Vec<Piece>,
+    /// By [`index`].
+    chunks: FxHashMap<u64, Piece>,
+    /// Sent since its last copy was taken.
+    new_bytes: usize,
+}
+
+fn index(address: u64) -> u64 {
+    address / CHUNK_BYTES as u64 % u64::from(MAX_CHUNKS)
+}
+
+/// By slot, since the records of several interleave.
+#[derive(Default)]
+pub(super) struct Arriving(FxHashMap<u32, Slot>);
+
+impl Arriving {
+    pub fn piece(&mut self, piece: &PieceRecord) {
+        let slot = self.0.entry(piece.slot).or_default();
+        if std::mem::replace(&mut slot.time, piece.time) != piece.time {
+            (slot.pages, slot.new_bytes) = (Vec::new(), 0);
+        }
+        slot.pages.push((piece.address, piece.bytes.into()));
+        slot.new_bytes += piece.bytes.len();
+    }
+
+    pub fn chunk(&mut self, chunk: &ChunkRecord) {
+        let slot = self.0.entry(chunk.slot).or_default();
+        slot.time = chunk.time;
+        if chunk.is_present == 0 {
+            slot.chunks.remove(&index(chunk.address));
+        } else {
+            let bytes = bytemuck::bytes_of(&chunk.words).into();
+            (slot.chunks).insert(index(chunk.address), (chunk.address, bytes));
+            slot.new_bytes += CHUNK_BYTES;
+        }
+    }
+
+    pub fn take(&mut self, sample: &SampleRecord) -> StackCopy {
+        let slot = self.0.entry(sample.slot).or_default();
+        let (mut pieces, [bottom, top]) = (std::mem::take(&mut slot.pages), sample.chunks);
+        if std::mem::replace(&mut slot.time, sample.count.last_time) != sample.count.last_time {
+            pieces.clear();
+        }
+        let addresses = (bottom..top).step_by(CHUNK_BYTES).take(MAX_CHUNKS as usize);
+        let chunk = |address| {
+            slot.chunks
+                .get(&index(address))
+                .filter(|it| it.0 == address)
+        };
+        pieces.extend(addresses.filter_map(chunk).cloned());
+        let own_bytes = std::mem::take(&mut slot.new_bytes);
+        StackCopy { pieces, own_bytes }
+    }
+
+    /// Forgets the chunks that the kernel would send again for any sample after `time`.
+    pub fn release(&mut self, time: u64) {
+        (self.0).retain(|_, slot| slot.time >> CHUNK_RESEND_BITS >= time >> CHUNK_RESEND_BITS);
+    }
+}

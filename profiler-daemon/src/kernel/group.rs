@@ -1,0 +1,82 @@
+//! The group of counters on each CPU, which the programs read.
+//!
+//! The kernel runs a group's members together or not at all, so their ratios hold even while it
+//! shares the hardware with others.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use aya::maps::Map;
+
+use super::host::{self, lack};
+use super::maps::map_data;
+use super::plan::Counter;
+use super::programs::Programs;
+use super::{perf, syscalls};
+use crate::failpoint;
+
+pub struct Group {
+    /// Each with the map of its events.
+    members: Vec<(Counter, Map)>,
+    events: BTreeMap<u32, Vec<OwnedFd>>,
+}
+
+impl Group {
+    pub(super) fn open(
+        cpus: &[u32],
+        counters: &[Counter],
+        programs: &mut Programs,
+    ) -> Result<Self> {
+        let member = |(index, &counter)| Ok((counter, programs.take(&format!("MEMBER_{index}"))?));
+        let members = counters.iter().enumerate().map(member);
+        let mut group = Self {
+            members: members.collect::<Result<_>>()?,
+            events: BTreeMap::new(),
+        };
+        cpus.iter().try_for_each(|&cpu| group.add(cpu))?;
+        Ok(group)
+    }
+
+    /// The leader is enabled last, so nothing counts unless every member could join.
+    pub(super) fn add(&mut self, cpu: u32) -> Result<()> {
+        let mut events: Vec<OwnedFd> = Vec::new();
+        for (counter, map) in &self.members {
+            let mut attributes = perf::counting(*counter);
+            attributes.set_disabled(events.is_empty().into());
+            let leader = events.first().map(AsFd::as_fd);
+            let opened = failpoint::check("open a member of a group")
+                .and_then(|()| perf::open_in(leader, &mut attributes, cpu));
+            let event = match opened {
+                Ok(event) => event,
+                Err(error) if perf::is_offline(&error) => return Ok(()),
+                Err(error) => return Err(self.explain(*counter, cpu, error)),
+            };
+            syscalls::store(map_data(map)?.fd().as_fd(), cpu, event.as_fd())
+                .with_context(|| format!("cannot give the counter {} to BPF", counter.name))?;
+            events.push(event);
+        }
+        if let Some(leader) = events.first() {
+            perf::enable(leader.as_fd(), true).context("cannot start the group of counters")?;
+            self.events.insert(cpu, events);
+        }
+        Ok(())
+    }
+
+    fn explain(&self, counter: Counter, cpu: u32, error: std::io::Error) -> anyhow::Error {
+        let name = counter.name;
+        if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOSPC)) {
+            let problem = format!("this CPU cannot count {name} together with those before it");
+            return lack(true, problem, "Give fewer --counters").into();
+        }
+        host::explain_perf(cpu, error).context(format!("cannot count {name}"))
+    }
+
+    pub(super) fn keep_only(&mut self, cpus: &[u32]) {
+        self.events.retain(|cpu, _| cpus.contains(cpu));
+    }
+
+    pub(super) fn perf_events(&self) -> usize {
+        self.events.values().map(Vec::len).sum()
+    }
+}

@@ -1,0 +1,217 @@
+//! All that one recording holds in the kernel.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::group::Group;
+use super::perf::Attached;
+use super::plan::{Kind, Plan};
+use super::programs::Programs;
+use super::scan::Scanner;
+use super::{
+    Generations, Marks, Ring, Scope, SideBand, Sizes, Tables, Timers, host, now, online_cpus,
+    triggers, trim_heap,
+};
+
+/// What the kernel is to do.
+pub struct Sampling {
+    pub plan: Arc<Plan>,
+    pub scope: Scope,
+    /// Narrows the scope to this user's processes, but for the private ones.
+    pub owner: Option<u32>,
+    /// How often the caller would like to drain.
+    pub window: Duration,
+    /// Whether the caller needs each sample's time.
+    pub keeps_hits: bool,
+    /// The samples a second that a source other than a timer may keep up on each CPU.
+    pub flood_rate: u32,
+}
+
+impl Sampling {
+    /// The flood rates of a recording that goes on for good, and of one that somebody waits for.
+    pub const LASTING_RATE: u32 = 1000;
+    pub const BRIEF_RATE: u32 = 10_000;
+
+    /// The timer, on everything.
+    pub fn always_on(frequency: u32) -> Self {
+        Self {
+            plan: Plan::timer(frequency).into(),
+            scope: Scope::All,
+            owner: None,
+            window: Duration::from_secs(10),
+            keeps_hits: false,
+            flood_rate: Self::LASTING_RATE,
+        }
+    }
+
+    /// Whether samples come one by one, rather than as sums.
+    pub fn streams(&self) -> bool {
+        self.keeps_hits || !self.plan.group.is_empty() || !self.plan.registers.is_empty()
+    }
+
+    /// The most samples a second that one CPU keeps adding to the map of counts.
+    pub(super) fn rate(&self, frequency: u32) -> u64 {
+        let of = |kind: &Kind| match kind {
+            Kind::OffCpu => 0,
+            _ if self.plan.has_frequency(kind) => frequency,
+            _ => self.flood_rate,
+        };
+        self.plan.kinds().map(of).map(u64::from).sum()
+    }
+}
+
+/// The kernel's side of one recording. Nothing is sampled until it is started.
+pub struct Sampler {
+    pub timers: Timers,
+    pub side_band: SideBand,
+    pub ring: Ring,
+    pub generations: Generations,
+    pub tables: Tables,
+    /// Present where the scope is a set of processes.
+    pub marks: Option<Marks>,
+    pub sizes: Sizes,
+    /// Whether the ring brings the kernel's own walks in place of copies of stacks.
+    pub only_frame_pointers: bool,
+    pub sampling: Sampling,
+    group: Group,
+    triggers: Vec<Attached>,
+    scanner: Scanner,
+    programs: Programs,
+}
+
+impl Sampler {
+    /// Maps shrink toward a quarter of `memory`.
+    pub fn open(sampling: Sampling, memory: Option<u64>) -> Result<Self> {
+        host::require()?;
+        let (cpus, plan) = (online_cpus()?, &sampling.plan);
+        let any_cpu = *cpus.first().context("no CPU is online")?;
+        let sizes = Sizes::new(&sampling, cpus.len(), memory)?;
+        let only_frame_pointers = host::version_that_locks_up().is_some();
+        let mut programs = Programs::load(&sampling, &sizes, only_frame_pointers)?;
+        let sampler = Self {
+            timers: Timers::open(&cpus, plan, plan.frequency, programs.tick())?,
+            group: Group::open(&cpus, &plan.group, &mut programs)?,
+            side_band: SideBand::open(&cpus, sizes.side_band_bytes)?,
+            ring: Ring::new(programs.take("RING")?, sizes.ring_bytes)?,
+            generations: Generations::new(&mut programs, plan)?,
+            tables: Tables::new(&mut programs, &sizes)?,
+            marks: sampling.scope.apply(&mut programs, &sizes)?,
+            triggers: triggers::attach_all(plan, any_cpu, &mut programs)?,
+            scanner: Scanner::default(),
+            sampling,
+            sizes,
+            only_frame_pointers,
+            programs,
+        };
+        // The loader has just freed its copy of the kernel's BTF.
+        trim_heap();
+        Ok(sampler)
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        self.generations.tell(|control| control.is_on = 1)?;
+        self.timers.start()?;
+        self.scan(0).map(drop)
+    }
+
+    /// No sample begins after this.
+    pub fn stop(&mut self) -> Result<()> {
+        let silenced = self.generations.tell(|control| control.is_on = 0);
+        self.timers.stop().and(silenced)
+    }
+
+    /// Starts to look for waiting threads that the caller has not been told of since the time
+    /// `retake_before`. Returns false if an earlier scan is still at work.
+    pub fn scan(&mut self, retake_before: u64) -> Result<bool> {
+        if !self.sampling.plan.has(Kind::takes_waits) || self.scanner.is_busy() {
+            return Ok(false);
+        }
+        (self.generations).tell(|control| control.retake_before = retake_before)?;
+        self.scanner.start(&mut self.programs).map(|()| true)
+    }
+
+    /// The hits of tracepoints so far for which the kernel did not run the program.
+    pub fn missed_hits(&self) -> u64 {
+        self.programs.missed_hits()
+    }
+
+    /// Gives a timer and a ring to each CPU that has come online since the last call, at the time
+    /// `since`, and closes those of CPUs that went. Returns an estimate of the ticks that were missed.
+    pub fn follow_cpus(&mut self, since: u64) -> Result<u64> {
+        let mut has_changed = self.timers.close_stopped();
+        let (running, mut missed) = (self.timers.cpus(), 0);
+        self.side_band.keep_only(&running);
+        self.group.keep_only(&running);
+        let online = online_cpus().unwrap_or_default();
+        for &cpu in online
+            .iter()
+            .filter(|cpu| running.binary_search(cpu).is_err())
+        {
+            self.generations.note_new_timers()?;
+            let ready = self.side_band.add(cpu).and_then(|()| self.group.add(cpu));
+            match ready.and_then(|()| self.timers.add(cpu, self.programs.tick())) {
+                Ok(false) => {}
+                Ok(true) => {
+                    tracing::info!("CPU {cpu} has come online, and is sampled");
+                    // Nothing says when it came, so that is taken to have been halfway.
+                    (has_changed, missed) = (true, missed + (now() - since) / 2);
+                }
+                Err(error) => {
+                    tracing::warn!("CPU {cpu} is not sampled: {error:#}");
+                    missed += now() - since;
+                }
+            }
+        }
+        if has_changed {
+            self.side_band.note_gap(since);
+        }
+        Ok(missed / self.timers.period())
+    }
+
+    /// Flips the generations. All ticks of the new one are at `frequency`, if that can be had.
+    pub fn flip(&mut self, frequency: u32) -> Result<()> {
+        if frequency != self.timers.frequency {
+            let (cpus, plan) = (self.timers.cpus(), &self.sampling.plan);
+            match Timers::open(&cpus, plan, frequency, self.programs.tick()) {
+                Ok(new) => {
+                    std::mem::replace(&mut self.timers, new).stop()?;
+                    self.generations.note_new_timers()?;
+                    self.generations.flip()?;
+                    return self.timers.start();
+                }
+                Err(error) => tracing::warn!("cannot change the frequency: {error:#}"),
+            }
+        }
+        self.generations.flip()
+    }
+
+    /// Ticks a second, on all CPUs together.
+    pub fn rate(&self) -> u64 {
+        self.sampling.rate(self.timers.frequency) * self.timers.cpus().len() as u64
+    }
+
+    /// Passes the programs' debug messages on to the log, if they are on.
+    pub fn flush_log(&mut self) {
+        self.programs.flush_log();
+    }
+
+    pub fn perf_events(&self) -> usize {
+        let sampling = self.timers.perf_events() + self.triggers.len();
+        sampling + self.group.perf_events() + self.side_band.descriptors().count()
+    }
+
+    /// The memory of the maps and the rings, as the kernel reports it.
+    pub fn bytes(&self) -> u64 {
+        let rings = self.side_band.descriptors().count() * self.sizes.side_band_mapping();
+        self.programs.map_bytes + rings as u64
+    }
+}
+
+/// A scan goes on for as long as it is told that the recording does.
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        let _ = self.generations.tell(|control| control.is_on = 0);
+    }
+}

@@ -1,0 +1,102 @@
+//! Tracepoints and uprobes. Each needs one perf event only: its program runs on every CPU, from the
+//! moment that it is attached.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use anyhow::{Context, Result};
+use aya::maps::Array;
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use profiler_common::probe::{Cookie, Probe};
+
+use super::host::{self, lack};
+use super::perf::{self, Attached};
+use super::plan::{Kind, Plan, Tracepoint};
+use super::programs::Programs;
+use crate::failpoint;
+
+const UPROBE_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
+
+pub fn attach_all(plan: &Plan, cpu: u32, programs: &mut Programs) -> Result<Vec<Attached>> {
+    let mut chosen = Array::<_, u8>::try_from(programs.take("CHOSEN")?)?;
+    for (number, _) in (0..).zip(&plan.tracepoints).filter(|(_, it)| it.is_some()) {
+        chosen
+            .set(number, 1, 0)
+            .context("cannot choose a tracepoint")?;
+    }
+    let mut attached = Vec::new();
+    for (index, source) in (0..).zip(&plan.sources) {
+        match &source.kind {
+            Kind::Tracepoints(tracepoints) => {
+                for it in tracepoints {
+                    let one = tracepoint(it, index, cpu, programs.descriptor("hit")?);
+                    attached.push(one.with_context(|| format!("cannot attach to {}", it.name))?);
+                }
+            }
+            Kind::Uprobes(file, offsets) => {
+                for &offset in offsets {
+                    let one = uprobe(file, offset, index, cpu, programs.descriptor("call")?);
+                    let name = source.event.name();
+                    attached.push(one.with_context(|| format!("cannot attach to {name}"))?);
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(attached)
+}
+
+fn tracepoint(it: &Tracepoint, source: u32, cpu: u32, program: BorrowedFd) -> Result<Attached> {
+    let probe = Probe {
+        tracepoint: it.number,
+        ..Probe::of(source)
+    };
+    let flags = if it.is_for_calls {
+        Cookie::SYSTEM_CALL
+    } else {
+        0
+    };
+    let attributes = perf::attributes(abi::PERF_TYPE_TRACEPOINT, it.id);
+    attach(attributes, cpu, program, Cookie::new(probe, flags))
+}
+
+fn uprobe(
+    file: &File,
+    offset: u64,
+    source: u32,
+    cpu: u32,
+    program: BorrowedFd,
+) -> Result<Attached> {
+    let type_ = std::fs::read_to_string(UPROBE_TYPE).ok();
+    let type_ = type_.and_then(|text| text.trim().parse().ok());
+    let fix = "Use one built with CONFIG_UPROBE_EVENTS";
+    let type_ = type_.ok_or_else(|| lack(true, "this kernel has no uprobes", fix))?;
+    // The very file in which the offset was found, whatever its path leads to by now.
+    let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let mut attributes = perf::attributes(type_, 0);
+    attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+    attributes.__bindgen_anon_4.probe_offset = offset;
+    attach(attributes, cpu, program, Cookie::new(Probe::of(source), 0))
+}
+
+fn attach(
+    mut attributes: perf_event_attr,
+    cpu: u32,
+    program: BorrowedFd,
+    cookie: Cookie,
+) -> Result<Attached> {
+    attributes.set_disabled(1);
+    let is_uprobe = attributes.type_ != abi::PERF_TYPE_TRACEPOINT;
+    let event =
+        perf::open_in(None, &mut attributes, cpu).map_err(|error| match error.raw_os_error() {
+            Some(libc::EACCES | libc::EPERM) if is_uprobe => {
+                let problem = "the kernel does not allow the profiler to set a uprobe";
+                lack(true, problem, "Grant CAP_SYS_ADMIN").into()
+            }
+            Some(libc::EACCES | libc::EMFILE) => host::explain_perf(cpu, error),
+            _ => anyhow::Error::from(error),
+        })?;
+    failpoint::check("attach a trigger")?;
+    Ok(Attached::new(event, program, cookie)?)
+}

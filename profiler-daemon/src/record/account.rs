@@ -1,0 +1,93 @@
+//! One source's ledger in one window, and how the kernel's counters and waits enter it.
+
+use std::ops::Range;
+
+use profiler_common::Ending;
+use profiler_common::counts::{Count, Ticks};
+
+use crate::kernel::plan::Kind;
+use crate::profile::Ledger;
+
+#[derive(Clone, Default)]
+pub struct Account {
+    pub ledger: Ledger,
+    /// What the recorded samples stood for, and the lost ones.
+    value: u64,
+    lost_value: u64,
+}
+
+impl Account {
+    pub fn add_ticks(&mut self, ticks: &Ticks) {
+        let ledger = &mut self.ledger;
+        ledger.fired += ticks.fired;
+        ledger.idle += ticks.idle;
+        ledger.out_of_scope += ticks.out_of_scope;
+        ledger.missed_ticks += ticks.missed;
+        ledger.multiplexed += ticks.scaled;
+        ledger.lose("counts_full", ticks.counts_full);
+        ledger.lose("ring_full", ticks.ring_full);
+        ledger.lose("flood", ticks.flood);
+        ledger.lose("nested", ticks.nested);
+        self.lost_value += ticks.lost_value;
+    }
+
+    /// Takes the waits that the kernel could not send. `period` is the timer's, for `wall`.
+    pub fn add_lost_waits(&mut self, ticks: &Ticks, period: Option<u64>) {
+        let flood = period.map_or(ticks.flood, |period| {
+            (ticks.lost_value + period / 2) / period
+        });
+        self.ledger.fired += flood + ticks.threads_full;
+        self.ledger.lose("flood", flood);
+        self.ledger.lose("threads_full", ticks.threads_full);
+        self.lost_value += ticks.lost_value;
+    }
+
+    pub fn lose(&mut self, reason: &str, count: Count) {
+        self.ledger.lose(reason, count.samples);
+        self.lost_value += count.period;
+    }
+
+    pub fn record(&mut self, ending: Ending, count: Count) {
+        self.ledger.recorded += count.samples;
+        self.value += count.period;
+        let walks = &mut self.ledger.walks;
+        match ending {
+            Ending::Whole => walks.whole += count.samples,
+            Ending::KernelOnly => walks.kernel_only += count.samples,
+            cut => walks.cut(cut.name(), count.samples),
+        }
+    }
+
+    /// The nominal period of the source, and its ledger. `period` is the one that was asked for.
+    pub fn close(&self, kind: &Kind, timer_period: u64, period: Option<u64>) -> (u64, Ledger) {
+        let mut ledger = self.ledger.clone();
+        ledger.multiplexed = ledger.multiplexed.min(ledger.recorded);
+        let period = match kind {
+            Kind::Timer | Kind::Wall => return (timer_period, ledger),
+            Kind::Counter(_) => period.or(self.value.checked_div(ledger.recorded)),
+            _ => period,
+        };
+        let period = period.unwrap_or(1);
+        let at_period = ledger.total_lost().wrapping_mul(period);
+        ledger.lost_surplus = self.lost_value.wrapping_sub(at_period) as i64;
+        (period, ledger)
+    }
+}
+
+/// What a stretch of a wait is to a source. For `wall` it is the multiples of the period in it, as
+/// if a timer had looked at the thread at those moments.
+pub fn count_of_wait(kind: &Kind, is_blocked: bool, time: &Range<u64>, period: u64) -> Count {
+    let (samples, each, last_time) = match kind {
+        Kind::Wall => {
+            let (first, last) = (time.start / period, time.end / period);
+            (last - first, period, last * period)
+        }
+        Kind::OffCpu => (is_blocked.into(), time.end - time.start, time.end),
+        _ => (0, 0, 0),
+    };
+    Count {
+        samples,
+        period: samples * each,
+        last_time,
+    }
+}

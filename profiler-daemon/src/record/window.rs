@@ -1,0 +1,113 @@
+//! Makes a window out of a draft whose stacks and labels have been named.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use rustc_hash::FxHashMap;
+
+use super::draft::Draft;
+use super::moment::Counts;
+use crate::profile::{Builder, Header, Hit, Labels, LabelsId, Profile, StackId, Window};
+
+/// Where one of a draft's samples went in the builder of its source.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Placed {
+    pub source: usize,
+    pub stack: StackId,
+    pub labels: LabelsId,
+}
+
+/// `placed` is in the order of the draft's samples. `epoch` is when the clock of samples began.
+pub fn assemble(
+    draft: &Draft,
+    builders: Vec<Builder>,
+    placed: &[Placed],
+    epoch: Timestamp,
+) -> Window {
+    let plan = &draft.plan;
+    let sources = plan.sources.iter().zip(&draft.accounts).zip(builders);
+    let finished = sources.map(|((source, account), builder)| {
+        let (period, ledger) = account.close(&source.kind, draft.period, plan.period);
+        builder.finish(Header {
+            event: source.event.clone(),
+            period,
+            start: draft.start,
+            duration: Duration::from_nanos(draft.ended.unwrap_or(draft.began) - draft.began),
+            ledger,
+        })
+    });
+    let mut profiles: Vec<_> = finished.collect();
+    profiles.extend(of_counters(draft, &profiles, placed));
+    let hits = hits(draft, placed, epoch);
+    Window { profiles, hits }
+}
+
+fn of_counters(draft: &Draft, sources: &[Profile], placed: &[Placed]) -> Vec<Profile> {
+    let mut sums = FxHashMap::<Placed, Counts>::default();
+    for (&sample, counts) in &draft.counts {
+        let sum = sums.entry(placed[sample]).or_default();
+        *sum = std::array::from_fn(|at| sum[at] + counts[at]);
+    }
+    let mut profiles = Vec::new();
+    for (source, profile) in sources.iter().enumerate() {
+        for (member, counter) in draft.plan.group.iter().enumerate() {
+            let mut counted = profile.clone();
+            counted.header.event = profile.header.event.counter(counter.name);
+            (counted.header.period, counted.header.ledger.lost_surplus) = (0, 0);
+            for sample in &mut counted.samples {
+                let (stack, labels) = (sample.stack, sample.labels);
+                let sum = sums.get(&Placed {
+                    source,
+                    stack,
+                    labels,
+                });
+                sample.value = sum.map_or(0, |sum| sum[member]);
+            }
+            profiles.push(counted);
+        }
+    }
+    profiles
+}
+
+fn hits(draft: &Draft, placed: &[Placed], epoch: Timestamp) -> Vec<Hit> {
+    let (plan, mut hits) = (&draft.plan, Vec::new());
+    let events: Vec<Arc<str>> = plan.events().iter().map(|it| it.name().into()).collect();
+    for run in &draft.runs {
+        let (
+            Placed {
+                source,
+                stack,
+                labels,
+            },
+            moment,
+        ) = (placed[run.sample], &run.moment);
+        let Some((key, _)) = draft.samples.get_index(run.sample) else {
+            continue;
+        };
+        let tracepoint = plan.tracepoint(draft.tasks[key.task].probe);
+        let value = run.count.period / run.count.samples;
+        let registers = plan.registers.iter().map(|(name, _)| *name);
+        let counters = plan.group.iter().map(|counter| counter.name);
+        hits.extend((0..run.count.samples).map(|before| {
+            Hit {
+                time: epoch
+                    + SignedDuration::from_nanos((run.count.last_time - before * value) as i64),
+                event: Arc::clone(tracepoint.unwrap_or(&events[source])),
+                profile: source,
+                stack,
+                labels,
+                thread_labels: Labels::default(),
+                cpu: moment.cpu,
+                value,
+                registers: registers
+                    .clone()
+                    .zip(moment.registers.iter().copied())
+                    .collect(),
+                counters: counters.clone().zip(moment.counts).collect(),
+            }
+        }));
+    }
+    hits.sort_by_key(|hit| hit.time);
+    hits
+}

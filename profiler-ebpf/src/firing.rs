@@ -1,0 +1,99 @@
+//! One run of a program for one source: its moment, its generation, and that source's accounts.
+
+use aya_ebpf::helpers::bpf_ktime_get_ns;
+use profiler_common::counts::Ticks;
+
+use crate::atomic::add;
+use crate::maps::{CONTROL, PACES, TICKS, config};
+
+/// What one source remembers on one CPU from one firing to the next.
+#[repr(C)]
+pub struct Pace {
+    /// Which set of timers the three that follow are about.
+    timers: u64,
+    last_tick: u64,
+    enabled: u64,
+    running: u64,
+    /// When all samples so far will have been earned.
+    earned_at: u64,
+}
+
+pub struct Firing {
+    pub time: u64,
+    pub generation: u32,
+    /// This CPU's. Programs that nest share it, so it is only changed by [`add`].
+    pub ticks: &'static mut Ticks,
+    pace: &'static mut Pace,
+}
+
+impl Firing {
+    /// Nothing, unless the recording is on.
+    #[inline(always)]
+    pub fn begin(source: u32) -> Option<Self> {
+        let control = CONTROL.get(0).filter(|control| control.is_on != 0)?;
+        // SAFETY: the field is valid. It is read once: the counts, the ledger and any record of
+        // this firing all go to this generation.
+        let generation = u32::from(unsafe { (&raw const control.generation).read_volatile() });
+        let (ticks, pace) = (
+            TICKS.get_ptr_mut(2 * source + generation)?,
+            PACES.get_ptr_mut(source)?,
+        );
+        // SAFETY: both are values of maps, and the helper takes no arguments.
+        let (ticks, pace, time) = unsafe { (&mut *ticks, &mut *pace, bpf_ktime_get_ns()) };
+        if pace.timers != control.timers.into() {
+            pace.timers = control.timers.into();
+            (pace.last_tick, pace.enabled, pace.running) = (0, 0, 0);
+        }
+        Some(Self {
+            time,
+            generation,
+            ticks,
+            pace,
+        })
+    }
+
+    /// The kernel skips a timer's program, and counts that nowhere, while any process on this CPU
+    /// is inside a map system call or another such program. Pauses of a virtual machine look the same.
+    #[inline(always)]
+    pub fn count_missed(&mut self, period: u64) {
+        let last = core::mem::replace(&mut self.pace.last_tick, self.time);
+        if last != 0 {
+            let periods = (self.time - last + period / 2).checked_div(period);
+            self.ticks.missed += periods.unwrap_or(0).saturating_sub(1);
+        }
+    }
+
+    /// What a counter's period stands for, given its times so far.
+    #[inline(always)]
+    pub fn scale(&mut self, period: u64, enabled: u64, running: u64) -> u64 {
+        const FRACTION_BITS: u32 = 12;
+        let enabled = enabled.wrapping_sub(core::mem::replace(&mut self.pace.enabled, enabled));
+        let running = running.wrapping_sub(core::mem::replace(&mut self.pace.running, running));
+        match (enabled << FRACTION_BITS).checked_div(running) {
+            Some(ratio) if ratio > 1 << FRACTION_BITS => {
+                self.ticks.scaled += 1;
+                period.wrapping_mul(ratio) >> FRACTION_BITS
+            }
+            _ => period,
+        }
+    }
+
+    /// Whether the source has earned one more sample, which is then spent.
+    #[inline(always)]
+    pub fn may_sample(&mut self) -> bool {
+        let earned_at = self.pace.earned_at.max(self.time) + config!(flood_interval);
+        let may = earned_at <= self.time + config!(flood_savings);
+        if may {
+            self.pace.earned_at = earned_at;
+        }
+        may
+    }
+
+    /// Adds the time that it took.
+    #[inline(always)]
+    pub fn end(self) {
+        // SAFETY: the helper takes no arguments.
+        let took = unsafe { bpf_ktime_get_ns() } - self.time;
+        add(&mut self.ticks.nanoseconds, took);
+    }
+}

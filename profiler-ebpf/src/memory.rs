@@ -1,0 +1,55 @@
+//! The user side of a task: the one that is running, or one that a scan has found waiting.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated::{
+    bpf_copy_from_user_task, bpf_get_current_task_btf, bpf_probe_read_user, bpf_task_pt_regs,
+};
+
+pub trait Memory {
+    /// Fills `size` bytes at `to`, with zeros if it fails. The verifier checks that there is room.
+    fn read(&self, to: *mut c_void, size: u32, address: u64) -> bool;
+
+    /// Where the kernel keeps its registers.
+    fn registers(&self) -> u64;
+
+    #[inline(always)]
+    fn word(&self, address: u64) -> Option<u64> {
+        let mut word = 0;
+        self.read((&raw mut word).cast(), 8, address)
+            .then_some(word)
+    }
+}
+
+pub struct Current;
+
+impl Memory for Current {
+    #[inline(always)]
+    fn read(&self, to: *mut c_void, size: u32, address: u64) -> bool {
+        // SAFETY: the helper checks the source, and the verifier the destination.
+        unsafe { bpf_probe_read_user(to, size, address as *const _) == 0 }
+    }
+
+    #[inline(always)]
+    fn registers(&self) -> u64 {
+        // SAFETY: the first helper's result is what the second one takes.
+        unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 }
+    }
+}
+
+/// A pointer that the verifier knows to be a task's. Reading may sleep, and does not wake the task.
+pub struct Waiting(pub *mut c_void);
+
+impl Memory for Waiting {
+    #[inline(always)]
+    fn read(&self, to: *mut c_void, size: u32, address: u64) -> bool {
+        // SAFETY: the helper checks the source, and the verifier the destination and the task.
+        unsafe { bpf_copy_from_user_task(to, size, address as *const _, self.0.cast(), 0) == 0 }
+    }
+
+    #[inline(always)]
+    fn registers(&self) -> u64 {
+        // SAFETY: the verifier checks the task.
+        unsafe { bpf_task_pt_regs(self.0.cast()) as u64 }
+    }
+}

@@ -1,0 +1,181 @@
+//! One firing of a timer, a counter or a trigger, from `fired` to exactly one outcome: idle, out of
+//! scope, lost, sent or counted.
+
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::bpf_perf_event_value;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_perf_prog_read_value};
+use aya_ebpf::programs::PerfEventContext;
+use aya_log_ebpf::debug;
+use profiler_common::arch::Registers;
+use profiler_common::config::TRIGGER_SLOTS;
+use profiler_common::counts::hash_frame;
+use profiler_common::probe::{Cookie, PROGRESS_SLOTS, Probe, SYSTEM_CALLS};
+
+use crate::atomic::add;
+use crate::firing::Firing;
+use crate::maps::{CHOSEN, PROGRESS, config};
+use crate::memory::{Current, Memory};
+use crate::sample::{self, Outcome, Scratch, Start};
+use crate::task::{Task, read_into};
+
+#[inline(always)]
+pub fn tick(context: &PerfEventContext) {
+    // SAFETY: the context is valid.
+    let (cookie, mut period) = unsafe {
+        let cookie = Cookie(bpf_get_attach_cookie(context.as_ptr()));
+        (cookie, (*context.ctx).sample_period)
+    };
+    if config!(every) != 0 && cookie.has(Cookie::EVERY) {
+        if !is_due(cookie.probe()) {
+            return;
+        }
+        period = config!(every);
+    }
+    // The kernel lets no such program interrupt another, so they share the first slot.
+    let (Some(mut firing), Some(scratch)) =
+        (Firing::begin(cookie.probe().source.into()), Scratch::of(0))
+    else {
+        return;
+    };
+    add(&mut firing.ticks.fired, 1);
+    if cookie.has(Cookie::TIMER) {
+        firing.count_missed(period);
+    } else if cookie.has(Cookie::HARDWARE) {
+        let mut value = bpf_perf_event_value {
+            counter: 0,
+            enabled: 0,
+            running: 0,
+        };
+        let size = size_of_val(&value) as u32;
+        // SAFETY: the context is valid, and the buffer has the size that is passed.
+        unsafe { bpf_perf_prog_read_value(context.ctx, &raw mut value, size) };
+        period = firing.scale(period, value.enabled, value.running);
+    }
+    scratch.begin(&firing, cookie.probe(), period);
+    if fire(context.as_ptr(), Start::Interrupt, cookie, firing, scratch) {
+        let sample = &scratch.sample;
+        debug!(
+            context,
+            "thread {}: ending {} after {} user frames",
+            sample.key.task.tid,
+            sample.key.ending,
+            sample.walk.depth
+        );
+    }
+}
+
+/// A hit of a tracepoint, or of a uprobe.
+#[inline(always)]
+pub fn trigger(context: *mut c_void, is_tracepoint: bool) {
+    // SAFETY: the context is valid.
+    let cookie = Cookie(unsafe { bpf_get_attach_cookie(context) });
+    let mut probe = cookie.probe();
+    let is_system_call = is_tracepoint && cookie.has(Cookie::SYSTEM_CALL);
+    if is_system_call {
+        // SAFETY: in these tracepoints, the number follows the fields that all have.
+        let number = unsafe { context.cast::<u64>().add(1).read_volatile() };
+        probe.tracepoint = probe.tracepoint.wrapping_add(number as u16);
+        let is_chosen = CHOSEN.get(probe.tracepoint.into()) == Some(&1);
+        if number >= SYSTEM_CALLS.into() || !is_chosen {
+            return;
+        }
+    }
+    if config!(every) != 0 && !is_due(probe) {
+        return;
+    }
+    let Some(firing) = Firing::begin(probe.source.into()) else {
+        return;
+    };
+    let period = config!(every).max(1);
+    let Some(scratch) = Scratch::of(claim_slot()) else {
+        add(&mut firing.ticks.fired, 1);
+        add(&mut firing.ticks.nested, 1);
+        add(&mut firing.ticks.lost_value, period);
+        return;
+    };
+    // The calls of a 32-bit process have other numbers, and no tracepoints of their own.
+    if !is_system_call || !is_32_bit(&mut scratch.sample.registers) {
+        add(&mut firing.ticks.fired, 1);
+        scratch.begin(&firing, probe, period);
+        let start = if is_tracepoint {
+            Start::Tracepoint
+        } else {
+            Start::User
+        };
+        fire(context, start, cookie, firing, scratch);
+    }
+    scratch.claim.release();
+}
+
+#[inline(always)]
+fn is_32_bit(registers: &mut Registers) -> bool {
+    read_into(registers, Current.registers(), 0);
+    registers.is_32_bit()
+}
+
+/// A trigger's program may be preempted, and another may then run on its CPU. Returns the end of
+/// the slots if all are taken.
+#[inline(never)]
+fn claim_slot() -> u32 {
+    let is_ours = |&slot: &u32| Scratch::of(slot).is_some_and(|scratch| scratch.claim.take());
+    { TRIGGER_SLOTS }.find(is_ours).unwrap_or(TRIGGER_SLOTS.end)
+}
+
+/// Whether this is an Nth event of the current thread. Each starts from a phase of its own, so that
+/// threads with fewer than N events get their share too.
+#[inline(never)]
+fn is_due(probe: Probe) -> bool {
+    let thread = bpf_get_current_pid_tgid() as u32;
+    let index = u32::from(probe.source) * PROGRESS_SLOTS + thread % PROGRESS_SLOTS;
+    let Some(progress) = PROGRESS.get_ptr_mut(index) else {
+        return false;
+    };
+    // SAFETY: the pointer is to a map value.
+    let progress = unsafe { &mut *progress };
+    let events = *progress;
+    add(progress, 1);
+    let phase = hash_frame(config!(seed), index.into()) >> 1;
+    (events + phase).checked_rem(config!(every)) == Some(0)
+}
+
+/// Returns whether a sample was taken.
+#[inline(always)]
+fn fire(
+    context: *mut c_void,
+    start: Start,
+    cookie: Cookie,
+    mut firing: Firing,
+    scratch: &mut Scratch,
+) -> bool {
+    let task = Task::current();
+    if bpf_get_current_pid_tgid() == 0 {
+        add(&mut firing.ticks.idle, 1);
+        return false;
+    }
+    if !task.identify(&mut scratch.sample.key.task) {
+        add(&mut firing.ticks.out_of_scope, 1);
+        firing.end();
+        return false;
+    }
+    let outcome = if cookie.has(Cookie::TIMER) || firing.may_sample() {
+        sample::take(context, start, task, scratch)
+    } else {
+        Outcome::Flood
+    };
+    let ticks = &mut *firing.ticks;
+    match outcome {
+        Outcome::Counted => {}
+        Outcome::Sent => add(&mut ticks.sent, 1),
+        Outcome::Flood => add(&mut ticks.flood, 1),
+        Outcome::RingFull => add(&mut ticks.ring_full, 1),
+        Outcome::CountsFull => add(&mut ticks.counts_full, 1),
+    }
+    if !matches!(outcome, Outcome::Counted | Outcome::Sent) {
+        add(&mut ticks.lost_value, scratch.sample.count.period);
+    }
+    firing.end();
+    true
+}

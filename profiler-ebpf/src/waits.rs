@@ -1,0 +1,232 @@
+//! Tells the daemon when a thread starts to wait, with its stacks, and when it runs again.
+//!
+//! A thread's stacks cannot change while it is off its CPU, so they are taken once, however long
+//! that lasts. The daemon turns the time into samples.
+
+use core::ffi::c_void;
+use core::ptr;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_ANY;
+use aya_ebpf::helpers::generated::bpf_get_task_stack;
+use aya_ebpf::programs::RawTracePointContext;
+use profiler_common::Ending;
+use profiler_common::config::{SCAN_SLOT, SWITCH_SLOT};
+use profiler_common::probe::{BLOCKED, PREEMPTED, Probe};
+use profiler_common::records::{self, NO_GENERATION, ResumedRecord};
+
+use crate::atomic::add;
+use crate::firing::Firing;
+use crate::maps::{CONTROL, COUNTED, WAITS, config};
+use crate::memory::Waiting;
+use crate::sample::{self, Outcome, Scratch, Start};
+use crate::stacks::{self, has_room, send_quietly};
+use crate::task::Task;
+use crate::{chunks, group};
+
+const TASK_DEAD: u32 = 0x80;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Wait {
+    since: u64,
+    /// [`BLOCKED`] or [`PREEMPTED`].
+    account: u32,
+    /// Non-zero if the daemon was not told of it, so that its time is counted as lost.
+    is_lost: u32,
+}
+
+/// The account for a wait, if waits of that kind are wanted.
+#[inline(always)]
+fn account(is_blocked: bool) -> Option<u32> {
+    if is_blocked {
+        (config!(sends_blocked) != 0).then_some(BLOCKED)
+    } else {
+        (config!(sends_preempted) != 0).then_some(PREEMPTED)
+    }
+}
+
+/// The scheduler has interrupts off, so this neither nests nor is preempted.
+#[inline(always)]
+pub fn switch(context: &RawTracePointContext) {
+    let (was_preempted, state) = (
+        context.arg::<u64>(0) as u8 != 0,
+        context.arg::<u64>(3) as u32,
+    );
+    let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)).host_id());
+    let Some(scratch) = Scratch::of(SWITCH_SLOT) else {
+        return;
+    };
+    let (thread, is_dead) = (previous.host_id(), state & TASK_DEAD != 0);
+    let account = account(state != 0 && !was_preempted);
+    let is_wanted = thread != 0
+        && !is_dead
+        && (account.is_some() || config!(counters) != 0)
+        && previous.identify(&mut scratch.sample.key.task);
+    if config!(counters) != 0 {
+        group::switch(thread, is_wanted, next);
+        if is_dead {
+            let _ = COUNTED.remove(thread);
+        }
+    }
+    if config!(sends_blocked) == 0 {
+        return;
+    }
+    end_wait(next);
+    if is_dead {
+        // A scan can mark a thread that is just being switched to.
+        end_wait(thread);
+    }
+    let Some(account) = account.filter(|_| is_wanted) else {
+        return;
+    };
+    let Some(mut firing) = Firing::begin(account) else {
+        return;
+    };
+    scratch.begin(&firing, Probe::of(account), 0);
+    scratch.sample.thread = thread;
+    if let Some(wait) = begin_wait(thread, &mut firing, account)
+        && firing.may_sample()
+        && sample::take(context.as_ptr(), Start::Switch, previous, scratch) == Outcome::Sent
+    {
+        wait.is_lost = 0;
+        add(&mut firing.ticks.sent, 1);
+    } else {
+        add(&mut firing.ticks.unsent, 1);
+    }
+    firing.end();
+}
+
+/// The wait counts as lost until the caller says otherwise.
+#[inline(always)]
+fn begin_wait(thread: u32, firing: &mut Firing, account: u32) -> Option<&'static mut Wait> {
+    let wait = Wait {
+        since: firing.time,
+        account,
+        is_lost: 1,
+    };
+    if WAITS.insert(thread, wait, BPF_ANY.into()).is_err() {
+        add(&mut firing.ticks.threads_full, 1);
+        return None;
+    }
+    // SAFETY: the pointer is to a map value, whose thread cannot run before the switch is over.
+    WAITS.get_ptr_mut(thread).map(|wait| unsafe { &mut *wait })
+}
+
+#[inline(never)]
+fn end_wait(thread: u32) {
+    // SAFETY: the pointer is to a map value.
+    let Some(wait) = WAITS.get_ptr(thread).map(|wait| unsafe { *wait }) else {
+        return;
+    };
+    let _ = WAITS.remove(thread);
+    let Some(mut firing) = Firing::begin(wait.account) else {
+        return;
+    };
+    let time = firing.time;
+    if wait.is_lost != 0 {
+        add(&mut firing.ticks.flood, 1);
+        add(&mut firing.ticks.lost_value, time - wait.since);
+    } else {
+        send_end(thread, time, &mut firing);
+    }
+    firing.end();
+}
+
+#[inline(always)]
+fn send_end(thread: u32, time: u64, firing: &mut Firing) {
+    let mut record = ResumedRecord {
+        kind: records::RESUMED,
+        thread,
+        time,
+    };
+    let bytes = size_of_val(&record) as u64;
+    if !send_quietly(ptr::from_mut(&mut record).cast(), bytes) {
+        add(&mut firing.ticks.unended, 1);
+    }
+}
+
+/// The kernel's `struct bpf_iter__task`.
+#[repr(C)]
+pub struct Iteration {
+    meta: *mut c_void,
+    task: *mut c_void,
+}
+
+/// Starts the wait of a thread that left its CPU unseen, or whose start was lost. It reads the
+/// thread from outside. Returns false if the ring must be emptied first.
+#[inline(always)]
+pub fn scan(iteration: &Iteration) -> bool {
+    let memory = Waiting(iteration.task);
+    let (Some(scratch), Some(control), false) =
+        (Scratch::of(SCAN_SLOT), CONTROL.get(0), memory.0.is_null())
+    else {
+        return true;
+    };
+    // Through a map, the pointer becomes a number to which any offset may be added.
+    let slot = &raw mut scratch.sample.start_stack;
+    // SAFETY: the pointer is to a field.
+    let task = Task(unsafe {
+        slot.write_volatile(memory.0 as u64);
+        slot.read_volatile()
+    });
+    let (departures, state, thread) = (task.departures(), task.state(), task.host_id());
+    // SAFETY: the pointer is to a map value.
+    let known = WAITS.get_ptr(thread).map(|wait| unsafe { *wait });
+    let Some(account) = account(state != 0) else {
+        return true;
+    };
+    if departures.is_none()
+        || state & TASK_DEAD != 0
+        || known.is_some_and(|wait| wait.is_lost == 0 && wait.since >= control.retake_before)
+        || !task.identify(&mut scratch.sample.key.task)
+    {
+        return true;
+    }
+    let Some(mut firing) = Firing::begin(account) else {
+        return true;
+    };
+    scratch.begin(&firing, Probe::of(account), 0);
+    (scratch.sample.thread, scratch.sample.generation) = (thread, NO_GENERATION);
+    if !has_room(1, 0) || !send_waiting(task, &memory, scratch) {
+        return false;
+    }
+
+    let (since, is_lost) = (firing.time, 0);
+    let wait = Wait {
+        since,
+        account,
+        is_lost,
+    };
+    let is_marked = WAITS.insert(thread, wait, BPF_ANY.into()).is_ok();
+    if !is_marked || task.departures() != departures {
+        // Nothing would end it, or its stack may be torn.
+        send_end(thread, since, &mut firing);
+        add(&mut firing.ticks.threads_full, (!is_marked).into());
+    } else if let Some(lost) = known.filter(|wait| wait.is_lost != 0) {
+        add(&mut firing.ticks.flood, 1);
+        add(&mut firing.ticks.lost_value, since - lost.since);
+    }
+    true
+}
+
+#[inline(always)]
+fn send_waiting(task: Task, memory: &Waiting, scratch: &mut Scratch) -> bool {
+    // SAFETY: the verifier checks the task, and the buffer has the size that is passed.
+    let walk = |frames, size| unsafe { bpf_get_task_stack(memory.0.cast(), frames, size, 0) };
+    if !sample::describe(task, memory, scratch)
+        || !stacks::take_called(&mut scratch.callers, &mut scratch.sample.key, walk)
+    {
+        return false;
+    }
+    if !scratch.user.is_present {
+        return sample::send(&mut scratch.sample) == Outcome::Sent;
+    }
+    if config!(only_frame_pointers) != 0 {
+        // The daemon expects the kernel's own walk, which it makes only of the current task.
+        scratch.sample.key.ending = Ending::FramePointers as u32;
+        return sample::send(&mut scratch.sample) == Outcome::Sent;
+    }
+    chunks::measure(task, scratch);
+    chunks::send(memory, scratch)
+}
