@@ -111,7 +111,8 @@ spec:
                 - SETUID
                 - SETGID
                 - KILL
-                # Where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu:
+                # Where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu, and to
+                # capture tracepoints (it mounts tracefs privately) or uprobes:
                 # - SYS_ADMIN
             # A runtime's default profiles may deny bpf(), and deny reading other containers' files.
             appArmorProfile:

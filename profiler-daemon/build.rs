@@ -34,7 +34,7 @@ fn compile_protos() -> Result<(), Box<dyn Error>> {
     for field in [
         "TimeRange.since",
         "TimeRange.until",
-        "started",
+        "StatusResponse.started",
         "start",
         "delivered_until",
     ] {

@@ -4,6 +4,7 @@
 //! `docs/architecture.md` shows how the modules fit together.
 
 mod budget;
+mod capture;
 mod cli;
 mod export;
 mod failpoint;

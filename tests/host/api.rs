@@ -13,7 +13,8 @@ use profiler_tests::{
 };
 use serde_json::{Deserializer, Value};
 
-const CALLS: [&str; 8] = [
+const CALLS: [&str; 9] = [
+    "Capture",
     "Diff",
     "ExportProfile",
     "HotFunctions",

@@ -3,8 +3,11 @@
 mod api;
 mod backends;
 mod bad_input;
+mod callers;
+mod captures;
 mod counting;
 mod debian;
+mod delegation;
 mod fleet;
 mod flood;
 mod frames;

@@ -13,7 +13,11 @@ use crate::command::{as_root, read, run};
 use crate::{build, cross, dist, ebpf, lint, paths, tools, vm};
 
 /// The unit tests that need root, and each a process to itself.
-const APART: [&str; 2] = ["record::tests::failpoints::", "record::tests::restarts::"];
+const APART: [&str; 3] = [
+    "record::tests::authorization::",
+    "record::tests::failpoints::",
+    "record::tests::restarts::",
+];
 
 /// Host tests that mostly wait, and that compare no samples with CPU time. Each row is a lane.
 const WAITING: [&[&str]; 2] = [

@@ -7,7 +7,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::usage;
+use super::{guests, usage};
 use crate::kernel::{keep_heap_trim, trim_heap};
 
 pub const DEFAULT_LIMIT: u64 = 256 << 20;
@@ -55,6 +55,28 @@ pub fn room() -> Option<u64> {
         bytes = used();
     }
     Some(mark.saturating_sub(bytes))
+}
+
+/// Whether the recording on this thread must drop its caches. The always-on one does so only after
+/// captures have dropped theirs, and have had the chance to [end](ends_captures).
+pub fn calls_for_eviction() -> bool {
+    let thread = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+    match guests::are_present() && guests::is_resident(thread) {
+        true => is_over(98),
+        false => room() == Some(0),
+    }
+}
+
+pub fn ends_captures() -> bool {
+    is_over(94)
+}
+
+fn is_over(percent: u64) -> bool {
+    let is_over = || limit().is_some_and(|limit| used() > limit / 100 * percent);
+    is_over() && {
+        trim_heap();
+        is_over()
+    }
 }
 
 /// Whether one child takes so much of the limit that a shortage is its own doing.

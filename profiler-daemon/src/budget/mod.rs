@@ -1,10 +1,12 @@
 //! What the daemon uses, and what `--max-memory` and `--max-cpu` leave it. `docs/limits.md`
 //! describes how each is kept.
 
+mod guests;
 pub mod memory;
 mod throttle;
 mod usage;
 
+pub use guests::Guest;
 pub use throttle::Throttle;
 pub use usage::{Cost, Meter};
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::mem::take;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{MEMORY_FILE, SERVING_THREAD};
+use super::{MEMORY_FILE, SERVING_THREAD, guests};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
@@ -38,7 +39,7 @@ impl Cost {
 /// CPU seconds since the start.
 #[derive(Clone, Copy, Default)]
 pub struct Spent {
-    /// Without the time that went to callers.
+    /// Without the time that went to callers and their captures.
     pub own: f64,
     pub inspectors: f64,
 }
@@ -49,33 +50,62 @@ impl Spent {
     }
 }
 
-/// Tells the time that goes to callers from the rest. Their threads end only after ten idle
-/// seconds, so readings that come more often than that miss nothing of it.
+/// Tells the time that goes to callers from the rest.
+///
+/// Their queries' threads end only after ten idle seconds, so readings that come more often than
+/// that can take all of it from the total. The threads and inspectors of a capture come and go
+/// unseen. So around a capture, what is known to be ours is added up instead, which misses only our
+/// own threads that end between two readings.
 #[derive(Default)]
 pub struct Meter {
-    serving: HashMap<PathBuf, Duration>,
-    served: Duration,
+    /// The time of each thread, and of their children, at the last reading.
+    threads: HashMap<u32, Duration>,
+    inspectors: HashMap<PathBuf, Duration>,
+    /// That of the whole process and of all its children then.
+    totals: Spent,
+    spent: Spent,
 }
 
 impl Meter {
     pub fn read(&mut self) -> Spent {
-        let (main, before) = (
-            std::process::id().to_string(),
-            std::mem::take(&mut self.serving),
-        );
-        for thread in entries("/proc/self/task") {
-            let serves = |stat: &Stat| stat.name == SERVING_THREAD || thread.ends_with(&main);
-            if let Some(Stat { time, .. }) = Stat::read(&thread).filter(serves) {
-                self.served +=
-                    time.saturating_sub(before.get(&thread).copied().unwrap_or_default());
-                self.serving.insert(thread, time);
+        let (threads_before, inspectors_before) =
+            (take(&mut self.threads), take(&mut self.inspectors));
+        let since = |before: Option<&Duration>, time: Duration| {
+            (time.saturating_sub(before.copied().unwrap_or_default())).as_secs_f64()
+        };
+        let (mut served, mut resident) = (0.0, Spent::default());
+        for thread in threads() {
+            let folder = folder_of(thread);
+            let Some(Stat { name, time, .. }) = Stat::read(&folder) else {
+                continue;
+            };
+            self.threads.insert(thread, time);
+            let grown = since(threads_before.get(&thread), time);
+            if name == SERVING_THREAD || thread == std::process::id() {
+                served += grown;
+            } else if guests::is_resident(thread) {
+                resident.own += grown;
+                for child in children_of(&folder) {
+                    let time = Stat::read(&child).unwrap_or_default().time;
+                    resident.inspectors += since(inspectors_before.get(&child), time);
+                    self.inspectors.insert(child, time);
+                }
             }
         }
         let (own, children) = Stat::of_family();
-        Spent {
-            own: process_time().saturating_sub(self.served).as_secs_f64(),
+        let totals = Spent {
+            own: process_time().as_secs_f64(),
             inspectors: time_of_children(&own, &children).as_secs_f64(),
+        };
+        if guests::were_present() {
+            self.spent.own += resident.own;
+            self.spent.inspectors += resident.inspectors;
+        } else {
+            self.spent.own += totals.own - self.totals.own - served;
+            self.spent.inspectors += totals.inspectors - self.totals.inspectors;
         }
+        self.totals = totals;
+        self.spent
     }
 }
 
@@ -124,15 +154,23 @@ fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     listed.map(|entry| entry.path())
 }
 
+pub(super) fn threads() -> impl Iterator<Item = u32> {
+    entries("/proc/self/task").filter_map(|thread| thread.file_name()?.to_str()?.parse().ok())
+}
+
+fn folder_of(thread: u32) -> PathBuf {
+    format!("/proc/self/task/{thread}").into()
+}
+
 /// Their folders in `/proc`.
 fn children() -> impl Iterator<Item = PathBuf> {
-    entries("/proc/self/task").flat_map(|thread| {
-        let list = fs::read_to_string(thread.join("children")).unwrap_or_default();
-        Vec::from_iter(
-            list.split_whitespace()
-                .map(|id| Path::new("/proc").join(id)),
-        )
-    })
+    threads().flat_map(|thread| children_of(&folder_of(thread)))
+}
+
+fn children_of(thread: &Path) -> Vec<PathBuf> {
+    let list = fs::read_to_string(thread.join("children")).unwrap_or_default();
+    let ids = list.split_whitespace();
+    ids.map(|id| Path::new("/proc").join(id)).collect()
 }
 
 #[derive(Default)]

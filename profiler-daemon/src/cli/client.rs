@@ -83,6 +83,10 @@ pub struct Client {
 }
 
 impl ServerArgs {
+    pub fn is_given(&self) -> bool {
+        self.server.is_some()
+    }
+
     pub fn connect(&self) -> Result<Client> {
         let url = self.url()?;
         let token = match &self.token_file {
@@ -124,7 +128,7 @@ impl ServerArgs {
     }
 
     fn url(&self) -> Result<String> {
-        let Some(url) = &self.server else {
+        let Some(url) = self.server.as_ref().filter(|url| !url.is_empty()) else {
             // So that one environment serves both `run` and the commands that ask it.
             let socket = std::env::var("PROFILER_SOCKET");
             return Ok(format!(
@@ -188,7 +192,11 @@ impl Client {
         (self.runtime.block_on(stream.message())).map_err(|status| self.explain(status))
     }
 
-    fn explain(&self, status: Status) -> Error {
+    pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
+
+    pub fn explain(&self, status: Status) -> Error {
         let url = &self.url;
         match status.code() {
             Code::InvalidArgument => BadSetting(status.message().to_owned()).into(),

@@ -6,6 +6,7 @@ use std::{fmt, io};
 use clap::error::{ContextKind, ContextValue};
 
 use crate::export::printable;
+use crate::source::BadSource;
 
 /// A setting that is wrong or refused. Anywhere in an error's chain, it makes the exit status 2.
 #[derive(Debug)]
@@ -36,8 +37,12 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         &mut io::stderr(),
         format_args!("{}\n", super::logging::error_line(&lines.join("\n"))),
     );
-    let refused = error.is::<BadSetting>() || error.chain().any(|cause| cause.is::<BadSetting>());
+    let refused = has::<BadSetting>(error) || has::<BadSource>(error);
     ExitCode::from(if refused { 2 } else { 1 })
+}
+
+fn has<E: std::error::Error + Send + Sync + 'static>(error: &anyhow::Error) -> bool {
+    error.is::<E>() || error.chain().any(|cause| cause.is::<E>())
 }
 
 /// clap blames the flag for a wrong value, even one that came from the environment.

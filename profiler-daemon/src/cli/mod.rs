@@ -22,6 +22,7 @@ mod run;
 mod selection;
 mod serve;
 mod settings;
+mod sources;
 mod status;
 mod supervisor;
 mod table;
@@ -53,8 +54,8 @@ struct Cli {
 enum Command {
     /// Sample all the time, keep history and serve queries
     Run(Box<settings::Args>),
-    /// Profile a command, some processes or the host once, with no daemon
-    Record(record::Args),
+    /// Profile a command, some processes or the host once; needs no daemon
+    Record(Box<record::Args>),
     /// List the hottest functions, stacks or label values
     Top(top::Args),
     /// Show cores used over time

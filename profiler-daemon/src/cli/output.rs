@@ -1,6 +1,7 @@
 //! Where a profile is written, and in which format.
 //!
-//! A file is replaced whole or not at all, and most ways to fail show before any work is done.
+//! A file is replaced whole or not at all, but for one of lines, which grows as they come. Most
+//! ways to fail show before any work is done.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -13,7 +14,6 @@ use clap::builder::PossibleValue;
 
 use super::exit::{BadSetting, unless_reader_left};
 use crate::export::Format;
-use crate::profile::Profile;
 
 impl ValueEnum for Format {
     fn value_variants<'a>() -> &'a [Self] {
@@ -25,12 +25,14 @@ impl ValueEnum for Format {
     }
 }
 
+#[derive(Clone)]
 pub struct Output {
     pub format: Format,
     path: PathBuf,
     target: Target,
 }
 
+#[derive(Clone, Copy)]
 enum Target {
     Stdout,
     /// A device, a pipe or a link, which must be written through and not replaced.
@@ -39,9 +41,19 @@ enum Target {
 }
 
 impl Output {
+    /// For sums of samples, which is all that history has.
+    pub fn new(path: &Path, format: Option<Format>) -> Result<Self> {
+        let output = Self::of_capture(path, format)?;
+        if output.format == Format::Jsonl {
+            let why = "jsonl has single samples, which only `profiler record` keeps";
+            bail!(BadSetting(why.to_owned()));
+        }
+        Ok(output)
+    }
+
     /// Checks that the path (`-` for stdout) can be written, and leaves nothing behind. The format
     /// is the one given, else the extension's, else on stdout folded stacks.
-    pub fn new(path: &Path, format: Option<Format>) -> Result<Self> {
+    pub fn of_capture(path: &Path, format: Option<Format>) -> Result<Self> {
         let target = match fs::symlink_metadata(path) {
             _ if path == Path::new("-") => Target::Stdout,
             _ if path.is_dir() => bail!(BadSetting(format!(
@@ -89,27 +101,63 @@ impl Output {
         matches!(self.target, Target::Stdout)
     }
 
-    pub fn write(&self, profile: &Profile) -> Result<()> {
-        self.write_with(|out| Ok(self.format.write(profile, out)?))
-    }
-
     /// Keeps what `fill` writes only if it succeeds.
     pub fn write_with(&self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        let buffered = |out: &mut dyn Write| -> Result<()> {
-            let mut out = BufWriter::new(out);
+        let write = || {
+            let mut out = self.begin()?;
             fill(&mut out)?;
-            Ok(out.flush()?)
+            Ok(out.finish()?)
         };
-        let write = || match self.target {
-            Target::Stdout => unless_reader_left(buffered(&mut io::stdout().lock())),
-            Target::InPlace => buffered(&mut File::create(&self.path)?),
-            Target::File => {
-                let mut draft = Draft::beside(&self.path)?;
-                buffered(&mut draft.file)?;
-                Ok(draft.replace(&self.path)?)
+        self.explain(write())
+    }
+
+    pub fn begin(&self) -> io::Result<Writing> {
+        let (out, draft): (Box<dyn Write + Send>, _) = match self.target {
+            Target::Stdout => (Box::new(io::stdout()), None),
+            Target::File if self.format != Format::Jsonl => {
+                let draft = Draft::beside(&self.path)?;
+                (
+                    Box::new(draft.file.try_clone()?),
+                    Some((draft, self.path.clone())),
+                )
             }
+            _ => (Box::new(File::create(&self.path)?), None),
         };
-        write().with_context(|| cannot_write(&self.path))
+        let out = BufWriter::new(out);
+        Ok(Writing { out, draft })
+    }
+
+    /// Names the path in an error, and forgives a reader of stdout who has had enough.
+    pub fn explain(&self, written: Result<()>) -> Result<()> {
+        let written = match self.target {
+            Target::Stdout => unless_reader_left(written),
+            _ => written,
+        };
+        written.with_context(|| cannot_write(&self.path))
+    }
+}
+
+/// An output in the making.
+pub struct Writing {
+    out: BufWriter<Box<dyn Write + Send>>,
+    /// With the path that it is to take.
+    draft: Option<(Draft, PathBuf)>,
+}
+
+impl Writing {
+    pub fn finish(mut self) -> io::Result<()> {
+        self.out.flush()?;
+        (self.draft).map_or(Ok(()), |(draft, path)| draft.replace(&path))
+    }
+}
+
+impl Write for Writing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.out.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 }
 

@@ -21,12 +21,14 @@ use crate::inspect::Debuginfod;
 use crate::kernel::release_code;
 use crate::record::{Options, Recorder, Scope};
 use crate::server::{Daemon, Grants, Identity, Listeners, Server, Token};
+use crate::source::Plan;
 
 pub fn run(args: Args) -> Result<()> {
     let settings = args.resolve()?;
     budget::memory::set_limit(settings.max_memory);
+    let plan = settings.wanted().resolve()?;
     let _lock = data_dir::claim(&settings.data_dir)?;
-    block_on(serve(settings))
+    block_on(serve(settings, plan))
 }
 
 pub fn block_on(server: impl Future<Output = Result<()>>) -> Result<()> {
@@ -41,7 +43,7 @@ pub fn block_on(server: impl Future<Output = Result<()>>) -> Result<()> {
     outcome
 }
 
-async fn serve(settings: Settings) -> Result<()> {
+async fn serve(settings: Settings, plan: Plan) -> Result<()> {
     let mut signals = Signals::new()?;
     let token = Token::open(&settings.token_file)?;
     let listeners = Listeners::bind(&settings.addresses).await?;
@@ -59,11 +61,11 @@ async fn serve(settings: Settings) -> Result<()> {
     let (data_dir, window) = (&settings.data_dir, settings.window);
     let pushers = Pushers::start(destinations, history.clone(), data_dir, window)?;
     daemon.pushes(pushers.monitor());
-    let publish = move |mut window: crate::profile::Window, status| {
-        publisher.publish(window.profiles.remove(0), status)
-    };
-    let recorder = Recorder::start(options(&settings)?, publish)?;
+    let publish = move |window, status| publisher.publish(window, status);
+    let options = options(&settings, plan)?;
+    let recorder = Recorder::start(options.clone(), publish)?;
     daemon.started(&recorder);
+    daemon.allow_captures(options);
     let server = Server::start(listeners, token, daemon.clone()).await?;
     announce(&identity, &settings);
     // Much of the code that has run so far never runs again.
@@ -82,20 +84,22 @@ async fn serve(settings: Settings) -> Result<()> {
         stopped
     });
     let stopped = stopped.await;
+    daemon.captures_ended().await;
     server.stop().await;
     stopped?.context("sampling failed")?;
     ensure!(asked, "sampling ended unasked");
     Ok(())
 }
 
-fn options(settings: &Settings) -> Result<Options> {
+fn options(settings: &Settings, plan: Plan) -> Result<Options> {
     let node = ("node".to_owned(), settings.node.clone());
     let cache = settings.data_dir.join("debuginfod");
     let kubernetes = settings.kubernetes.as_ref();
     let pods = kubernetes.map(|kubernetes| kubernetes.watch(&settings.node, settings.window));
     Ok(Options {
         pods: pods.transpose().context("kubernetes")?.unwrap_or_default(),
-        plan: crate::source::Plan::timer(settings.frequency),
+        plan,
+        thread_labels: settings.thread_labels(),
         max_cores: settings.max_cores,
         window: settings.window,
         scope: Scope::All,

@@ -12,12 +12,16 @@ use super::exit::BadSetting;
 use super::kubernetes::KubernetesArgs;
 use super::listening::ListeningArgs;
 use super::logging::LogArgs;
+use super::sources;
 use super::values::{self, MaxCpu};
 use crate::budget::memory::DEFAULT_LIMIT;
 use crate::fleet::kubernetes::Kubernetes;
 use crate::history::Limits;
 use crate::kernel::online_cpus;
+use crate::profile::Event;
+use crate::record::ThreadLabels;
 use crate::server::Addresses;
+use crate::source::Wanted;
 
 pub const DEFAULT_SOCKET: &str = "/run/profiler/profiler.sock";
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/profiler";
@@ -36,6 +40,20 @@ pub struct Args {
     /// Samples a second on each CPU, from 1 to 10000 [default: 19]
     #[arg(short = 'F', long, env = "PROFILER_FREQUENCY", value_name = "HZ", value_parser = values::frequency)]
     frequency: Option<u32>,
+
+    /// An event to keep in history beside cpu-clock, as `record -e` spells it; repeatable, or
+    /// separated by commas
+    #[arg(short, long, env = "PROFILER_EVENT")]
+    event: Vec<String>,
+
+    /// Counters to read at each sample, such as instructions,cycles
+    #[arg(long, env = "PROFILER_COUNTERS", value_name = "NAME,...", value_delimiter = ',', value_parser = values::name)]
+    counters: Vec<String>,
+
+    /// A key to keep of the labels that programs set on their threads; repeatable, or separated by
+    /// commas [default: none]
+    #[arg(long, env = "PROFILER_THREAD_LABEL", value_name = "KEY", value_delimiter = ',', value_parser = values::thread_label)]
+    thread_label: Vec<String>,
 
     /// How often samples are sealed and become visible, from 1s to 1h [default: 10s]
     #[arg(long, env = "PROFILER_WINDOW", value_name = "DURATION", value_parser = values::window)]
@@ -90,6 +108,10 @@ pub struct Args {
 #[derive(Debug)]
 pub struct Settings {
     pub frequency: u32,
+    /// Beside cpu-clock.
+    events: Vec<String>,
+    counters: Vec<String>,
+    thread_labels: Vec<String>,
     pub window: Duration,
     pub data_dir: PathBuf,
     pub addresses: Addresses,
@@ -115,7 +137,8 @@ impl Args {
         self.log.apply(&mut file)?;
         let data_dir = self.data_dir.or(file.one("data-dir", values::path)?);
         let data_dir = data_dir.unwrap_or(DEFAULT_DATA_DIR.into());
-        let file_labels = file.list("label", values::label)?;
+        let mut events = sources::events(&or_else(self.event, file.many("event", values::name)?));
+        events.retain(|event| event != Event::default().name());
         let (addresses, token_file) = self.listening.resolve(&mut file, &data_dir)?;
         let settings = Settings {
             frequency: self
@@ -145,11 +168,13 @@ impl Args {
                 .node
                 .or(file.one("node", values::label_value)?)
                 .unwrap_or_else(host_name),
-            labels: if self.label.is_empty() {
-                file_labels
-            } else {
-                self.label
-            },
+            labels: or_else(self.label, file.list("label", values::label)?),
+            events,
+            counters: or_else(self.counters, file.list("counters", values::name)?),
+            thread_labels: or_else(
+                self.thread_label,
+                file.list("thread-label", values::thread_label)?,
+            ),
             debuginfod: self.debuginfod.or(file.one("debuginfod", values::url)?),
             backends: self.backends.resolve(&mut file)?,
             kubernetes: self.kubernetes.resolve(&mut file)?,
@@ -161,10 +186,34 @@ impl Args {
     }
 }
 
+fn or_else<T>(given: Vec<T>, in_file: Vec<T>) -> Vec<T> {
+    if given.is_empty() { in_file } else { given }
+}
+
 impl Settings {
+    /// The timer comes first, so the ledger of `status` is always its own.
+    pub fn wanted(&self) -> Wanted {
+        let timer = Event::default().name().to_owned();
+        Wanted {
+            events: [timer].into_iter().chain(self.events.clone()).collect(),
+            frequency: self.frequency,
+            period: None,
+            counters: self.counters.clone(),
+            registers: Vec::new(),
+        }
+    }
+
+    pub fn thread_labels(&self) -> ThreadLabels {
+        match &self.thread_labels[..] {
+            [] => ThreadLabels::None,
+            keys => ThreadLabels::Only(keys.to_vec()),
+        }
+    }
+
     /// What no single value shows to be wrong.
     fn check(&self) -> Result<()> {
         let refuse = |why| bail!(BadSetting(why));
+        self.wanted().check()?;
         if self.labels.len() > MAX_LABELS {
             return refuse(format!("label: at most {MAX_LABELS} may be given"));
         }
@@ -192,7 +241,7 @@ fn cores(limit: Option<MaxCpu>) -> Option<f64> {
     }
 }
 
-fn host_name() -> String {
+pub fn host_name() -> String {
     rustix::system::uname()
         .nodename()
         .to_string_lossy()

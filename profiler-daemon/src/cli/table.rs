@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::exit::unless_reader_left;
 use crate::export::printable;
-use crate::profile::{Event, Profile};
-use crate::query::{Limit, Ratio};
+use crate::profile::Event;
+use crate::query::Ratio;
 use crate::server::wire::{self, Amount, HotFunctionsResponse, Ledger, Summary, TimeRange};
 
 /// Prints an answer to stdout, as JSON or as its table.
@@ -30,12 +30,6 @@ pub fn print<T: Serialize>(
         Ok(out.flush()?)
     };
     unless_reader_left(write())
-}
-
-/// Prints what a profile holds, and its `rows` hottest functions.
-pub fn profile(profile: &Profile, rows: usize, out: &mut dyn Write) -> io::Result<()> {
-    let profiles = std::slice::from_ref(profile);
-    results(&wire::hot_functions_of(profiles, Limit::rows(rows)), out)
 }
 
 /// Prints what each source of a capture took, and its hottest functions.

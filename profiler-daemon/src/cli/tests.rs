@@ -191,7 +191,10 @@ fn an_output_is_checked_early_and_replaced_whole_or_not_at_all() {
 
     let output = Output::new(&at("a.folded"), None).unwrap();
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
-    output.write(&profile(&[("a;f", 1)])).unwrap();
+    let write = |output: &Output, profile| {
+        output.write_with(|out| Ok(output.format.write(&profile, out)?))
+    };
+    write(&output, profile(&[("a;f", 1)])).unwrap();
     let failing = output.write_with(|out| {
         out.write_all(&[b'x'; 100_000])?;
         bail!("cut short")
@@ -202,7 +205,7 @@ fn an_output_is_checked_early_and_replaced_whole_or_not_at_all() {
 
     symlink("a.folded", at("link.folded")).unwrap();
     let through = Output::new(&at("link.folded"), None).unwrap();
-    through.write(&profile(&[("a;g", 2)])).unwrap();
+    write(&through, profile(&[("a;g", 2)])).unwrap();
     assert_eq!(fs::read_to_string(at("a.folded")).unwrap(), "a;g 2\n");
 }
 
@@ -217,7 +220,8 @@ Lost samples: 3 (map_full 3), beside 1000 recorded
  75.00%    0.750   75.00%    0.750  f
  25.00%    0.250                    (2 more)
 ";
-    assert_eq!(shown(|out| table::profile(&recorded, 1, out)), expected);
+    let sources = wire::hot_functions_of(&[recorded], Limit::rows(1));
+    assert_eq!(shown(|out| table::results(&sources, out)), expected);
 }
 
 #[tokio::test]

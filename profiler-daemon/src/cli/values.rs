@@ -1,7 +1,6 @@
 //! Readers for the values of settings. Each error says what would be right.
 
 use std::net::SocketAddr;
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,11 +8,11 @@ use axum::http::Uri;
 use bytesize::ByteSize;
 
 use crate::budget::memory::LEAST_LIMIT;
+use crate::capture::FREQUENCIES;
 use crate::query::{check_key, parse_duration};
 
-const FREQUENCIES: RangeInclusive<u32> = 1..=10_000;
 /// The labels that say who a sample belongs to, which no fixed value may stand in for.
-const OWN_LABELS: [&str; 15] = [
+const OWN_LABELS: [&str; 17] = [
     "comm",
     "thread",
     "pid",
@@ -29,6 +28,8 @@ const OWN_LABELS: [&str; 15] = [
     "pod",
     "namespace",
     "service",
+    "event",
+    "private",
 ];
 
 /// Samples a second on each CPU.
@@ -38,6 +39,17 @@ pub fn frequency(text: &str) -> Result<u32, String> {
         let (least, most) = FREQUENCIES.into_inner();
         format!("a frequency is a whole number of samples a second, from {least} to {most}")
     })
+}
+
+/// The events from one sample to the next.
+pub fn period(text: &str) -> Result<u64, String> {
+    let period = text.trim().parse().ok().filter(|&period| period > 0);
+    period.ok_or_else(|| "a period is a whole number of events, from 1 on".to_owned())
+}
+
+/// A name that only its user can check.
+pub fn name(text: &str) -> Result<String, String> {
+    Ok(text.trim().to_owned())
 }
 
 /// A length of time above zero. A bare number is seconds.
@@ -158,6 +170,16 @@ pub fn label_value(text: &str) -> Result<String, String> {
     let fits = (1..=256).contains(&text.len()) && !text.contains(char::is_control);
     (fits.then(|| text.to_owned()))
         .ok_or_else(|| "a label's value is 1 to 256 bytes, with no control characters".to_owned())
+}
+
+/// A key that a program may set on its threads.
+pub fn thread_label(text: &str) -> Result<String, String> {
+    match text.trim() {
+        key if key == "node" || OWN_LABELS.contains(&key) => Err(format!(
+            "the label {key} is the profiler's own, and no program can set it"
+        )),
+        key => label_key(key),
+    }
 }
 
 /// `KEY=VALUE`, with a key that is not the profiler's own.

@@ -267,7 +267,9 @@ fn download(
     let created = DirBuilder::new().recursive(true).mode(0o700).create(cache);
     created.with_context(|| format!("cannot create {}", cache.display()))?;
     evict(cache, MAX_CACHE_BYTES - MAX_FILE_BYTES)?;
-    let partial = cache.join(format!("{build_id}.{}.partial", std::process::id()));
+    // By thread, since a capture may fetch the same file at the same time.
+    let thread = rustix::thread::gettid().as_raw_nonzero();
+    let partial = cache.join(format!("{build_id}.{thread}.partial"));
     let body = Counted(body.into_reader(), progress);
     let outcome = store(body, &partial, &cache_path(cache, build_id));
     let _ = fs::remove_file(&partial);

@@ -49,7 +49,7 @@ impl Governor {
 
     /// Whether the caller must now give back all the memory that it can.
     pub fn wants_memory(&mut self, now: u64) -> bool {
-        let is_short = now >= self.next_eviction && memory::room() == Some(0);
+        let is_short = now >= self.next_eviction && memory::calls_for_eviction();
         if is_short {
             tracing::warn!("memory is near --max-memory, so caches are dropped");
             self.evictions += 1;

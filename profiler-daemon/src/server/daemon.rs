@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::{broadcast, watch};
 
+use super::capture;
 use super::grants::Grants;
-use super::limits::{Limits, Slots};
+use super::limits::{Limits, Pace, SHUTDOWN_TIME, Slots};
 use super::listen::Addresses;
 use super::refusal::Refusal;
 use super::source::Source;
@@ -17,7 +18,7 @@ use crate::budget::Cost;
 use crate::fleet::clickhouse::{self, Store};
 use crate::fleet::push;
 use crate::history::{self, History};
-use crate::profile::{Header, Profile};
+use crate::profile::{Header, Profile, Window};
 use crate::record;
 
 /// How many windows a stream may fall behind before it skips some.
@@ -61,8 +62,13 @@ pub struct Daemon {
     pub(super) limits_of_users: Limits,
     /// Anyone may ask for metrics, so they must take nothing from callers who were admitted.
     pub(super) scrapes: Slots,
+    /// Of ordinary users' requests that end windows early, and so make history grow faster.
+    pub(super) window_cuts: Pace,
+    pub(super) captures: capture::Slots,
+    /// Those of the always-on recording, from which a capture takes its labels and debuginfod.
+    options: OnceLock<record::Options>,
     progress: watch::Receiver<Progress>,
-    windows: broadcast::WeakSender<Arc<Profile>>,
+    windows: broadcast::WeakSender<Sealed>,
     /// The most ever measured, in nanoseconds, since a counter must not fall.
     cpu: AtomicU64,
     /// The recorder's status until it has sealed a window.
@@ -76,23 +82,28 @@ pub struct Daemon {
 pub struct Publisher {
     history: Arc<History>,
     progress: watch::Sender<Progress>,
-    windows: broadcast::Sender<Arc<Profile>>,
+    windows: broadcast::Sender<Sealed>,
 }
 
 impl Publisher {
-    pub fn publish(&self, window: Profile, status: record::Status) {
-        let window = Arc::new(window);
-        self.history.append(window.clone());
+    pub fn publish(&self, window: Window, status: record::Status) {
+        let profiles: Sealed = window.profiles.into_iter().map(Arc::new).collect();
+        for profile in profiles.iter() {
+            self.history.append(profile.clone());
+        }
         self.progress.send_modify(|progress| {
             progress.recorder = status;
             progress.windows += 1;
             progress.sealed = Some(Instant::now());
-            progress.last_window = Some(span(&window.header));
+            progress.last_window = profiles.first().map(|first| span(&first.header));
         });
         // It fails when nobody is watching.
-        let _ = self.windows.send(window);
+        let _ = self.windows.send(profiles);
     }
 }
+
+/// A window's profiles, of which the first is the timer's.
+pub(super) type Sealed = Arc<[Arc<Profile>]>;
 
 /// When a window was open.
 pub(super) fn span(window: &Header) -> Range<Timestamp> {
@@ -138,7 +149,7 @@ impl Daemon {
         source: Source,
         grants: Grants,
         progress: &watch::Sender<Progress>,
-        windows: &broadcast::Sender<Arc<Profile>>,
+        windows: &broadcast::Sender<Sealed>,
     ) -> Arc<Self> {
         Arc::new(Self {
             identity,
@@ -147,6 +158,9 @@ impl Daemon {
             limits: Limits::default(),
             limits_of_users: Limits::of_users(),
             scrapes: Slots::new("scrapes", 1, 16),
+            window_cuts: Pace::default(),
+            captures: capture::Slots::default(),
+            options: OnceLock::new(),
             progress: progress.subscribe(),
             windows: windows.downgrade(),
             cpu: AtomicU64::new(0),
@@ -159,6 +173,20 @@ impl Daemon {
     pub fn started(&self, recorder: &record::Recorder) {
         self.initial.get_or_init(|| recorder.status());
         self.window_ender.get_or_init(|| recorder.window_ender());
+    }
+
+    pub fn allow_captures(&self, options: record::Options) {
+        self.options.get_or_init(|| options);
+    }
+
+    /// `None` where nothing samples.
+    pub(super) fn capture_options(&self) -> Option<&record::Options> {
+        self.options.get()
+    }
+
+    /// Once sampling has ended, gives the captures a moment to deliver what they have.
+    pub async fn captures_ended(&self) {
+        let _ = tokio::time::timeout(SHUTDOWN_TIME, self.captures.all_free()).await;
     }
 
     pub fn pushes(&self, monitor: push::Monitor) {
@@ -185,7 +213,7 @@ impl Daemon {
     }
 
     /// The windows sealed from now on.
-    pub(super) fn subscribe(&self) -> Result<broadcast::Receiver<Arc<Profile>>, Refusal> {
+    pub(super) fn subscribe(&self) -> Result<broadcast::Receiver<Sealed>, Refusal> {
         Ok(self.windows.upgrade().ok_or(Refusal::Stopping)?.subscribe())
     }
 
@@ -204,6 +232,7 @@ impl Daemon {
         if let (0, Some(initial)) = (progress.windows, self.initial.get()) {
             progress.recorder = initial.clone();
         }
+        progress.recorder.live.captures = self.captures.count() as u64;
         let mut fleet = None;
         if let Source::Fleet(store) = &self.source {
             // The page asks again whenever this number changes.

@@ -8,7 +8,7 @@ use axum::Router;
 use jiff::ZonedDateTime;
 use tokio_stream::{Stream, StreamExt};
 use tonic::service::Routes;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 use tonic_health::server::HealthReporter;
 
 use super::caller::Caller;
@@ -17,7 +17,7 @@ use super::limits::REQUEST_BYTES;
 use super::refusal::Refusal;
 use super::source::Source;
 use super::wire::profiler_server::{Profiler, ProfilerServer};
-use super::{answer, timeline, watch, wire};
+use super::{answer, capture, timeline, watch, wire};
 use crate::history::Keys;
 use crate::query::{self, Base, Limit, Measure, Query, Selection};
 
@@ -116,6 +116,10 @@ impl Profiler for Service {
     ) -> Answer<Self::ExportProfileStream> {
         let (caller, request) = open(request)?;
         let format = known::<wire::Format>("format", request.format)?;
+        if format == wire::Format::Jsonl {
+            let why = "format: JSONL has single samples, which only a Capture keeps";
+            return Err(Refusal::Invalid(why.to_owned()).into());
+        }
         let contents = move || {
             let (selection, now) = (selection_of(request.selection), ZonedDateTime::now());
             let query = selection.resolve(&now)?;
@@ -221,13 +225,24 @@ impl Profiler for Service {
         })
         .await
     }
+
+    type CaptureStream = Messages<wire::CaptureResponse>;
+
+    async fn capture(
+        &self,
+        request: Request<Streaming<wire::CaptureRequest>>,
+    ) -> Answer<Self::CaptureStream> {
+        let (caller, requests) = open(request)?;
+        let responses = capture::start(caller, requests);
+        Ok(Response::new(Box::pin(responses.map(|next| Ok(next?)))))
+    }
 }
 
 fn selection_of(selection: Option<wire::Selection>) -> Selection {
     selection.unwrap_or_default().into()
 }
 
-fn limit_of(rows: u32) -> Limit {
+pub(super) fn limit_of(rows: u32) -> Limit {
     Limit::rows(if rows == 0 {
         DEFAULT_ROWS
     } else {
@@ -261,7 +276,7 @@ fn keys_of(mut keys: Vec<String>) -> Result<Keys, Refusal> {
 }
 
 /// A value from a newer client is refused, where prost would take it for the default.
-fn known<E: TryFrom<i32>>(field: &str, number: i32) -> Result<E, Refusal> {
+pub(super) fn known<E: TryFrom<i32>>(field: &str, number: i32) -> Result<E, Refusal> {
     E::try_from(number)
         .map_err(|_| Refusal::Invalid(format!("{field}: this release has no value {number}")))
 }

@@ -1,11 +1,12 @@
 //! What callers may hold, and for how long. `docs/api.md` states the same figures.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::refusal::Refusal;
+use crate::capture;
 
 /// On each listener, and again for ordinary users together. Past this, a new connection takes the place of the longest idle.
 pub const CONNECTIONS: usize = 128;
@@ -23,6 +24,22 @@ pub const DOWNLOAD_TIME: Duration = Duration::from_mins(5);
 pub const SHUTDOWN_TIME: Duration = Duration::from_secs(3);
 /// The most for `seconds` in the pprof URL.
 pub const PROFILE_TIME: Duration = Duration::from_hours(1);
+
+/// At once: in all, of ordinary users together, and of one.
+pub const CAPTURES: usize = 4;
+pub const CAPTURES_OF_USERS: usize = 3;
+pub const CAPTURES_OF_A_USER: usize = 2;
+pub const CAPTURE_TIME: Duration = Duration::from_hours(1);
+pub const CAPTURE_PIDS: usize = 1024;
+/// What a capture's maps and inspectors take before it has collected anything.
+pub const CAPTURE_BYTES: u64 = 32 << 20;
+pub const CAPTURED: capture::Limits = capture::Limits {
+    samples: 250_000,
+    stack_frames: 4_000_000,
+    line_bytes: 1 << 30,
+};
+/// How long a capture that has ended waits for the names of its frames.
+pub const NAMING_TIME: Duration = Duration::from_secs(30);
 
 /// Each kind of work has its own slots, so none can starve another.
 pub struct Limits {
@@ -55,6 +72,29 @@ impl Limits {
             streams: Slots::new("streams of users", 16, 0),
             quick: Slots::new("requests of users", 1, 64),
         }
+    }
+}
+
+/// Lets a burst pass, and then one for each pause.
+#[derive(Default)]
+pub struct Pace {
+    /// When all that has passed will have been earned back.
+    full_at: Mutex<Option<Instant>>,
+}
+
+impl Pace {
+    const BURST: u32 = 10;
+    const PAUSE: Duration = Duration::from_secs(10);
+
+    pub fn admits(&self) -> bool {
+        let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
+        let next = full_at.map_or(now, |at| at.max(now)) + Self::PAUSE;
+        let admits = next <= now + Self::BURST * Self::PAUSE;
+        if admits {
+            *full_at = Some(next);
+        }
+        admits
     }
 }
 

@@ -7,6 +7,7 @@
 mod access;
 mod answer;
 mod caller;
+mod capture;
 mod connection;
 mod daemon;
 mod download;
@@ -38,8 +39,10 @@ use tokio::task::JoinSet;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+pub use capture::CAPTURE_LOG;
 pub use daemon::{Daemon, Identity};
 pub use grants::{Grant, Grantee, Grants};
+pub use limits::CAPTURE_TIME;
 pub use listen::{Addresses, Listeners};
 pub use token::{Token, read_token};
 

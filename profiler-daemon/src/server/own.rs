@@ -49,6 +49,7 @@ pub fn confine_ledger(profile: &mut Profile) -> Option<String> {
 pub fn confine_status(status: &mut Status) {
     let recorder = &mut status.progress.recorder;
     recorder.warnings.clear();
+    recorder.other_ledgers.clear();
     status.destinations.clear();
     let problems = &mut status.history.problems;
     problems.fill("History has a problem, which root's `profiler status` describes.".to_owned());

@@ -4,7 +4,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use tonic::Code;
 
-use crate::query::BadQuery;
+use crate::query::{BadQuery, shorten};
 
 #[derive(Debug)]
 pub enum Refusal {
@@ -12,6 +12,8 @@ pub enum Refusal {
     NoToken,
     Forbidden(String),
     Busy(String),
+    /// The request is sound, but this server or its host cannot do it.
+    Unable(String),
     /// The caller stopped reading, or read too slowly.
     Stalled,
     Stopping,
@@ -19,6 +21,17 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// For the log.
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Invalid(why) | Self::Forbidden(why) | Self::Busy(why) | Self::Unable(why) => {
+                shorten(why)
+            }
+            Self::Failed(error) => format!("{error:#}"),
+            Self::NoToken | Self::Stalled | Self::Stopping => format!("{self:?}"),
+        }
+    }
+
     fn explain(self) -> (Code, StatusCode, String) {
         match self {
             Self::Invalid(why) => (Code::InvalidArgument, StatusCode::BAD_REQUEST, why),
@@ -31,6 +44,7 @@ impl Refusal {
             ),
             Self::Forbidden(why) => (Code::PermissionDenied, StatusCode::FORBIDDEN, why),
             Self::Busy(why) => (Code::ResourceExhausted, StatusCode::TOO_MANY_REQUESTS, why),
+            Self::Unable(why) => (Code::FailedPrecondition, StatusCode::CONFLICT, why),
             Self::Stalled => (
                 Code::DeadlineExceeded,
                 StatusCode::REQUEST_TIMEOUT,

@@ -28,6 +28,12 @@ pub struct Sender<T> {
 /// Sends items for another thread. The stream ends only once every feed is dropped.
 pub struct Feed<T>(mpsc::Sender<T>);
 
+impl<T> Clone for Feed<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<T> Feed<T> {
     /// Fails if the caller has gone or has stopped reading.
     pub async fn send(&self, item: T) -> Result<(), Refusal> {
@@ -41,8 +47,13 @@ impl<T> Sender<T> {
         self.feed.send(item).await
     }
 
+    /// For what is not worth a wait: it is dropped while the caller is behind.
+    pub fn offer(&self, item: T) {
+        let _ = self.feed.0.try_send(item);
+    }
+
     pub fn feed(&self) -> Feed<T> {
-        Feed(self.feed.0.clone())
+        self.feed.clone()
     }
 
     pub async fn caller_gone(&self) {

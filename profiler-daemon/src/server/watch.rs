@@ -1,7 +1,6 @@
 //! Calls that wait for windows to come. Each gets the last partial window when the daemon stops.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
@@ -11,13 +10,13 @@ use tokio::time::{Instant, sleep_until};
 
 use super::answer::{self, Summary};
 use super::caller::Caller;
-use super::daemon::{Daemon, span};
+use super::daemon::{Daemon, Sealed, span};
 use super::refusal::Refusal;
 use super::source::Source;
 use super::stream::{Items, Sender, channel};
 use super::{own, upcoming};
 use crate::history::select_from;
-use crate::profile::Profile;
+use crate::profile::Event;
 use crate::query::{self, HotFunction, Limit, Query, Ranking, Selection, Sort};
 
 pub struct Watched {
@@ -33,7 +32,23 @@ pub async fn resolve(caller: &Caller, selection: Selection) -> Result<Query, Ref
         return Err(Refusal::Invalid(why.to_owned()));
     }
     let resolve = move || Ok(selection.resolve(&ZonedDateTime::now())?);
-    caller.limits().quick.run(resolve).await
+    let query: Query = caller.limits().quick.run(resolve).await?;
+    let events = (caller.daemon.capture_options()).map(|options| options.plan.events());
+    let source = (query.event.as_counter()).map_or(query.event.name(), |(_, source)| source);
+    match events {
+        Some(events) if !events.contains(&Event::named(source)) => {
+            Err(not_sampled(&query, &events))
+        }
+        _ => Ok(query),
+    }
+}
+
+fn not_sampled<'a>(query: &Query, sampled: impl IntoIterator<Item = &'a Event>) -> Refusal {
+    let sampled = Vec::from_iter(sampled.into_iter().map(Event::name)).join(", ");
+    Refusal::Invalid(format!(
+        "event: {:?} is not recorded (see `profiler run -e`); the daemon records {sampled}",
+        query.event.name()
+    ))
 }
 
 /// The hot functions of each window from now on.
@@ -66,7 +81,7 @@ pub async fn hot_functions(
 
 async fn forward(
     caller: &Caller,
-    mut windows: Receiver<Arc<Profile>>,
+    mut windows: Receiver<Sealed>,
     sender: &Sender<Watched>,
     query: Query,
     sort: Sort,
@@ -85,6 +100,9 @@ async fn forward(
                 }
             },
         };
+        let events = window.iter().map(|profile| &profile.header.event);
+        let at = events.clone().position(|event| *event == query.event);
+        let window = window[at.ok_or_else(|| not_sampled(&query, events))?].clone();
         let (query, skipped) = (query.clone(), std::mem::take(&mut missed));
         let source = caller.source();
         let rank = move || {
@@ -117,6 +135,12 @@ async fn forward(
 /// they start. Windows are ended at both of its ends, so that they cover no more.
 pub async fn next(caller: &Caller, length: Duration) -> Result<Range<Timestamp>, Refusal> {
     let _slot = caller.limits().streams.take().await?;
+    let cuts_windows = !matches!(caller.daemon.source, Source::Fleet(_));
+    if caller.is_ordinary() && cuts_windows && !caller.daemon.window_cuts.admits() {
+        let why =
+            "users have asked for the next seconds too often; try again shortly, or use since";
+        return Err(Refusal::Busy(why.to_owned()));
+    }
     (caller.unless_revoked(wait_for_next(&caller.daemon, length))).await
 }
 
@@ -141,7 +165,7 @@ async fn wait_for_next(daemon: &Daemon, length: Duration) -> Result<Range<Timest
                 continue;
             }
             received = windows.recv() => match received {
-                Ok(window) => span(&window.header),
+                Ok(window) => span(&window[0].header),
                 Err(RecvError::Lagged(_)) => continue,
                 Err(RecvError::Closed) => break,
             },

@@ -7,6 +7,7 @@ use super::{
     HOSTILE, Node, ask, assert_same, assert_same_stacks, json, large, samples, serve, settle,
     work_together,
 };
+use crate::callers::{ALICE, Host, ROOT, assert_refused};
 
 #[test]
 fn debians_server_answers_as_a_node_does() {
@@ -25,8 +26,19 @@ fn debians_server_answers_as_a_node_does() {
     profiler_tests::wait_for("a stretch of the fleet to be watched", || {
         watch.stdout().contains("\"parse\"").then_some(())
     });
-    fleet.stop(profiler_tests::Signal::TERM).success();
+    let host = Host::of(fleet);
+    assert_needs_a_grant_and_captures_nothing(&host);
+    host.daemon.stop(profiler_tests::Signal::TERM).success();
     watch.wait().success();
+}
+
+fn assert_needs_a_grant_and_captures_nothing(fleet: &Host) {
+    let top = || fleet.profiler(ALICE, "top", &[]).wait();
+    top().assert_fails(1, &["profiler grant"]);
+    (fleet.change(ROOT, "grant", &["--user", &ALICE.uid.to_string()])).success();
+    assert!(top().success().contains("parse"));
+    let refused = fleet.call(ROOT, "Capture", &serde_json::json!({})).wait();
+    assert_refused(&refused, "FailedPrecondition", "fleet");
 }
 
 #[test]

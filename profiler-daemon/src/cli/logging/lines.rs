@@ -13,6 +13,8 @@ use tracing_subscriber::fmt::FmtContext;
 use tracing_subscriber::fmt::format::{Format, FormatEvent, FormatFields, Writer};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::server::CAPTURE_LOG;
+
 /// One place may log this many lines at once, and one more for each [`PAUSE`] that passes.
 const BURST: u32 = 20;
 const PAUSE: Duration = Duration::from_secs(10);
@@ -49,9 +51,10 @@ impl Lines {
         }
     }
 
-    /// Who asks for more than `info` gets all of that.
+    /// Who asks for more than `info` gets all of that. No flood may hide a capture, and each
+    /// takes long enough to start that they make none.
     fn admit(&self, event: &Event) -> Option<u64> {
-        if *event.metadata().level() > Level::INFO {
+        if *event.metadata().level() > Level::INFO || event.metadata().target() == CAPTURE_LOG {
             return Some(0);
         }
         let now = Instant::now();

@@ -7,16 +7,17 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use crate::capture::{Targets, check_process};
 use crate::cli::exit::BadSetting;
 use crate::kernel::restore_descriptor_limit;
-use crate::process::procfs;
 use crate::record::{Recorder, Scope};
+use crate::server::wire::CaptureRequest;
 
 #[derive(Args)]
 pub struct Target {
@@ -45,15 +46,7 @@ impl Target {
             return Ok(Scope::Cgroup(path.clone()));
         }
         for &pid in &self.pid {
-            match procfs::process_of(pid).filter(|&process| procfs::is_running(process)) {
-                None => bail!(BadSetting(format!(
-                    "no process {pid} is running; `ps -e` lists those in scope"
-                ))),
-                Some(process) if process != pid => bail!(BadSetting(format!(
-                    "{pid} is a thread; give its process, with -p {process}"
-                ))),
-                Some(_) => {}
-            }
+            check_process(pid).map_err(BadSetting)?;
         }
         let is_all = self.all || (self.pid.is_empty() && self.command.is_empty());
         Ok(if is_all {
@@ -63,10 +56,30 @@ impl Target {
         })
     }
 
-    /// With `keep_stdout`, the command writes to our stderr instead.
-    pub fn start(&self, recorder: &Recorder, keep_stdout: bool) -> Result<Running> {
+    /// The part of a request that names the target. Only the daemon can check it.
+    pub fn request(&self) -> Result<CaptureRequest> {
+        let cgroup = self
+            .cgroup
+            .as_deref()
+            .map(std::path::absolute)
+            .transpose()?;
+        let cgroup = cgroup.unwrap_or_default().into_os_string().into_string();
+        let is_named = self.all || self.cgroup.is_some() || !self.pid.is_empty();
+        Ok(CaptureRequest {
+            pids: self.pid.clone(),
+            cgroup: cgroup
+                .map_err(|_| BadSetting("--cgroup: a daemon takes only UTF-8".to_owned()))?,
+            children: !is_named && !self.command.is_empty(),
+            ..CaptureRequest::default()
+        })
+    }
+
+    /// Without a recorder of our own, the daemon watches the processes that were named. With
+    /// `keep_stdout`, the command writes to our stderr instead.
+    pub fn start(&self, recorder: Option<&Recorder>, keep_stdout: bool) -> Result<Running> {
         let Some((program, arguments)) = self.command.split_first() else {
-            return Ok(Running::Processes(self.pid.clone()));
+            let watched = recorder.map_or(&[][..], |_| &self.pid);
+            return Ok(Running::Processes(Targets::new(watched)));
         };
         let mut command = Command::new(program);
         command.args(arguments);
@@ -74,7 +87,7 @@ impl Target {
         if keep_stdout {
             command.stdout(io::stderr());
         }
-        if self.pid.is_empty() {
+        if let Some(recorder) = recorder.filter(|_| self.pid.is_empty()) {
             recorder.adopt(&mut command);
         }
         let exits = signal(SignalKind::child()).context("cannot catch signals")?;
@@ -86,16 +99,15 @@ impl Target {
 }
 
 pub enum Running {
-    /// With none, there is no end to wait for.
-    Processes(Vec<u32>),
+    Processes(Targets),
     Command(Child, tokio::signal::unix::Signal),
 }
 
 impl Running {
     pub async fn ended(&mut self) {
         match self {
-            Self::Processes(pids) => {
-                while pids.is_empty() || pids.iter().any(|&pid| procfs::is_running(pid)) {
+            Self::Processes(targets) => {
+                while !targets.have_exited() {
                     sleep(Duration::from_millis(100)).await;
                 }
             }

@@ -2,6 +2,8 @@
 //!
 //! Each needs root and a process to itself, so `cargo xtask test` runs them apart from the others.
 
+mod authorization;
+mod callers;
 mod failpoints;
 mod restarts;
 

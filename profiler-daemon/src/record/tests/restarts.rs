@@ -1,54 +1,35 @@
-//! Starts and stops the recorder 500 times.
+//! Starts and stops 500 captures through the server.
 
-use std::collections::BTreeSet;
-use std::sync::mpsc;
-
-use aya::maps::MapInfo;
-
-use super::{
-    Recorder, assert_balances, assert_released, held, mappings, maps, options, shell_loop, work,
-};
+use super::callers::Served;
+use super::{assert_released, held, mappings};
 
 const ROUNDS: usize = 500;
 /// The C library keeps the stacks and heaps of ended threads for reuse, up to a limit.
 const CACHED_MAPPINGS: usize = 32;
 
-/// Records some work, or else nothing. Returns the ids of the BPF maps that were used.
-fn round(works: bool) -> BTreeSet<u32> {
-    let (sender, ledgers) = mpsc::channel();
-    let recorder = Recorder::start(options(), move |window, _| {
-        sender
-            .send(window.profiles[0].header.ledger.clone())
-            .unwrap()
-    })
-    .unwrap();
-    let maps = maps();
-    assert!(MapInfo::from_id(*maps.first().unwrap()).is_ok());
-    if works {
-        work(&recorder, shell_loop());
+fn round(served: &mut Served, works: bool, leaves: bool) {
+    if let Some(ledger) = served.capture(works, leaves).unwrap() {
+        let lost: u64 = ledger.lost.values().sum();
+        let accounted = ledger.recorded + ledger.idle + ledger.out_of_scope + lost;
+        assert_eq!(ledger.fired, accounted, "{ledger:?}");
+        assert_eq!(ledger.recorded > 0, works);
     }
-    recorder.stop().unwrap();
-
-    let recorded = ledgers
-        .iter()
-        .inspect(assert_balances)
-        .map(|ledger| ledger.recorded);
-    assert_eq!(recorded.sum::<u64>() > 0, works);
-    maps
 }
 
 #[test]
 fn nothing_leaks() {
+    let mut served = Served::start();
     let before = held();
-    let mut maps = round(true);
+    round(&mut served, true, false);
     let mappings_at_first = mappings(|_| true);
     for number in 1..ROUNDS {
         // Only a sample starts the inspectors and opens files.
-        maps.extend(round(number % 25 == 0));
+        round(&mut served, number % 25 == 0, number % 10 == 5);
     }
 
+    assert_eq!(served.live_captures(), 0);
     println!("before: {before:?}\nafter: {:?}", held());
-    assert_released(&before, maps);
+    assert_released(&before, std::mem::take(&mut served.maps));
     let mappings_at_last = mappings(|_| true);
     println!(
         "mappings: {mappings_at_first} after the first round, {mappings_at_last} after the last"

@@ -21,7 +21,7 @@ use super::daemon::Publisher;
 use super::wire::profiler_client::ProfilerClient;
 use super::{Addresses, Daemon, Grants, Identity, Listeners, Server, Token, read_token, wire};
 use crate::history::History;
-use crate::profile::{Ledger, Profile};
+use crate::profile::{Ledger, Profile, Window};
 use crate::query::synthetic::starting;
 use crate::record;
 
@@ -92,7 +92,11 @@ impl Running {
             ledger: self.ledger.clone(),
             ..Default::default()
         };
-        (self.publisher.as_ref().unwrap()).publish(starting(window, start), status);
+        let window = Window {
+            profiles: vec![starting(window, start)],
+            hits: Vec::new(),
+        };
+        (self.publisher.as_ref().unwrap()).publish(window, status);
     }
 
     pub fn end_sampling(&mut self) {

@@ -65,6 +65,7 @@ impl From<wire::Format> for export::Format {
             wire::Format::Folded => Self::Folded,
             wire::Format::Svg => Self::Svg,
             wire::Format::Html => Self::Html,
+            wire::Format::Jsonl => Self::Jsonl,
         }
     }
 }
@@ -76,8 +77,7 @@ impl From<export::Format> for wire::Format {
             export::Format::Folded => Self::Folded,
             export::Format::Svg => Self::Svg,
             export::Format::Html => Self::Html,
-            // No server writes it.
-            export::Format::Jsonl => Self::Unspecified,
+            export::Format::Jsonl => Self::Jsonl,
         }
     }
 }

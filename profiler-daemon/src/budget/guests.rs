@@ -1,0 +1,53 @@
+//! Captures are guests in the daemon: the always-on recording gives up nothing for their sake.
+//!
+//! Its own threads all live as long as the daemon and start before the first capture. That is how
+//! they are told from a capture's, with the children of each.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::usage;
+
+/// A capture's inspector may outlive it for the longest that one request takes.
+const LINGERING: Duration = Duration::from_mins(2);
+
+static RESIDENTS: OnceLock<HashSet<u32>> = OnceLock::new();
+/// How many there are, and when the last one left.
+static GUESTS: Mutex<(usize, Option<Instant>)> = Mutex::new((0, None));
+
+fn guests() -> MutexGuard<'static, (usize, Option<Instant>)> {
+    GUESTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Held from before a capture starts until it has ended.
+pub struct Guest(());
+
+impl Guest {
+    pub fn arrive() -> Self {
+        RESIDENTS.get_or_init(|| usage::threads().collect());
+        guests().0 += 1;
+        Self(())
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let mut guests = guests();
+        *guests = (guests.0 - 1, Some(Instant::now()));
+    }
+}
+
+pub(super) fn are_present() -> bool {
+    guests().0 > 0
+}
+
+/// Whether any thread or child of a capture can have run lately.
+pub(super) fn were_present() -> bool {
+    let (count, left) = *guests();
+    count > 0 || left.is_some_and(|left| left.elapsed() < LINGERING)
+}
+
+pub(super) fn is_resident(thread: u32) -> bool {
+    RESIDENTS.get().is_none_or(|all| all.contains(&thread))
+}

@@ -1,0 +1,59 @@
+//! The windows of a capture so far, as one profile for each event.
+
+use indexmap::IndexMap;
+
+use crate::profile::{Builder, Event, Header, Profile, Window};
+use crate::query::add_losses;
+
+pub struct Sums {
+    /// In the order of a window's profiles.
+    events: IndexMap<Event, (Builder, Header)>,
+    /// Whether it is for one user, who must not learn how often the events fired for others.
+    is_confined: bool,
+}
+
+impl Sums {
+    pub fn new(is_confined: bool) -> Self {
+        Self {
+            events: IndexMap::new(),
+            is_confined,
+        }
+    }
+
+    pub fn add(&mut self, window: &Window) {
+        for profile in &window.profiles {
+            let (builder, header) = self.events.entry(profile.header.event.clone()).or_default();
+            builder.merge(profile, |labels| Some(labels.clone()));
+            header.add(&profile.header);
+        }
+    }
+
+    /// A counter's profile repeats the samples of its source.
+    pub fn recorded(&self) -> u64 {
+        let sources = self
+            .events
+            .iter()
+            .filter(|(event, _)| event.as_counter().is_none());
+        sources.map(|(_, (_, header))| header.ledger.recorded).sum()
+    }
+
+    /// As [`Builder::size`].
+    pub fn size(&self) -> (usize, usize) {
+        let sizes = self.events.values().map(|(builder, _)| builder.size());
+        sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1))
+    }
+
+    pub fn finish(self) -> Vec<Profile> {
+        let finish = |(builder, mut header): (Builder, Header)| {
+            if self.is_confined {
+                let ledger = &mut header.ledger;
+                ledger.fired -= std::mem::take(&mut ledger.idle);
+                ledger.fired -= std::mem::take(&mut ledger.out_of_scope);
+            }
+            let mut profile = builder.finish(header);
+            add_losses(&mut profile);
+            profile
+        };
+        self.events.into_values().map(finish).collect()
+    }
+}

@@ -1,0 +1,140 @@
+//! A capture by this process, which needs the privileges to sample.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+
+use super::files::Files;
+use super::interrupts::Interrupts;
+use super::target::Running;
+use super::{Args, ECHO, FULL, NAMING, Recorded, TABLE_ROWS};
+use crate::capture::{self, Halt, Limits, Outcome};
+use crate::cli::output::Output;
+use crate::cli::settings::host_name;
+use crate::export::Format;
+use crate::inspect::Debuginfod;
+use crate::query::Limit;
+use crate::record::{Options, ThreadLabels};
+use crate::server::wire;
+use crate::source::Wanted;
+
+const LIMITS: Limits = Limits {
+    samples: 4_000_000,
+    stack_frames: 64_000_000,
+    line_bytes: 4 << 30,
+};
+
+type Capture = capture::Capture<Files>;
+
+pub fn record(args: &Args, wanted: &Wanted, outputs: &[Output]) -> Result<Recorded> {
+    let options = Options {
+        scope: args.target.scope()?,
+        debuginfod: args.debuginfod.clone().map(debuginfod).transpose()?,
+        plan: wanted.resolve()?,
+        labels: vec![("node".to_owned(), host_name())],
+        thread_labels: match &args.sources.thread_label[..] {
+            [] => ThreadLabels::All,
+            keys => ThreadLabels::Only(keys.to_vec()),
+        },
+        ..Options::default()
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    (runtime.context("cannot start the runtime")?).block_on(capture(args, options, outputs))
+}
+
+async fn capture(args: &Args, options: Options, outputs: &[Output]) -> Result<Recorded> {
+    let mut interrupts = Interrupts::catch()?;
+    let mut files = Files::by_format(outputs);
+    let lines = (files.extract_if(.., |files| files.format == Format::Jsonl)).next();
+    let capture = Capture::start(options, LIMITS, lines)?;
+    let uses_stdout = super::uses_stdout(outputs);
+    let mut running = args.target.start(Some(capture.recorder()), uses_stdout)?;
+
+    let progress = super::progress_bar(args.duration);
+    watch(
+        args.duration,
+        &capture,
+        &mut running,
+        &mut interrupts,
+        &progress,
+    )
+    .await;
+    progress.set_message(NAMING);
+    let outcome = finish(capture, &mut interrupts).await;
+    progress.finish_and_clear();
+
+    // Whatever failed, what was recorded is written, and the command is not left behind.
+    let sources = outcome.and_then(|outcome| write(outcome, files));
+    let status = running.finish(interrupts.next()).await;
+    Ok(Recorded {
+        sources: sources?,
+        status: status?,
+    })
+}
+
+/// Returns when it is time to stop.
+async fn watch(
+    duration: Option<Duration>,
+    capture: &Capture,
+    running: &mut Running,
+    interrupts: &mut Interrupts,
+    progress: &ProgressBar,
+) {
+    const REFRESH: Duration = Duration::from_millis(100);
+    let start = Instant::now();
+    while capture.halt().is_none() {
+        let left = duration.map_or(REFRESH, |limit| limit.saturating_sub(start.elapsed()));
+        if left.is_zero() {
+            return;
+        }
+        super::show_progress(progress, start.elapsed(), capture.samples());
+        tokio::select! {
+            () = running.ended() => return,
+            () = interrupts.next() => return,
+            () = tokio::time::sleep(left.min(REFRESH)) => {}
+        }
+    }
+    if capture.halt() == Some(Halt::Full) {
+        tracing::warn!("{FULL}");
+    }
+}
+
+async fn finish(capture: Capture, interrupts: &mut Interrupts) -> Result<Outcome<Files>> {
+    let (start, hurry) = (Instant::now(), capture.recorder().hurrier());
+    let mut finishing = tokio::task::spawn_blocking(|| capture.finish());
+    loop {
+        tokio::select! {
+            outcome = &mut finishing => return outcome?,
+            () = interrupts.next() => if start.elapsed() > ECHO { hurry() },
+        }
+    }
+}
+
+fn write(outcome: Outcome<Files>, files: Vec<Files>) -> Result<Vec<wire::HotFunctionsResponse>> {
+    let profiles = outcome.profiles;
+    let filled = files.into_iter().map(|mut files| {
+        let filled = files.format.write_all(&profiles, &mut files);
+        (files, filled)
+    });
+    let all = filled.chain(outcome.lines);
+    let written: Vec<_> = all.map(|(files, filled)| files.finish(filled)).collect();
+    outcome.recorded?;
+    written.into_iter().collect::<Result<()>>()?;
+    Ok(wire::hot_functions_of(&profiles, Limit::rows(TABLE_ROWS)))
+}
+
+fn debuginfod(url: String) -> Result<Debuginfod> {
+    let variable = |name| {
+        std::env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let cache = cache.context("--debuginfod needs a cache folder: set XDG_CACHE_HOME or HOME")?;
+    let cache = cache.join("profiler/debuginfod");
+    Ok(Debuginfod { url, cache })
+}

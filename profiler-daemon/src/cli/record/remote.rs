@@ -1,0 +1,168 @@
+//! A capture by a daemon. Any command is still started here, as our own user.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use indicatif::ProgressBar;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Streaming;
+use tracing::warn;
+
+use super::files::Files;
+use super::interrupts::Interrupts;
+use super::target::Running;
+use super::{Args, ECHO, FULL, NAMING, Recorded, TABLE_ROWS};
+use crate::cli::client::Client;
+use crate::cli::output::Output;
+use crate::export::printable;
+use crate::server::CAPTURE_TIME;
+use crate::server::wire::{self, CaptureEnding, CaptureRequest, CaptureResponse};
+use crate::source::Wanted;
+
+pub fn record(args: &Args, wanted: Wanted, outputs: &[Output]) -> Result<Recorded> {
+    let files = Files::by_format(outputs);
+    let formats = files.iter().map(|files| wire::Format::from(files.format));
+    let request = CaptureRequest {
+        events: wanted.events,
+        frequency: wanted.frequency,
+        period: wanted.period.unwrap_or(0),
+        counters: wanted.counters,
+        registers: wanted.registers,
+        thread_labels: args.sources.thread_label.clone(),
+        duration_seconds: args.duration.unwrap_or(CAPTURE_TIME).as_secs_f64(),
+        formats: formats.map(Into::into).collect(),
+        limit: TABLE_ROWS as u32,
+        ..args.target.request()?
+    };
+    let (requests, queued) = mpsc::unbounded_channel();
+    requests.send(request)?;
+    let mut client = args.server.connect()?;
+    let queued = UnboundedReceiverStream::new(queued);
+    let mut responses = client.call(async |api| api.capture(queued).await)?;
+    let first = client.next(&mut responses)?;
+    let started = (first.and_then(|first| first.started)).context("the capture did not start")?;
+    for warning in &started.warnings {
+        warn!("{}", printable(warning));
+    }
+    let call = Call {
+        client: &client,
+        requests,
+        responses,
+        files,
+        progress: super::progress_bar(args.duration),
+        stops: Vec::new(),
+    };
+    client.block_on(call.see_through(args, super::uses_stdout(outputs)))
+}
+
+struct Call<'a> {
+    client: &'a Client,
+    requests: mpsc::UnboundedSender<CaptureRequest>,
+    responses: Streaming<CaptureResponse>,
+    files: Vec<Files>,
+    progress: ProgressBar,
+    /// When each was asked for. The first ends sampling, and the second the naming of frames.
+    stops: Vec<Instant>,
+}
+
+impl Call<'_> {
+    async fn see_through(mut self, args: &Args, uses_stdout: bool) -> Result<Recorded> {
+        let mut interrupts = Interrupts::catch()?;
+        let mut running = args.target.start(None, uses_stdout)?;
+        let result = self.receive(&mut running, &mut interrupts).await;
+        self.progress.finish_and_clear();
+        let Self {
+            files, responses, ..
+        } = self;
+        drop(responses);
+        let sources = result.and_then(|result| {
+            explain(result.ending(), args.duration.is_some());
+            let written = Vec::from_iter(files.into_iter().map(|files| files.finish(Ok(()))));
+            written.into_iter().collect::<Result<()>>()?;
+            Ok(result.events)
+        });
+        // Whatever failed, the command is not left behind.
+        let status = running.finish(interrupts.next()).await;
+        Ok(Recorded {
+            sources: sources?,
+            status: status?,
+        })
+    }
+
+    async fn receive(
+        &mut self,
+        running: &mut Running,
+        interrupts: &mut Interrupts,
+    ) -> Result<wire::CaptureResult> {
+        loop {
+            let response = tokio::select! {
+                response = self.responses.message() => response,
+                () = running.ended(), if self.stops.is_empty() => {
+                    self.stop()?;
+                    continue;
+                }
+                () = interrupts.next() => {
+                    self.stop()?;
+                    continue;
+                }
+            };
+            let response = response.map_err(|status| self.client.explain(status))?;
+            let response = response.context("the capture ended without a result")?;
+            if let Some(progress) = response.progress.filter(|_| self.stops.is_empty()) {
+                let elapsed = Duration::try_from_secs_f64(progress.seconds).unwrap_or_default();
+                super::show_progress(&self.progress, elapsed, progress.samples);
+            }
+            if let Some(piece) = response.piece {
+                self.write(&piece)?;
+            }
+            if let Some(result) = response.result {
+                return Ok(result);
+            }
+        }
+    }
+
+    fn write(&mut self, piece: &wire::CapturePiece) -> Result<()> {
+        let files = (self.files.iter_mut()).find(|files| files.format == piece.format().into());
+        let files = files.context("the daemon sent a file that was not asked for")?;
+        let written = files.write_all(&piece.data).and_then(|()| files.flush());
+        match written {
+            // Finishing the files tells why.
+            Err(_) if self.stops.is_empty() => self.stop(),
+            _ => Ok(()),
+        }
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        if self.stops.last().is_some_and(|last| last.elapsed() < ECHO) {
+            return Ok(());
+        }
+        if self.stops.len() == 2 {
+            bail!("interrupted before the daemon had sent its result");
+        }
+        self.stops.push(Instant::now());
+        self.progress.set_message(NAMING);
+        // If the call has ended, its responses say how.
+        let _ = self.requests.send(CaptureRequest {
+            stop: true,
+            ..CaptureRequest::default()
+        });
+        Ok(())
+    }
+}
+
+/// Says why a capture ended, where the user did not ask for that.
+fn explain(ending: CaptureEnding, has_duration: bool) {
+    match ending {
+        CaptureEnding::Full => warn!("{FULL}"),
+        CaptureEnding::Memory => {
+            warn!("the daemon is near its --max-memory, so the recording ends here")
+        }
+        CaptureEnding::Shutdown => warn!("the daemon is stopping, so the recording ends here"),
+        CaptureEnding::Duration if !has_duration => {
+            warn!("a daemon captures for {CAPTURE_TIME:?} at most, so the recording ends here");
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,90 @@
+//! How many captures may run at once. Ordinary users can never take the last place, nor the last
+//! of the memory.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytesize::ByteSize;
+use tokio::sync::watch;
+
+use crate::budget::{Guest, memory};
+use crate::server::limits::{CAPTURE_BYTES, CAPTURES, CAPTURES_OF_A_USER, CAPTURES_OF_USERS};
+use crate::server::refusal::Refusal;
+
+#[derive(Clone, Default)]
+pub struct Slots {
+    /// For each capture, the ordinary user whose it is.
+    taken: watch::Sender<Vec<Option<u32>>>,
+    starting: Arc<Mutex<()>>,
+}
+
+/// Free again when dropped.
+pub struct Slot {
+    slots: Slots,
+    user: Option<u32>,
+    _guest: Guest,
+}
+
+impl Slots {
+    pub fn count(&self) -> usize {
+        self.taken.borrow().len()
+    }
+
+    pub async fn all_free(&self) {
+        let _ = self.taken.subscribe().wait_for(Vec::is_empty).await;
+    }
+
+    pub(super) fn take(&self, user: Option<u32>) -> Result<Slot, Refusal> {
+        let mut reached = None;
+        self.taken.send_modify(|taken| {
+            let of_users = taken.iter().flatten();
+            let own = of_users.clone().filter(|&&other| Some(other) == user);
+            reached = match user {
+                Some(_) if own.count() >= CAPTURES_OF_A_USER => {
+                    Some((CAPTURES_OF_A_USER, " of yours"))
+                }
+                Some(_) if of_users.count() >= CAPTURES_OF_USERS => {
+                    Some((CAPTURES_OF_USERS, " of ordinary users"))
+                }
+                _ => (taken.len() >= CAPTURES).then_some((CAPTURES, "")),
+            };
+            taken.extend(reached.is_none().then_some(user));
+        });
+        match reached {
+            Some((most, whose)) => Err(Refusal::Busy(format!(
+                "{most} captures{whose} are in progress, which is the limit; try again when one has ended"
+            ))),
+            None => Ok(Slot {
+                slots: self.clone(),
+                user,
+                _guest: Guest::arrive(),
+            }),
+        }
+    }
+}
+
+impl Slot {
+    /// Runs `start` if there is memory for a capture. One starts at a time, so that the maps of each
+    /// count against the next. Blocks.
+    pub fn start<T>(&self, start: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
+        let _turn = (self.slots.starting.lock()).unwrap_or_else(PoisonError::into_inner);
+        let needed = CAPTURE_BYTES * if self.user.is_some() { 2 } else { 1 };
+        match memory::room() {
+            Some(room) if room < needed => Err(Refusal::Busy(format!(
+                "this capture needs {} free under the daemon's --max-memory, and {} are; \
+                 raise that, or wait until another capture has ended",
+                ByteSize(needed),
+                ByteSize(room)
+            ))),
+            _ => start(),
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.slots.taken.send_modify(|taken| {
+            let at = taken.iter().position(|&user| user == self.user);
+            at.map(|at| taken.swap_remove(at));
+        });
+    }
+}

@@ -1,0 +1,376 @@
+//! The Capture call, through grpcurl and `profiler record --server`.
+
+use std::fs;
+use std::process::Command;
+
+use profiler_tests::{
+    Daemon, Folded, Pprof, Process, Program, Signal, children, grpcurl, nest, profiler, run, tool,
+    wait_for,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::callers::{ALICE, BOB, Captured, Host, ROOT, as_in_status, assert_refused, started};
+
+/// A process that becomes `command` once it gets SIGCONT.
+fn held(host: &Host, command: &Command) -> Process {
+    let mut shell = tool("sh");
+    shell.args(["-c", r#"kill -STOP $$; exec "$@""#, "sh"]);
+    let process = host.daemon.spawn(&nest(shell, command));
+    wait_for("the shell to stop", || {
+        let status = fs::read_to_string(format!("/proc/{}/status", process.outer_pid()));
+        status.unwrap().contains("T (stopped)").then_some(())
+    });
+    process
+}
+
+fn writes(count: u32) -> Command {
+    let mut dd = tool("dd");
+    dd.args(["if=/dev/zero", "of=/dev/null", "bs=1", "status=none"]);
+    dd.arg(format!("count={count}"));
+    dd
+}
+
+#[test]
+fn four_run_at_once_each_with_its_own_counts_beside_the_always_on_profile() {
+    let (chain, folder) = (Program::build("chain"), TempDir::new().unwrap());
+    let host = Host::of(Daemon::start(&["-F", "499"]));
+    let mut sleep = tool("sleep");
+    sleep.arg("1");
+    let targets = [chain.command(&["1.5"]), writes(1000), sleep].map(|it| held(&host, &it));
+    let captures = [
+        (
+            0,
+            json!({"frequency": 997, "formats": ["FORMAT_FOLDED", "FORMAT_PPROF"]}),
+        ),
+        (0, json!({"frequency": 199})),
+        (
+            1,
+            json!({"events": ["syscalls:sys_enter_write"], "formats": ["FORMAT_JSONL"]}),
+        ),
+        (
+            2,
+            json!({"events": ["off-cpu"], "formats": ["FORMAT_FOLDED"]}),
+        ),
+    ];
+    let captures = captures.map(|(target, mut request)| {
+        request["pids"] = json!([targets[target].pid()]);
+        request["duration_seconds"] = json!(600);
+        host.capture(ROOT, &request)
+    });
+    assert_eq!(host.live_captures(), 4);
+    let fifth = host.call(ROOT, "Capture", &json!({})).wait();
+    assert_refused(&fifth, "ResourceExhausted", "4 captures");
+
+    targets
+        .iter()
+        .for_each(|target| target.signal(Signal::CONT));
+    let [fast, slow, calls, waits] = captures.map(|call| Captured::of(call.wait()));
+    for captured in [&fast, &slow, &calls, &waits] {
+        assert_eq!(captured.ending(), "EXITED");
+        let ledger = captured.ledger();
+        ledger.assert_balances();
+        assert_eq!(ledger.total_lost(), 0, "{ledger:?}");
+    }
+    let assert_rate = |samples: u64, hertz: f64| {
+        let of_nominal = samples as f64 / (1.5 * hertz);
+        assert!(
+            (0.85..1.15).contains(&of_nominal),
+            "{samples} at {hertz} Hz"
+        );
+    };
+    let file = |name| folder.path().join(name);
+    let stacks = Folded::parse(&fast.save("FOLDED", &file("fast.folded")));
+    stacks.assert_share(0.95, |stack| {
+        stack.calls(&["main", "outer", "middle", "inner"])
+    });
+    fast.save("PPROF", &file("fast.pprof"));
+    assert_eq!(Pprof::read(file("fast.pprof")).total(), stacks.total());
+    assert_eq!(fast.ledger().recorded, stacks.total());
+    assert_eq!(fast.result()["events"][0]["functions"][0]["name"], "inner");
+    assert!(fast.has_progress());
+    assert_rate(stacks.total(), 997.0);
+    assert_rate(slow.ledger().recorded, 199.0);
+    assert_eq!(calls.ledger().recorded, 1000);
+    assert_eq!(
+        calls.save("JSONL", &file("calls.jsonl")).lines().count(),
+        1000
+    );
+    let asleep = Folded::parse(&waits.save("FOLDED", &file("waits.folded")))
+        .count(|stack| stack.frames.iter().any(|frame| frame.contains("nanosleep")));
+    assert!((950_000..1_500_000).contains(&asleep), "{asleep} µs");
+
+    host.daemon.wait_for_windows(2);
+    assert_rate(
+        host.daemon.export(&["--where", "comm=chain"]).total(),
+        499.0,
+    );
+    let status = host.daemon.status();
+    assert_eq!(status["live"]["captures"], 0);
+    assert_eq!(status["limits"]["memory_evictions"], 0);
+    let ledger = host.daemon.ledger();
+    ledger.assert_balances();
+    assert_eq!(ledger.total_lost(), 0, "{ledger:?}");
+
+    let log = host.daemon.process().stderr();
+    let logged = format!(
+        r#"captures ["off-cpu"] of the processes [{}]"#,
+        targets[2].pid()
+    );
+    assert!(
+        log.contains(&logged) && log.contains("uid 0 (pid "),
+        "{log}"
+    );
+}
+
+#[test]
+fn record_has_the_daemon_capture_a_users_command() {
+    let (chain, folder) = (Program::build("chain"), TempDir::new().unwrap());
+    std::os::unix::fs::chown(&folder, Some(ALICE.uid), None).unwrap();
+    let host = Host::of(Daemon::start(&[]));
+    let _other = host.spawn(
+        ALICE,
+        &Program::copy(chain.path(), "other").command(&["1000"]),
+    );
+    let [folded, lines] =
+        ["a.folded", "a.jsonl"].map(|name| format!("{}/{name}", folder.path().display()));
+    let script = format!("{} 0.3; exit 7", chain.path().display());
+    let args = [
+        "-F", "499", "-o", &folded, "-o", &lines, "--", "sh", "-c", &script,
+    ];
+    let outcome = host.profiler(ALICE, "record", &args).wait();
+    assert_eq!(outcome.status.code(), Some(7), "{outcome:?}");
+    assert!(outcome.stdout.contains(" inner\n"), "{outcome:?}");
+    let stacks = Folded::parse(&fs::read_to_string(&folded).unwrap());
+    stacks.assert_share(1.0, |stack| ["sh", "chain"].contains(&&*stack.comm));
+    stacks.assert_share(0.9, |stack| stack.calls(&["main", "outer"]));
+    let count_lines = || fs::read_to_string(&lines).map_or(0, |text| text.lines().count() as u64);
+    assert_eq!(count_lines(), stacks.total());
+
+    // Lines come while it runs, and an interrupt keeps everything.
+    fs::remove_file(&lines).unwrap();
+    let recording = host.profiler(ALICE, "record", &["-o", &folded, "-o", &lines]);
+    wait_for("lines", || (count_lines() > 0).then_some(()));
+    recording.signal(Signal::INT);
+    recording.wait().success();
+    let stacks = Folded::parse(&fs::read_to_string(&folded).unwrap());
+    assert!(stacks.count(|stack| stack.comm == "other") > 0);
+    assert_eq!(count_lines(), stacks.total());
+}
+
+#[test]
+fn a_program_profiles_itself_from_a_pid_namespace_of_its_own() {
+    let (host, folder) = (Host::of(Daemon::start(&[])), TempDir::new().unwrap());
+    let _other = host.spawn(ALICE, tool("sleep").arg("1000"));
+    let request = json!({
+        "caller": true, "events": ["wall"], "duration_seconds": 0.5, "formats": ["FORMAT_FOLDED"]
+    });
+    let mut client = ALICE.command(&host.grpcurl("Capture", &request));
+    let mut unshare = tool("unshare");
+    unshare.args(["--pid", "--fork"]);
+    let captured = Captured::of(host.daemon.spawn(&nest(unshare, &client)).wait());
+    assert_eq!(captured.ending(), "DURATION");
+    let stacks = Folded::parse(&captured.save("FOLDED", &folder.path().join("own")));
+    stacks.assert_share(1.0, |stack| stack.comm == "grpcurl");
+    captured.ledger().assert_balances();
+
+    let outside = run(&mut client);
+    assert_refused(&outside, "InvalidArgument", "PID namespace");
+}
+
+#[test]
+fn the_token_allows_only_time_and_a_wrong_request_is_named() {
+    let host = Host::of(Daemon::start(&[]));
+    let with_token = |request: Value| grpcurl(&host.daemon, "Capture", &request.to_string());
+    let events = json!(["cpu-clock", "wall", "off-cpu"]);
+    let captured = Captured::of(with_token(
+        json!({"events": events, "duration_seconds": 0.2}),
+    ));
+    assert_eq!(captured.started()["events"], events);
+    assert_eq!(captured.result()["events"].as_array().unwrap().len(), 3);
+    assert!(
+        host.daemon
+            .process()
+            .stderr()
+            .contains("the token from 127.0.0.1:")
+    );
+    for request in [
+        json!({"events": ["cpu-clock", "page-faults"]}),
+        json!({"events": ["sched:sched_switch"]}),
+        json!({"events": ["uprobe:/absent:main"]}),
+        json!({"counters": ["page-faults"]}),
+        json!({"registers": ["sp"]}),
+    ] {
+        assert_refused(&with_token(request), "PermissionDenied", "socket");
+    }
+    assert_refused(
+        &with_token(json!({"caller": true})),
+        "InvalidArgument",
+        "socket",
+    );
+    let mut over_tcp = profiler();
+    over_tcp.args(["record", "-o", "-", "--server", &host.daemon.address()]);
+    run(&mut over_tcp).assert_fails(1, &["--token-file"]);
+
+    for (request, words) in [
+        (json!({"events": ["page-fault"]}), "page-faults"),
+        (json!({"events": ["sched:sched_swatch"]}), "sched_switch"),
+        (json!({"frequency": 10_001}), "frequency"),
+        (json!({"duration_seconds": 3601}), "3600"),
+        (json!({"duration_seconds": -1}), "duration"),
+        (json!({"pids": [4_000_000]}), "no process 4000000"),
+        (json!({"pids": [1], "caller": true}), "at most one"),
+        (json!({"cgroup": "/tmp"}), "not a cgroup"),
+        (json!({"formats": [99]}), "formats"),
+        (json!({"stop": true}), "stop"),
+    ] {
+        let refused = host.call(ROOT, "Capture", &request).wait();
+        assert_refused(&refused, "InvalidArgument", words);
+    }
+    let args = ["-e", "sched:nothing", "-o", "-", "--", "echo", "started"];
+    let refused = host.profiler(ROOT, "record", &args).wait();
+    refused.assert_fails(2, &["sched:nothing"]);
+    assert_eq!((&*refused.stdout, host.live_captures()), ("", 0));
+}
+
+/// Its descriptors of the kernel's objects and of sockets, and the threads and children that a
+/// recording keeps. The rest come and go with the work of the moment.
+fn holdings(daemon: &Daemon) -> [usize; 3] {
+    let pid = daemon.process().outer_pid();
+    let entries = |folder| {
+        fs::read_dir(format!("/proc/{pid}/{folder}"))
+            .unwrap()
+            .flatten()
+    };
+    let links = entries("fd").flat_map(|entry| fs::read_link(entry.path()));
+    let names = entries("task").flat_map(|entry| fs::read_to_string(entry.path().join("comm")));
+    [
+        links.filter(|link| link.is_relative()).count(),
+        names.filter(|name| name != "query\n").count(),
+        children(pid).len(),
+    ]
+}
+
+#[test]
+fn users_cannot_lock_root_out_and_a_killed_client_leaves_nothing() {
+    let chain = Program::build("chain");
+    let host = Host::of(Daemon::start(&["-F", "199", "--max-memory", "512MiB"]));
+    let _busy = host.spawn(ALICE, &chain.command(&["1000"]));
+    host.daemon.wait_for_function("inner");
+    let before = wait_for("both inspectors", || {
+        Some(holdings(&host.daemon)).filter(|held| held[2] == 2)
+    });
+
+    let long = json!({"duration_seconds": 600, "formats": ["FORMAT_JSONL"]});
+    let mut calls = Vec::from([ALICE, ALICE].map(|user| host.capture(user, &long)));
+    let refused = |user| host.call(user, "Capture", &long).wait();
+    assert_refused(&refused(ALICE), "ResourceExhausted", "2 captures of yours");
+    calls.push(host.capture(BOB, &long));
+    assert_refused(
+        &refused(BOB),
+        "ResourceExhausted",
+        "3 captures of ordinary users",
+    );
+    calls.push(host.capture(ROOT, &long));
+    wait_for("samples", || {
+        calls[3].stdout().contains("FORMAT_JSONL").then_some(())
+    });
+    let during = holdings(&host.daemon);
+    assert!(
+        (0..3).all(|at| during[at] > before[at]),
+        "{before:?} {during:?}"
+    );
+
+    calls.iter().for_each(|call| call.signal(Signal::KILL));
+    wait_for("no capture", || (host.live_captures() == 0).then_some(()));
+    wait_for("no more to be held than before", || {
+        let after = holdings(&host.daemon);
+        (0..3).all(|at| after[at] <= before[at]).then_some(())
+    });
+}
+
+#[test]
+fn an_empty_request_gets_what_there_is_when_the_daemon_stops() {
+    let (chain, folder) = (Program::build("chain"), TempDir::new().unwrap());
+    let host = Host::of(Daemon::start(&[]));
+    let busy = host.daemon.spawn(&chain.command(&["1000"]));
+    // Without `-d`, grpcurl sends no message.
+    let socket = format!("unix://{}", host.daemon.socket().display());
+    let mut client = tool("grpcurl");
+    client.args(["-plaintext", &socket, "profiler.v1.Profiler/Capture"]);
+    let call = started(host.daemon.spawn(&client));
+    let before = busy.cpu_time();
+    wait_for("some work", || {
+        ((busy.cpu_time() - before).as_millis() > 300).then_some(())
+    });
+    host.daemon.stop(Signal::TERM).success();
+
+    let captured = Captured::of(call.wait());
+    assert_eq!(captured.ending(), "SHUTDOWN");
+    assert_eq!(captured.started()["events"], json!(["cpu-clock"]));
+    let file = folder.path().join("profile.pprof");
+    captured.save("PPROF", &file);
+    let profile = Pprof::read(file);
+    assert_eq!(profile.period, 1_000_000_000 / 99);
+    assert!(profile.labelled("comm", "chain").count() > 0, "{profile:?}");
+}
+
+#[test]
+fn a_capture_neither_counts_against_max_cpu_nor_starts_without_memory() {
+    let paths = Program::build("paths");
+    let host = Host::of(Daemon::start(&["--max-cpu", "100m"]));
+    let seconds = || {
+        let status = host.daemon.status();
+        let figure = |group: &str, name: &str| status[group][name].as_f64().unwrap();
+        (
+            figure("cost", "cpu_seconds"),
+            60.0 * figure("limits", "cores"),
+        )
+    };
+    let costly = host.daemon.spawn(&paths.command(&["0", "16000000", "50"]));
+    let (spent_before, _) = seconds();
+    let request = json!({"pids": [costly.pid()], "frequency": 9999, "duration_seconds": 600});
+    let calls = [(); 2].map(|()| host.capture(ROOT, &request));
+    wait_for("the captures to cost time", || {
+        (seconds().0 > spent_before + 1.5).then_some(())
+    });
+    drop((calls, costly));
+    wait_for("no capture", || (host.live_captures() == 0).then_some(()));
+    let (spent, stale) = seconds();
+    let counted = wait_for("a new reading", || {
+        Some(seconds().1).filter(|&new| new != stale)
+    });
+    assert!(
+        counted > 0.0 && counted < spent / 2.0,
+        "{counted} s of {spent}"
+    );
+
+    let small = Host::of(Daemon::start(&["--max-memory", "64MiB"]));
+    let refused = small.call(ROOT, "Capture", &json!({})).wait();
+    assert_refused(&refused, "ResourceExhausted", "--max-memory");
+}
+
+#[test]
+fn watch_and_the_next_seconds_follow_an_event_of_the_daemon() {
+    const EVENT: &str = "syscalls:sys_enter_getppid";
+    let host = Host::of(Daemon::start(&["-e", EVENT]));
+    let watch = |event| host.call(ROOT, "Watch", &json!({"selection": {"event": event}}));
+    assert_refused(&watch("wall").wait(), "InvalidArgument", EVENT);
+    let script = "import os, time\nwhile True: os.getppid(); time.sleep(0.01)";
+    let _calling = host.daemon.spawn(tool("python3").args(["-c", script]));
+    let (watching, url) = (
+        watch(EVENT),
+        format!("/debug/pprof/profile?seconds=1&event={EVENT}"),
+    );
+    let summary = wait_for("a window with calls", || {
+        let text = watching.stdout();
+        let windows = serde_json::Deserializer::from_str(&text).into_iter::<Value>();
+        let mut summaries = windows
+            .map_while(Result::ok)
+            .map(|it| as_in_status(&it["summary"]));
+        summaries.find(|summary| summary["total"]["samples"] != 0)
+    });
+    assert_eq!([&summary["event"], &summary["unit"]], [EVENT, "count"]);
+    let next = host.get(ROOT, &url).wait().success();
+    assert!(next.contains(EVENT) && next.contains("python3"));
+}
