@@ -19,7 +19,7 @@ use crate::firing::Firing;
 use crate::maps::{CHOSEN, PROGRESS, config};
 use crate::memory::{Current, Memory};
 use crate::sample::{self, Outcome, Scratch, Start};
-use crate::task::{Task, read_into};
+use crate::task::{Task, read, read_into};
 
 #[inline(always)]
 pub fn tick(context: &PerfEventContext) {
@@ -75,8 +75,9 @@ pub fn trigger(context: *mut c_void, is_tracepoint: bool) {
     let mut probe = cookie.probe();
     let is_system_call = is_tracepoint && cookie.has(Cookie::SYSTEM_CALL);
     if is_system_call {
-        // SAFETY: in these tracepoints, the number follows the fields that all have.
-        let number = unsafe { context.cast::<u64>().add(1).read_volatile() };
+        // The number follows the fields that all tracepoints have. With a plain load, the kernel
+        // would refuse this program for those that have no more.
+        let number: u64 = read(context as u64, 8);
         probe.tracepoint = probe.tracepoint.wrapping_add(number as u16);
         let is_chosen = CHOSEN.get(probe.tracepoint.into()) == Some(&1);
         if number >= SYSTEM_CALLS.into() || !is_chosen {

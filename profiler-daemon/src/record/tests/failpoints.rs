@@ -2,21 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use profiler_tests::Program;
+use profiler_tests::{Program, wait_for};
 
 use super::{
-    Options, Recorder, assert_balances, assert_released, held, maps, options, shell_loop, work,
+    Held, Options, Recorder, Scope, assert_balances, assert_released, held, maps, options,
+    shell_loop, work,
 };
 use crate::failpoint::{arm, take_passed};
 use crate::history::{Detail, History};
 use crate::profile::Ledger;
 use crate::query::Query;
+use crate::source::Wanted;
 
 /// Every pass of these while the recorder starts must make the start fail.
 const STARTING: [&str; 9] = [
@@ -29,6 +31,12 @@ const STARTING: [&str; 9] = [
     "open a perf event",
     "start a thread",
     "start a timer",
+];
+/// The same, for the steps that only other sources and targets have.
+const STARTING_OTHERS: [&str; 3] = [
+    "attach a trigger",
+    "mark a descendant",
+    "open a member of a group",
 ];
 /// These end a recording, with an error.
 const FATAL: [&str; 4] = ["drain", "flip", "stop a timer", "write a table"];
@@ -160,6 +168,72 @@ fn each_leaves_a_balanced_ledger_no_leak_and_a_next_start_that_works() {
             fired += 1;
         }
     }
+    fired += fail_other_starts(&before, &mut bench.maps);
     println!("{fired} failures");
     assert_released(&before, bench.maps);
+}
+
+/// With a group, triggers and a target that has descendants. Returns how many starts it made fail.
+fn fail_other_starts(before: &Held, all_maps: &mut BTreeSet<u32>) -> usize {
+    // All of them end when their input does.
+    let mut family = Command::new("sh");
+    family.args(["-c", "cat | cat >/dev/null; :"]);
+    let mut family = family.stdin(Stdio::piped()).spawn().unwrap();
+    let children = format!("/proc/{0}/task/{0}/children", family.id());
+    wait_for("the target's children", || {
+        let listed = std::fs::read_to_string(&children).unwrap();
+        (listed.split_whitespace().count() == 2).then_some(())
+    });
+    let names = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
+    let wanted = Wanted {
+        events: names(&["cpu-clock", "sched:sched_process_ex*"]),
+        counters: names(&["page-faults", "context-switches", "cpu-clock"]),
+        frequency: 997,
+        ..Wanted::default()
+    };
+    let options = Options {
+        plan: wanted.resolve().unwrap(),
+        scope: Scope::Processes(vec![family.id()]),
+        ..options()
+    };
+    let with_family = held();
+    let mut assert_works = || {
+        let (sender, windows) = mpsc::channel();
+        let recorder = Recorder::start(options.clone(), move |it, _| sender.send(it).unwrap());
+        let recorder = recorder.unwrap();
+        all_maps.extend(maps());
+        work(&recorder, shell_loop());
+        recorder.stop().unwrap();
+        let profiles: Vec<_> = windows.iter().flat_map(|it| it.profiles).collect();
+        (profiles.iter()).for_each(|profile| assert_balances(&profile.header.ledger));
+        let value = |event| {
+            let of_event = profiles.iter().filter(|it| it.header.event.name() == event);
+            let samples = of_event.flat_map(|profile| &profile.samples);
+            samples.map(|sample| sample.value).sum::<u64>()
+        };
+        assert_eq!(value("sched:sched_process_ex*"), 2);
+        assert!(value("cpu-clock@cpu-clock") > 0);
+    };
+    take_passed();
+    assert_works();
+
+    let (steps, mut fired) = (take_passed(), 0);
+    let cpus = crate::kernel::online_cpus().unwrap().len();
+    assert_eq!(STARTING_OTHERS.map(|step| steps[step]), [2, 2, 3 * cpus]);
+    for step in STARTING_OTHERS {
+        for pass in 0..steps[step] {
+            take_passed();
+            arm(Some((step, pass)));
+            let started = Recorder::start(options.clone(), |_, _| panic!("it has sampled"));
+            arm(None);
+            let error = format!("{:#}", started.err().unwrap());
+            assert!(error.contains(step), "{error}");
+            assert_released(&with_family, BTreeSet::new());
+            fired += 1;
+        }
+        assert_works();
+    }
+    assert!(family.wait().unwrap().success());
+    assert_released(before, BTreeSet::new());
+    fired
 }
