@@ -1,7 +1,8 @@
 //! Chooses the tracepoints that a name or a pattern stands for, and numbers them.
 //!
-//! The kernel takes tens of milliseconds to let go of each tracepoint, and has 700 for system calls.
-//! So where many of those are chosen, the two that fire for all calls take their place.
+//! The two tracepoints that fire for all system calls take the place of those of single calls. The
+//! kernel has 700 of those, takes tens of milliseconds to let go of each, and in Linux 6.1 gives
+//! them no kernel stack.
 
 use std::sync::Arc;
 
@@ -17,8 +18,6 @@ use crate::kernel::plan::Tracepoint;
 
 /// The most that a recording attaches to.
 const MAX_ATTACHED: usize = 256;
-/// So few system calls are attached to one by one, which costs the others less.
-const FEW_CALLS: usize = 16;
 /// How the tracepoints of single calls begin, and the one that fires for all of them.
 const CALLS: [(&str, &str); 2] = [
     ("syscalls:sys_enter_", "raw_syscalls:sys_enter"),
@@ -66,7 +65,7 @@ impl Chooser {
         };
         for (prefix, shared) in CALLS {
             let number = |name: &str| call_number(name.strip_prefix(prefix)?);
-            if chosen.iter().filter_map(|name| number(name)).count() <= FEW_CALLS {
+            if chosen.iter().all(|name| number(name).is_none()) {
                 continue;
             }
             let first = self.names.len();
@@ -115,6 +114,7 @@ fn call_number(name: &str) -> Option<usize> {
     let name = match name {
         "newstat" | "newlstat" | "newfstat" | "newuname" => &name["new".len()..],
         "sendfile64" => "sendfile",
+        "newfstatat" if cfg!(target_arch = "aarch64") => "fstatat",
         "umount" => "umount2",
         name => name,
     };
