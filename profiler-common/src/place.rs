@@ -1,5 +1,11 @@
 //! A user frame is a place in a file, not an address: every process that runs the file shares
 //! its stacks, rules and names, and naming it needs no process.
+//!
+//! | File ids | Stand for |
+//! |---|---|
+//! | Below 2^30 | Files. |
+//! | From 2^30 | Generated code: 14 bits for its process's slot, then 48 for its address. |
+//! | From 2^31 | An interpreter's frame. |
 
 use bytemuck::{Pod, Zeroable};
 
@@ -16,24 +22,55 @@ impl FileId {
     pub const ANONYMOUS: Self = Self(1);
     /// The first id of a real file.
     pub const FIRST: Self = Self(2);
+    /// The first id of generated code, and the end of those of real files.
+    pub const GENERATED: Self = Self(1 << 30);
+    /// The first id of an interpreter's frame.
+    pub const INTERPRETED: Self = Self(1 << 31);
 
     #[inline(always)]
     pub fn is_real(self) -> bool {
-        self.0 >= Self::FIRST.0
+        (Self::FIRST.0..Self::GENERATED.0).contains(&self.0)
+    }
+
+    #[inline(always)]
+    pub fn is_generated(self) -> bool {
+        (Self::GENERATED.0..Self::INTERPRETED.0).contains(&self.0)
+    }
+
+    /// Whether it is code with no file behind it, with or without its address.
+    #[inline(always)]
+    pub fn is_fileless(self) -> bool {
+        self == Self::ANONYMOUS || self.is_generated()
     }
 }
 
-/// A file and an offset in it. Where the file is not a real one, the offset is 0.
+/// A file and an offset in it. In unknown and anonymous code, the offset is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Place(pub u64);
 
 impl Place {
     pub const UNKNOWN: Self = Self(0);
+    pub const ANONYMOUS: Self = Self((FileId::ANONYMOUS.0 as u64) << 32);
+    /// How many processes can have places in generated code at once.
+    pub const SLOTS: u16 = 1 << 14;
+    /// Generated code from this address on has no place of its own.
+    pub const ADDRESS_END: u64 = 1 << 48;
 
     #[inline(always)]
     pub fn new(file: FileId, offset: u32) -> Self {
         Self(u64::from(file.0) << 32 | u64::from(offset))
+    }
+
+    /// An address in the generated code of the process that has this slot.
+    pub fn generated(slot: u16, address: u64) -> Self {
+        Self(Self::new(FileId::GENERATED, 0).0 + u64::from(slot) * Self::ADDRESS_END + address)
+    }
+
+    /// The slot and the address, if it is in generated code.
+    pub fn as_generated(self) -> Option<(u16, u64)> {
+        let slot = (self.0 / Self::ADDRESS_END) as u16 % Self::SLOTS;
+        (self.file().is_generated()).then_some((slot, self.0 % Self::ADDRESS_END))
     }
 
     #[inline(always)]
@@ -50,8 +87,9 @@ impl Place {
     #[inline(always)]
     #[must_use]
     pub fn plus(self, bytes: u64) -> Self {
-        if self.file().is_real() {
-            Self::new(self.file(), self.offset().wrapping_add(bytes as u32))
+        // No mapping reaches past the end of its file's offsets, or of its slot's addresses.
+        if self.file().0 >= FileId::FIRST.0 {
+            Self(self.0.wrapping_add(bytes))
         } else {
             self
         }

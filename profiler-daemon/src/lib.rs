@@ -18,6 +18,7 @@ mod process;
 mod profile;
 mod query;
 mod record;
+mod runtime;
 mod server;
 mod source;
 mod stall;

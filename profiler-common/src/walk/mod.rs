@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::{Cursor, Registers, Rule};
-use crate::{Ending, FileId, Place};
+use crate::{Ending, Place};
 
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
@@ -65,9 +65,9 @@ impl Walk {
             return Err(Stop::Ended(Ending::TooDeep));
         }
         let mut place = target.locate(self.cursor.code_address())?;
-        let rule = match place.file() {
-            FileId::ANONYMOUS => Rule::FramePointer,
-            _ => match target.rule(place) {
+        let rule = match place.file().is_fileless() {
+            true => Rule::FramePointer,
+            false => match target.rule(place) {
                 Ok(rule) => rule,
                 Err(Stop::Miss) => return Err(Stop::Miss),
                 Err(ended) => {

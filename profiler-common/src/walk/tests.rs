@@ -9,6 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
+use crate::FileId;
 use crate::arch::{Register, Saved, Slot};
 use crate::page::Row;
 
@@ -31,7 +32,7 @@ impl Target for Arrays {
 
     fn locate(&mut self, address: u64) -> Result<Place, Stop> {
         match address {
-            JIT..STACK => Ok(Place::new(FileId::ANONYMOUS, 0)),
+            JIT..STACK => Ok(Place::ANONYMOUS),
             _ if address >> 8 < self.rules.len() as u64 => {
                 Ok(Place::new(FileId::FIRST, address as u32))
             }

@@ -19,6 +19,8 @@ pub enum Message {
     Fetched(FileId),
     /// No tick writes to the old generation any more.
     BarrierPassed(Result<()>),
+    /// A runtime has an answer to take.
+    Wake,
     EndWindow,
     Stop,
     /// Wait for rules and names no longer than the daemon does.

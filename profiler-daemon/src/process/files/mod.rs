@@ -291,10 +291,11 @@ impl Files {
 
     /// An entry that is not `reachable` serves one mapping only, to give its frames a path.
     fn add(&mut self, inode: Inode, path: Arc<Path>, reachable: bool) -> FileId {
-        let Some(next) = self.next.checked_add(1) else {
+        let id = FileId(self.next);
+        if !id.is_real() {
             return FileId::UNKNOWN;
-        };
-        let id = FileId(std::mem::replace(&mut self.next, next));
+        }
+        self.next += 1;
         if reachable {
             self.ids
                 .insert((inode.device, inode.number, Arc::clone(&path)), id);

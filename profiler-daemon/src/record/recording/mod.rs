@@ -6,6 +6,7 @@ mod receive;
 mod seal;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -31,6 +32,7 @@ use crate::inspect::{Depth, Inspector, KernelNames};
 use crate::kernel::side_band::Symbol;
 use crate::kernel::{Marks, Sampler, Sampling, Scope, host, now, raise_descriptor_limit};
 use crate::process::{Cgroups, Processes};
+use crate::runtime::Runtimes;
 use drain::Generation;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -50,6 +52,7 @@ pub struct Recording {
     waits: Waits,
     rules: Rules,
     names: Names,
+    runtimes: Runtimes,
     sources: Sources,
     quick: Lane,
     slow: Lane,
@@ -105,6 +108,7 @@ impl Recording {
         let allowance = (!options.patient).then(|| Allowance::new(options.max_cores));
         let lane =
             |name, inspector| Lane::start(name, inspector, options.patient, inbox.sender.clone());
+        let waker = inbox.sender.clone();
         let mut recording = Self {
             kernel_memory: Charge::default(),
             governor: Governor::new(frequency, options.max_cores, now()),
@@ -115,6 +119,7 @@ impl Recording {
             waits: Waits::default(),
             rules: Rules::default(),
             names: Names::new(options.debuginfod.is_some(), allowance),
+            runtimes: Runtimes::new(Arc::new(move || waker.send(Message::Wake))),
             sources: Sources::new(),
             quick: lane("rules", Inspector::new(None))?,
             slow: lane(
@@ -225,6 +230,7 @@ impl Recording {
             }
             Message::Fetched(file) => self.names.rename(file),
             Message::BarrierPassed(waited) => waited.and_then(|()| self.drain())?,
+            Message::Wake => {}
             Message::EndWindow => self.schedule.end_window_early(),
             Message::Hurry => self.patient = false,
             Message::Stop => {
@@ -289,7 +295,7 @@ impl Recording {
             kernel_bytes: self.sampler.bytes(),
             kernel_time: (self.sampler.generations.time_in_kernel()).unwrap_or_default(),
             limited: self.governor.status(self.sampler.timers.frequency),
-            warnings: self.warnings.clone(),
+            warnings: [self.warnings.clone(), self.runtimes.warnings()].concat(),
             ..Status::default()
         }
     }

@@ -10,6 +10,7 @@ use super::Recording;
 use crate::kernel::side_band::Event;
 use crate::kernel::{Record, StackCopy, now};
 use crate::process::Change;
+use crate::record::copies::Unfinished;
 use crate::record::draft::{Need, Sample};
 use crate::record::intake;
 use crate::record::moment::Moment;
@@ -40,6 +41,7 @@ impl Recording {
         for (time, event) in events {
             let change = self.processes.apply(time, &event);
             self.withdraw(change);
+            self.runtimes.see(time, &event, &mut self.processes);
             if let (Event::Symbol(symbol), ..MAX_SYMBOLS) = (event, self.symbols.len()) {
                 self.symbols.push(symbol);
             }
@@ -83,7 +85,13 @@ impl Recording {
             return Ok(());
         };
         let tables = &mut self.sampler.tables;
-        match intake::unfinished(window, sample, (record, copy), &mut self.processes) {
+        let (process, time) = (record.key.task.process, record.count.last_time);
+        let mut unfinished =
+            intake::unfinished(window, sample, (record, copy), &mut self.processes);
+        if let Ok(Unfinished { mappings, .. }) = unfinished.as_deref_mut() {
+            (self.runtimes).prepare((process, time), mappings, &mut self.processes);
+        }
+        match unfinished {
             Ok(unfinished) if self.sampler.only_frame_pointers => {
                 self.copies.finished.push(unfinished.follow_addresses());
                 return Ok(());
@@ -91,13 +99,15 @@ impl Recording {
             Ok(unfinished) => self.copies.walk(*unfinished, &mut self.rules, tables),
             Err(cut) => self.copies.finished.push((window, *cut)),
         }
-        let (process, horizon) = (record.key.task.process, self.sampler.side_band.horizon());
-        let image = (self.processes.tracker).current(process.pid, record.count.last_time);
+        let horizon = self.sampler.side_band.horizon();
+        let image = (self.processes.tracker).current(process.pid, time);
         // Most processes that a scan finds will not run soon, and would push out those that do.
-        match image.filter(|_| !is_scanned) {
-            Some(image) => tables.publish(process, horizon, &image.space.settled(horizon)),
-            None => Ok(()),
-        }
+        let Some(image) = image.filter(|_| !is_scanned) else {
+            return Ok(());
+        };
+        let mut mappings = image.space.settled(horizon);
+        (self.runtimes).prepare((process, time), &mut mappings, &mut self.processes);
+        tables.publish(process, horizon, &mappings)
     }
 
     /// Counts it as lost if its frames were dropped. A wait has no value yet, so it is cut instead.
@@ -161,12 +171,13 @@ impl Recording {
 
     fn add_to(&mut self, index: usize, sample: Sample) {
         let draft = &mut self.drafts[index];
-        let window = draft.number;
+        let (window, time) = (draft.number, sample.count.last_time);
         draft.add(sample, |need| match need {
             Need::Program(file) => self.names.want_module(file, window),
             Need::Frame(place) => {
                 self.processes.files.touch(place.file());
                 self.names.want_frame(place, window);
+                self.runtimes.want(place, window, time);
             }
         });
     }

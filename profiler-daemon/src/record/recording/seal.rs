@@ -7,6 +7,7 @@ use super::{MILLISECOND, Recording};
 use crate::kernel::now;
 use crate::record::draft::Draft;
 use crate::record::sealer::Finished;
+use crate::runtime::Progress;
 
 /// How long after its end a window waits for rules and names.
 const DEADLINE: u64 = 750 * MILLISECOND;
@@ -35,16 +36,15 @@ impl Recording {
                 draft.ticket = Some(self.names.take_ticket());
             }
         }
+        self.let_runtimes_work();
         while let Some(draft) = self.drafts.front().filter(|draft| draft.is_drained) {
             let is_late = match self.patient {
                 true => self.drafts.len() > MAX_DRAFTS,
                 false => draft.ended.is_some_and(|ended| now() >= ended + DEADLINE),
             };
-            if !is_late
-                && !draft
-                    .ticket
-                    .is_some_and(|ticket| self.names.is_answered(ticket))
-            {
+            let is_named = (draft.ticket).is_some_and(|ticket| self.names.is_answered(ticket))
+                && !self.runtimes.has_questions(draft.number);
+            if !is_late && !is_named {
                 break;
             }
             self.copies.give_up(draft.number, &self.sampler.tables);
@@ -56,12 +56,26 @@ impl Recording {
         Ok(())
     }
 
+    fn let_runtimes_work(&mut self) {
+        let whole = self.drafts.iter().take_while(|it| it.ticket.is_some());
+        let progress = Progress {
+            whole: whole.last().map(|draft| draft.number),
+            is_patient: self.patient,
+            can_put_off: self.patient && !self.is_stopping && !self.sampler.sampling.keeps_hits,
+        };
+        for pid in self.runtimes.work(progress, &mut self.processes) {
+            self.sampler.tables.withdraw(pid);
+        }
+    }
+
     fn seal(&mut self, draft: Draft) -> Result<()> {
         let files = &self.processes.files;
         let places = draft.places.iter().copied().chain([Place::UNKNOWN]);
-        let frames = places
-            .map(|place| (place, self.names.frame(place, files)))
-            .collect();
+        let frame = |place| {
+            let theirs = self.runtimes.frame(place, draft.number);
+            theirs.unwrap_or_else(|| self.names.frame(place, files))
+        };
+        let frames = places.map(|place| (place, frame(place))).collect();
         let programs = draft
             .tasks
             .iter()
@@ -76,6 +90,7 @@ impl Recording {
         self.cgroups.release(ended);
         let idle = ended.saturating_sub(IDLE_WINDOWS * self.schedule.window());
         self.names.after_seal(draft.number);
+        self.runtimes.after_seal(draft.number, &self.processes);
         self.rules.forget_misses();
         self.sampler.tables.withdraw_idle(idle);
         self.sampler.tables.unload_unreadable_pages();

@@ -1,0 +1,127 @@
+//! Code that no file's symbols can name: what a JIT compiler generates, and what an interpreter
+//! runs. Each runtime has places of its own, and is one implementation of [`Runtime`].
+//!
+//! The recording loop calls them on its own thread, so they leave slow work to another.
+#![expect(dead_code, reason = "no runtime is listed yet")]
+
+use std::sync::Arc;
+
+use profiler_common::Place;
+use profiler_common::counts::ProcessKey;
+use profiler_common::tables::Mapping;
+
+use crate::kernel::host::Lack;
+use crate::kernel::side_band::Event;
+use crate::process::Processes;
+use crate::profile::Frame;
+
+/// Makes the recording loop take a turn, and so call [`Runtime::work`].
+pub type Wake = Arc<dyn Fn() + Send + Sync>;
+
+/// How far the recording has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The last unsealed window that will want no more places.
+    pub whole: Option<u64>,
+    /// Whether windows wait for their names however long those take.
+    pub is_patient: bool,
+    /// Whether they may also wait for what a process has yet to write.
+    pub can_put_off: bool,
+}
+
+pub trait Runtime: Send {
+    /// A side-band record, which `processes` has taken already.
+    fn see(&mut self, time: u64, event: &Event, processes: &mut Processes);
+
+    /// A process was sampled at this time, and these mappings are about to be used for a walk, here
+    /// or in the kernel. Unlike [`Runtime::see`], this also meets those older than the recording.
+    fn prepare(
+        &mut self,
+        sampled: (ProcessKey, u64),
+        mappings: &mut [Mapping],
+        processes: &mut Processes,
+    );
+
+    /// A place that is in no file is new to a window, through a sample of this time.
+    fn want(&mut self, place: Place, window: u64, time: u64);
+
+    /// Asks questions and takes answers, once in each turn of the loop. Returns the processes whose
+    /// mappings must be prepared again.
+    fn work(&mut self, progress: Progress, processes: &mut Processes) -> Vec<u32>;
+
+    /// Whether a window would have better names if it waited.
+    fn has_questions(&self, window: u64) -> bool;
+
+    /// The best that is known of a place now, if the place is this runtime's.
+    fn frame(&self, place: Place, window: u64) -> Option<Arc<Frame>>;
+
+    /// Forgets what only this window and earlier ones needed.
+    fn after_seal(&mut self, window: u64, processes: &Processes);
+
+    /// For the recording's status.
+    fn warnings(&self) -> Vec<String>;
+
+    /// What a running process lacks for its frames to be named. It may block.
+    fn lacks(&self, pid: u32) -> Vec<Lack>;
+}
+
+/// All of them, called as one.
+pub struct Runtimes(Vec<Box<dyn Runtime>>);
+
+impl Runtimes {
+    /// Starts nothing until a process needs it.
+    pub fn new(_wake: Wake) -> Self {
+        Self(vec![])
+    }
+
+    pub fn see(&mut self, time: u64, event: &Event, processes: &mut Processes) {
+        for runtime in &mut self.0 {
+            runtime.see(time, event, processes);
+        }
+    }
+
+    pub fn prepare(
+        &mut self,
+        sampled: (ProcessKey, u64),
+        mappings: &mut [Mapping],
+        processes: &mut Processes,
+    ) {
+        for runtime in &mut self.0 {
+            runtime.prepare(sampled, mappings, processes);
+        }
+    }
+
+    pub fn want(&mut self, place: Place, window: u64, time: u64) {
+        if !place.file().is_real() {
+            (self.0.iter_mut()).for_each(|runtime| runtime.want(place, window, time));
+        }
+    }
+
+    pub fn work(&mut self, progress: Progress, processes: &mut Processes) -> Vec<u32> {
+        let each = self.0.iter_mut();
+        each.flat_map(|runtime| runtime.work(progress, processes))
+            .collect()
+    }
+
+    pub fn has_questions(&self, window: u64) -> bool {
+        self.0.iter().any(|runtime| runtime.has_questions(window))
+    }
+
+    pub fn frame(&self, place: Place, window: u64) -> Option<Arc<Frame>> {
+        (self.0.iter()).find_map(|runtime| runtime.frame(place, window))
+    }
+
+    pub fn after_seal(&mut self, window: u64, processes: &Processes) {
+        for runtime in &mut self.0 {
+            runtime.after_seal(window, processes);
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.iter().flat_map(|it| it.warnings()).collect()
+    }
+
+    pub fn lacks(&self, pid: u32) -> Vec<Lack> {
+        self.0.iter().flat_map(|it| it.lacks(pid)).collect()
+    }
+}
