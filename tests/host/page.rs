@@ -60,7 +60,7 @@ fn the_page_works_in_a_browser() {
     record.args(["record", "-F", "999", "-o"]).arg(&recorded);
     run(record.arg("--").arg(shop.path()).args(["<b>bold", "0.3"])).success();
 
-    let daemon = Daemon::start(&["-F", "999", "--node", "test-host"]);
+    let daemon = Daemon::start(&["-F", "999", "--node", "test-host", "-e", "page-faults"]);
     let _steady = daemon.spawn(&shop.command(&["steady", "600"]));
     let [parsing, rendering] = ["parsing", "rendering"]
         .map(|mode| phase(&daemon, &shop.command(&[mode, "600"]), "shop", 700));

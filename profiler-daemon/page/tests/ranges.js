@@ -5,6 +5,7 @@ import { execFileSync } from "node:child_process";
 import {
   PHASES,
   assertSameAsDiff,
+  cli,
   descendTo,
   press,
   samplesInTop,
@@ -39,6 +40,18 @@ const BOTH_PHASES = { since: scene.parsing[0], until: scene.rendering[1] };
 
 /** @type {import("./browser.js").Tests} */
 export const ranges = {
+  async "an event that counts shows its count, and no cores"(page) {
+    await visit(page, BOTH_PHASES);
+    await page.locator("#event").selectOption("page-faults");
+    const range = ["--since", BOTH_PHASES.since, "--until", BOTH_PHASES.until];
+    const { total } = JSON.parse(cli("top", "--json", "--event=page-faults", ...range)).summary;
+    assert.deepEqual(await samplesOf(page), [total.samples]);
+    assert.equal(viewOf(page).get("event"), "page-faults");
+    const shown = await textOf(page, "#app");
+    assert.ok(total.value > 0 && shown.includes(`${total.value.toLocaleString("en")} in all`));
+    assert.doesNotMatch(shown, /cores/i);
+  },
+
   async "a drag picks a range, and with Shift a base"(page) {
     await visit(page, BOTH_PHASES);
     const [all] = await samplesOf(page);

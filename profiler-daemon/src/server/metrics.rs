@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::daemon::Status;
 use crate::budget::memory;
 use crate::fleet::push;
+use crate::profile::Ledger;
 
 #[rustfmt::skip]
 pub fn render(status: &Status) -> String {
@@ -42,6 +43,7 @@ pub fn render(status: &Status) -> String {
     page.by_reason("samples_lost_total", "Ticks whose sample was lost.", &ledger.lost);
     page.one("missed_ticks_total", "Estimated ticks for which the kernel never ran the profiler.", ledger.missed_ticks);
     page.one("throttled_ticks_total", "Ticks that did not fire because the frequency was lowered.", ledger.throttled_ticks);
+    page.one("samples_multiplexed_total", "Samples whose counters were scaled, as they were multiplexed.", ledger.multiplexed);
     page.one("stacks_whole_total", "Recorded stacks that reach their outermost frame.", ledger.walks.whole);
     page.one("stacks_kernel_only_total", "Recorded stacks with no user part.", ledger.walks.kernel_only);
     page.by_reason("stacks_cut_total", "Recorded stacks whose walk stopped early.", &ledger.walks.cut);
@@ -68,8 +70,31 @@ pub fn render(status: &Status) -> String {
     page.one("history_disk_bytes", "Size of history on disk.", history.bytes);
     page.one("history_unstored_windows", "Windows in memory that the disk has not taken.", history.unstored_windows);
     page.one("history_dropped_windows_total", "Windows that never reached the disk.", history.dropped_windows);
+    events(&mut page, &recorder.other_ledgers);
     destinations(&mut page, &status.destinations);
     page.0
+}
+
+/// The sources beside the timer. A uprobe names a file and a function, so it has its place among
+/// them instead.
+#[rustfmt::skip]
+fn events(page: &mut Page, all: &[(String, Ledger)]) {
+    if all.is_empty() {
+        return;
+    }
+    let mut each = |name, help, value: fn(&Ledger) -> u64| {
+        page.describe(name, help);
+        for (place, (event, ledger)) in (1..).zip(all) {
+            let hidden = event.starts_with("uprobe:").then(|| format!("uprobe:{place}"));
+            page.labelled(name, "event", hidden.as_ref().unwrap_or(event), value(ledger));
+        }
+    };
+    each("event_samples_fired_total", "Times that a further event fired: the sum of recorded, idle, out of scope and lost.", |l| l.fired);
+    each("event_samples_recorded_total", "Those whose stack was recorded.", |l| l.recorded);
+    each("event_samples_idle_total", "Those on a CPU with nothing to run.", |l| l.idle);
+    each("event_samples_out_of_scope_total", "Those in a process that is not profiled.", |l| l.out_of_scope);
+    each("event_samples_lost_total", "Those whose sample was lost.", Ledger::total_lost);
+    each("event_samples_multiplexed_total", "Those whose values were scaled, as counters were multiplexed.", |l| l.multiplexed);
 }
 
 #[rustfmt::skip]

@@ -67,7 +67,8 @@ fn the_current_engine_answers_as_a_node_does() {
 fn ask_everything(clickhouse: &ClickHouse, fleet: &Daemon) {
     let (shop, team) = (Program::build("shop"), format!("team={HOSTILE}"));
     let canary = Node::start("a", &clickhouse.url(0), &["-F", "499", "--label", &team]);
-    let other = Node::start("e", &clickhouse.url(0), &["-F", "499"]);
+    let events = ["-F", "499", "-e", "off-cpu", "--counters", "page-faults"];
+    let other = Node::start("e", &clickhouse.url(0), &events);
     work_together(&shop, [&canary, &other], ["rendering", "parsing"]);
     let until = &settle(&[&canary, &other]);
 
@@ -162,6 +163,17 @@ fn ask_everything(clickhouse: &ClickHouse, fleet: &Daemon) {
             "{page}"
         );
     }
+
+    // Once a later window has arrived, so has every event of those before.
+    settle(&[&other]);
+    for question in [
+        &["top", "--stacks", "--event=off-cpu"][..],
+        &["timeline", "--step=2s", "--event=off-cpu"],
+        &["top", "--counters=page-faults"],
+    ] {
+        assert!(samples(&assert_same(fleet, &other, question, until)) > 0);
+    }
+    run(&mut ask(fleet, &["top", "--event=wall"], until)).assert_fails(2, &["wall", "off-cpu"]);
 
     let rest = team.replacen('=', "!=", 1);
     let diff = json(

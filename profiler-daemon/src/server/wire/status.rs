@@ -48,7 +48,12 @@ impl From<Status> for wire::StatusResponse {
             windows: progress.windows,
             last_window: progress.last_window.map(Into::into),
             ledger: Some(recorder.ledger.into()),
-            other_ledgers: Vec::new(),
+            other_ledgers: (recorder.other_ledgers.into_iter())
+                .map(|(event, ledger)| wire::EventLedger {
+                    event,
+                    ledger: Some(ledger.into()),
+                })
+                .collect(),
             live: Some(recorder.live.into()),
             cost: Some(wire::Cost {
                 cpu_seconds: cost.cpu.as_secs_f64(),
