@@ -49,7 +49,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let output = args
         .output
-        .map(|path| export::output(&path, args.format))
+        .map(|path| Output::new(&path, args.format))
         .transpose()?;
     let takes_stdout = output.as_ref().is_some_and(Output::is_stdout);
     let clash = || BadSetting("--json and -o - both write to stdout; give -o a file".to_owned());

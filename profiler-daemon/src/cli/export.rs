@@ -1,12 +1,11 @@
 //! `profiler export`: a profile as a file.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::client::{Client, ServerArgs};
-use super::exit::BadSetting;
 use super::output::Output;
 use super::selection::SelectionArgs;
 use super::table;
@@ -31,21 +30,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let output = output(&args.output, args.format)?;
+    let output = Output::new(&args.output, args.format)?;
     let request = wire::ExportProfileRequest {
         selection: Some(args.selection.checked()?),
         ..Default::default()
     };
     let summary = download(&mut args.server.connect()?, request, &output)?;
     Ok(table::summary("", &summary, &mut io::stderr())?)
-}
-
-/// Refuses the format that history cannot fill.
-pub fn output(path: &Path, format: Option<Format>) -> Result<Output> {
-    let output = Output::new(path, format)?;
-    let why = "history keeps sums, not single samples, so only `profiler record` writes jsonl";
-    ensure!(output.format != Format::Jsonl, BadSetting(why.to_owned()));
-    Ok(output)
 }
 
 /// Has the daemon write the output, in the output's format, and returns what it covers.

@@ -175,6 +175,8 @@ fn ask_everything(clickhouse: &ClickHouse, fleet: &Daemon) {
     }
     run(&mut ask(fleet, &["top", "--event=wall"], until)).assert_fails(2, &["wall", "off-cpu"]);
 
+    drop(other);
+
     let rest = team.replacen('=', "!=", 1);
     let diff = json(
         fleet,
