@@ -1,7 +1,7 @@
 //! Loads the BPF object, and hands its maps to their owners.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
@@ -127,12 +127,12 @@ impl Programs {
         Ok(scan.take_link(link)?.into_file()?)
     }
 
-    /// The hits of tracepoints for which the kernel did not run the program, as another was running
-    /// on that CPU. It counts those since Linux 6.7.
-    pub fn missed_hits(&self) -> u64 {
-        let hit = self.descriptor("hit").ok();
-        hit.and_then(|hit| figure(hit, "recursion_misses:"))
-            .unwrap_or(0)
+    /// Loads the program of tracepoints, anew at each call.
+    pub fn load_hit(&mut self) -> Result<OwnedFd> {
+        load(&mut self.object, "hit", TracePoint::load)?;
+        let loaded = self.descriptor("hit")?.try_clone_to_owned()?;
+        program::<TracePoint>(&mut self.object, "hit")?.unload()?;
+        Ok(loaded)
     }
 
     pub fn take(&mut self, name: &str) -> Result<Map> {
@@ -149,9 +149,6 @@ impl Programs {
 fn load_programs(object: &mut Ebpf, plan: &Plan, follows_forks: bool) -> Result<()> {
     if plan.has(|kind| kind.has_timer() || matches!(kind, Kind::Counter(_))) {
         load(object, "tick", PerfEvent::load)?;
-    }
-    if plan.has(|kind| matches!(kind, Kind::Tracepoints(_))) {
-        load(object, "hit", TracePoint::load)?;
     }
     if plan.has(|kind| matches!(kind, Kind::Uprobes(..))) {
         load(object, "call", UProbe::load)?;
@@ -214,7 +211,7 @@ fn locked_bytes(map: &Map) -> Option<u64> {
 }
 
 /// A number that the kernel gives about a map or a program.
-fn figure(descriptor: BorrowedFd, name: &str) -> Option<u64> {
+pub fn figure(descriptor: BorrowedFd, name: &str) -> Option<u64> {
     let path = format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd());
     let info = std::fs::read_to_string(path).ok()?;
     (info.lines()).find_map(|line| line.strip_prefix(name)?.trim().parse().ok())

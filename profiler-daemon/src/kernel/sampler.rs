@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::group::Group;
-use super::perf::Attached;
 use super::plan::{Kind, Plan};
 use super::programs::Programs;
 use super::scan::Scanner;
+use super::triggers::Triggers;
 use super::{
     Generations, Marks, Ring, Scope, SideBand, Sizes, Tables, Timers, host, now, online_cpus,
-    triggers, trim_heap,
+    trim_heap,
 };
 
 /// What the kernel is to do.
@@ -76,7 +76,7 @@ pub struct Sampler {
     pub only_frame_pointers: bool,
     pub sampling: Sampling,
     group: Group,
-    triggers: Vec<Attached>,
+    triggers: Triggers,
     scanner: Scanner,
     programs: Programs,
 }
@@ -98,7 +98,7 @@ impl Sampler {
             generations: Generations::new(&mut programs, plan)?,
             tables: Tables::new(&mut programs, &sizes)?,
             marks: sampling.scope.apply(&mut programs, &sizes)?,
-            triggers: triggers::attach_all(plan, any_cpu, &mut programs)?,
+            triggers: Triggers::attach(plan, any_cpu, &mut programs)?,
             scanner: Scanner::default(),
             sampling,
             sizes,
@@ -134,7 +134,7 @@ impl Sampler {
 
     /// The hits of tracepoints so far for which the kernel did not run the program.
     pub fn missed_hits(&self) -> u64 {
-        self.programs.missed_hits()
+        self.triggers.missed_hits()
     }
 
     /// Gives a timer and a ring to each CPU that has come online since the last call, at the time
@@ -198,7 +198,7 @@ impl Sampler {
     }
 
     pub fn perf_events(&self) -> usize {
-        let sampling = self.timers.perf_events() + self.triggers.len();
+        let sampling = self.timers.perf_events() + self.triggers.perf_events();
         sampling + self.group.perf_events() + self.side_band.descriptors().count()
     }
 

@@ -3,48 +3,74 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use aya::maps::Array;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use profiler_common::probe::{Cookie, Probe};
+use rustc_hash::FxHashMap;
 
 use super::host::{self, lack};
 use super::perf::{self, Attached};
 use super::plan::{Kind, Plan, Tracepoint};
-use super::programs::Programs;
+use super::programs::{Programs, figure};
 use crate::failpoint;
 
 const UPROBE_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 
-pub fn attach_all(plan: &Plan, cpu: u32, programs: &mut Programs) -> Result<Vec<Attached>> {
-    let mut chosen = Array::<_, u8>::try_from(programs.take("CHOSEN")?)?;
-    for (number, _) in (0..).zip(&plan.tracepoints).filter(|(_, it)| it.is_some()) {
-        chosen
-            .set(number, 1, 0)
-            .context("cannot choose a tracepoint")?;
-    }
-    let mut attached = Vec::new();
-    for (index, source) in (0..).zip(&plan.sources) {
-        match &source.kind {
-            Kind::Tracepoints(tracepoints) => {
-                for it in tracepoints {
-                    let one = tracepoint(it, index, cpu, programs.descriptor("hit")?);
-                    attached.push(one.with_context(|| format!("cannot attach to {}", it.name))?);
-                }
-            }
-            Kind::Uprobes(file, offsets) => {
-                for &offset in offsets {
-                    let one = uprobe(file, offset, index, cpu, programs.descriptor("call")?);
-                    let name = source.event.name();
-                    attached.push(one.with_context(|| format!("cannot attach to {name}"))?);
-                }
-            }
-            _ => {}
+#[derive(Default)]
+pub struct Triggers {
+    attached: Vec<Attached>,
+    /// The kernel takes a program only once for each tracepoint, and sources may share one.
+    copies_of_hit: Vec<OwnedFd>,
+}
+
+impl Triggers {
+    pub fn attach(plan: &Plan, cpu: u32, programs: &mut Programs) -> Result<Self> {
+        let mut chosen = Array::<_, u8>::try_from(programs.take("CHOSEN")?)?;
+        for (number, _) in (0..).zip(&plan.tracepoints).filter(|(_, it)| it.is_some()) {
+            chosen
+                .set(number, 1, 0)
+                .context("cannot choose a tracepoint")?;
         }
+        let (mut all, mut uses) = (Self::default(), FxHashMap::<u64, usize>::default());
+        for (index, source) in (0..).zip(&plan.sources) {
+            let failed = |name: &str| format!("cannot attach to {name}");
+            match &source.kind {
+                Kind::Tracepoints(tracepoints) => {
+                    for it in tracepoints {
+                        let used = uses.entry(it.id).or_default();
+                        if *used == all.copies_of_hit.len() {
+                            all.copies_of_hit.push(programs.load_hit()?);
+                        }
+                        let one = tracepoint(it, index, cpu, all.copies_of_hit[*used].as_fd());
+                        all.attached.push(one.with_context(|| failed(&it.name))?);
+                        *used += 1;
+                    }
+                }
+                Kind::Uprobes(file, offsets) => {
+                    for &offset in offsets {
+                        let one = uprobe(file, offset, index, cpu, programs.descriptor("call")?);
+                        (all.attached).push(one.with_context(|| failed(source.event.name()))?);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(all)
     }
-    Ok(attached)
+
+    pub fn perf_events(&self) -> usize {
+        self.attached.len()
+    }
+
+    /// The hits of tracepoints for which the kernel did not run the program, as another was running
+    /// on that CPU. It counts those since Linux 6.7.
+    pub fn missed_hits(&self) -> u64 {
+        let missed = |hit: &OwnedFd| figure(hit.as_fd(), "recursion_misses:");
+        self.copies_of_hit.iter().filter_map(missed).sum()
+    }
 }
 
 fn tracepoint(it: &Tracepoint, source: u32, cpu: u32, program: BorrowedFd) -> Result<Attached> {

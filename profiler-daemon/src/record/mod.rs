@@ -9,6 +9,7 @@ mod allowance;
 mod copies;
 mod draft;
 mod governor;
+mod haste;
 mod inbox;
 mod intake;
 mod labels;
@@ -41,6 +42,7 @@ use crate::kernel::Marks;
 use crate::kernel::plan::Plan;
 use crate::process::Pods;
 use crate::profile::Window;
+use haste::Haste;
 use inbox::{Message, Sender};
 use recording::Recording;
 
@@ -72,6 +74,13 @@ pub enum ThreadLabels {
     None,
     All,
     Only(Vec<String>),
+}
+
+impl Options {
+    /// Somebody waits for it, and may take the CPU from others.
+    fn is_hasty(&self) -> bool {
+        self.patient && self.owner.is_none()
+    }
 }
 
 impl Default for Options {
@@ -107,9 +116,11 @@ impl Recorder {
         options: Options,
         on_window: impl FnMut(Window, Status) + Send + 'static,
     ) -> Result<Self> {
+        let is_hasty = options.is_hasty();
         let (recording, status) = Recording::start(options, Box::new(on_window))?;
         let (sender, marks) = (recording.sender(), recording.marks());
         crate::failpoint::check("start a thread")?;
+        let _haste = Haste::when(is_hasty);
         let thread = thread::Builder::new()
             .name("recorder".into())
             .spawn(|| recording.run());

@@ -16,6 +16,7 @@ use super::allowance::Allowance;
 use super::copies::Copies;
 use super::draft::Draft;
 use super::governor::Governor;
+use super::haste::Haste;
 use super::inbox::{Inbox, Message, Sender};
 use super::labels::Labeller;
 use super::lane::{Job, Lane};
@@ -73,7 +74,7 @@ pub struct Recording {
 impl Recording {
     pub fn start(options: Options, on_window: OnWindow) -> Result<(Self, Status)> {
         let descriptors = raise_descriptor_limit();
-        let frequency = options.plan.frequency;
+        let (frequency, is_hasty) = (options.plan.frequency, options.is_hasty());
         let sampling = Sampling {
             plan: options.plan.into(),
             scope: options.scope.clone(),
@@ -121,7 +122,10 @@ impl Recording {
             names: Names::new(options.debuginfod.is_some(), allowance),
             runtimes: Runtimes::new(Arc::new(move || waker.send(Message::Wake))),
             sources: Sources::new(),
-            quick: lane("rules", Inspector::new(None))?,
+            quick: {
+                let _haste = Haste::when(is_hasty);
+                lane("rules", Inspector::new(None))?
+            },
             slow: lane(
                 "dwarf",
                 Inspector::new(options.debuginfod).within(options.max_cores),
