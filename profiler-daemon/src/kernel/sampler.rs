@@ -91,6 +91,7 @@ impl Sampler {
         let only_frame_pointers = host::version_that_locks_up().is_some();
         let mut programs = Programs::load(&sampling, &sizes, only_frame_pointers)?;
         let sampler = Self {
+            triggers: Triggers::attach(plan, any_cpu, &mut programs)?,
             timers: Timers::open(&cpus, plan, plan.frequency, programs.tick())?,
             group: Group::open(&cpus, &plan.group, &mut programs)?,
             side_band: SideBand::open(&cpus, sizes.side_band_bytes)?,
@@ -98,7 +99,6 @@ impl Sampler {
             generations: Generations::new(&mut programs, plan)?,
             tables: Tables::new(&mut programs, &sizes)?,
             marks: sampling.scope.apply(&mut programs, &sizes)?,
-            triggers: Triggers::attach(plan, any_cpu, &mut programs)?,
             scanner: Scanner::default(),
             sampling,
             sizes,
