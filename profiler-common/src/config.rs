@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::thread_labels::FileOffsets;
+
 /// The inode number of the host's PID namespace.
 pub const HOST_PID_NAMESPACE: u32 = 0xefff_fffc;
 
@@ -79,6 +81,10 @@ pub struct Config {
     pub only_frame_pointers: u32,
     /// The most frames that the kernel gives of its own stack.
     pub kernel_frames: u32,
+    /// Which thread labels are read: 0 for none, [`ALL_KEYS`](crate::thread_labels::ALL_KEYS) or
+    /// [`CHOSEN_KEYS`](crate::thread_labels::CHOSEN_KEYS).
+    pub thread_labels: u32,
+    pub padding: u32,
     pub offsets: Offsets,
 }
 
@@ -127,6 +133,7 @@ pub struct Offsets {
     pub cgroup_kn: u32,
     pub kernfs_node_id: u32,
     pub kernfs_node_name: u32,
+    pub files: FileOffsets,
 }
 
-const _: () = assert!(size_of::<Config>() == 248);
+const _: () = assert!(size_of::<Config>() == 304);

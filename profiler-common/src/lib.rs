@@ -11,6 +11,7 @@ mod place;
 pub mod probe;
 pub mod records;
 pub mod tables;
+pub mod thread_labels;
 pub mod walk;
 pub mod x86_64;
 

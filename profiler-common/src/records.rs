@@ -15,6 +15,8 @@ pub const CGROUP: u32 = 4;
 pub const SAMPLE: u32 = 5;
 pub const CHUNK: u32 = 6;
 pub const RESUMED: u32 = 7;
+/// A [`LabelsRecord`](crate::thread_labels::LabelsRecord).
+pub const LABELS: u32 = 8;
 
 /// The most frames that the kernel gives of its own stack, unless a sysctl is changed.
 pub const MAX_KERNEL_FRAMES: usize = 127;

@@ -21,6 +21,7 @@ mod sample;
 mod sources;
 mod stacks;
 mod task;
+mod thread_labels;
 mod user;
 mod waits;
 
@@ -68,6 +69,15 @@ pub extern "C" fn scan(context: &waits::Iteration) -> u32 {
 pub fn fork(context: RawTracePointContext) -> i32 {
     task::inherit_mark(task::Task(context.arg(0)), task::Task(context.arg(1)));
     0
+}
+
+/// Never attached. The daemon runs it with one of its descriptors and a shift, and gets 32 bits of
+/// that file's identity, which aya's macro would drop.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub extern "C" fn identify(&[descriptor, shift]: &[u64; 2]) -> u32 {
+    let identity = thread_labels::program::identity_of_descriptor(descriptor as u32);
+    identity.wrapping_shr(shift as u32) as u32
 }
 
 /// The helpers that read stacks and memory are for GPL-compatible programs only.

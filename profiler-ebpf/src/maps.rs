@@ -9,6 +9,7 @@ use profiler_common::counts::{Count, CountKey, ProcessKey, Ticks};
 use profiler_common::probe::ACCOUNTS;
 use profiler_common::records::Counted;
 use profiler_common::tables::{PageEntry, ProcessEntry};
+use profiler_common::thread_labels::{Layout, Text};
 
 use crate::firing::Pace;
 use crate::group::Readings;
@@ -99,6 +100,14 @@ pub static COUNTED: HashMap<u32, Counted> = HashMap::with_max_entries(1, 0);
 
 #[map]
 pub static READINGS: PerCpuArray<Readings> = PerCpuArray::with_max_entries(1, 0);
+
+/// Where the labels of threads are, by the identity of a program's file or the key of one run of it.
+#[map]
+pub static LAYOUTS: HashMap<u64, Layout> = HashMap::with_max_entries(1, 0);
+
+/// The keys of the labels that are wanted, unless all are.
+#[map]
+pub static LABEL_KEYS: HashMap<Text, u8> = HashMap::with_max_entries(1, 0);
 
 /// A map for each member of the group, with its event on each CPU.
 macro_rules! members {

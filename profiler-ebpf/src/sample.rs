@@ -20,7 +20,7 @@ use crate::maps::{COUNTS_0, COUNTS_1, SCRATCH, config};
 use crate::memory::{Current, Memory};
 use crate::stacks::{self, Callers, has_room, send_quietly};
 use crate::task::Task;
-use crate::{cgroup, chunks, copy, group, user};
+use crate::{cgroup, chunks, copy, group, thread_labels, user};
 
 /// The working memory of one run of a program.
 #[repr(C)]
@@ -34,6 +34,7 @@ pub struct Scratch {
     pub callers: Callers,
     cgroup: cgroup::Path,
     pub chunks: chunks::Chunks,
+    labels: thread_labels::Reader,
 }
 
 impl Scratch {
@@ -106,6 +107,12 @@ pub fn describe(task: Task, memory: &impl Memory, scratch: &mut Scratch) -> bool
     if !scratch.user.is_present {
         // They are another task's.
         scratch.sample.registers.ip = 0;
+    }
+    if config!(thread_labels) != 0 {
+        scratch.sample.key.task.labels = match scratch.user.is_present {
+            true => scratch.labels.send(task, memory, &scratch.sample),
+            false => 0,
+        };
     }
     true
 }

@@ -56,6 +56,11 @@ impl Callers {
     }
 }
 
+#[inline(always)]
+pub fn is_seen(id: u64) -> bool {
+    SEEN.get((id >> 32) as u32 & config!(seen_mask)) == Some(&id)
+}
+
 /// Unless `id` is marked as seen, sends the bytes whose address and size `record` gives, and marks
 /// it. Fails if the ring is full.
 #[inline(always)]

@@ -29,5 +29,6 @@ mod run;
 mod second_opinions;
 mod service;
 mod sources;
+mod thread_labels;
 mod tls;
 mod walk;

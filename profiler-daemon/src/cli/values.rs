@@ -10,27 +10,7 @@ use bytesize::ByteSize;
 use crate::budget::memory::LEAST_LIMIT;
 use crate::capture::FREQUENCIES;
 use crate::query::{check_key, parse_duration};
-
-/// The labels that say who a sample belongs to, which no fixed value may stand in for.
-const OWN_LABELS: [&str; 17] = [
-    "comm",
-    "thread",
-    "pid",
-    "tid",
-    "uid",
-    "exe",
-    "build_id",
-    "cgroup",
-    "unit",
-    "container",
-    "container_id",
-    "image",
-    "pod",
-    "namespace",
-    "service",
-    "event",
-    "private",
-];
+use crate::record::OWN_LABELS;
 
 /// Samples a second on each CPU.
 pub fn frequency(text: &str) -> Result<u32, String> {

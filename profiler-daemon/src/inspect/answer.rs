@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use profiler_common::page::Row;
+use profiler_common::thread_labels::{CUSTOM, GO_SLICE, Layout, MAX_THREAD_OFFSET};
 
 use super::Found;
 use super::connection::Failure;
@@ -47,6 +48,21 @@ pub fn found(reply: Reply, length: u64) -> Result<Found, Failure> {
         }
         _ => Err(Failure::Nonsense),
     }
+}
+
+/// A layout of a known kind. Whatever it says, only the memory of its own program is read.
+pub fn layout(reply: Reply) -> Result<Option<Layout>, Failure> {
+    const MAX_FIELD_OFFSET: u32 = 1 << 16;
+    let Reply::Layout(words) = reply else {
+        return Err(Failure::Nonsense);
+    };
+    let layout = words.map(bytemuck::cast::<_, Layout>);
+    require(layout.is_none_or(|it| (CUSTOM..=GO_SLICE).contains(&it.kind) && it.owner == 0))?;
+    // The child repeats what the file says, so these are the file's fault.
+    Ok(layout.filter(|it| {
+        it.thread_offset.unsigned_abs() < MAX_THREAD_OFFSET
+            && it.g_m.max(it.g_labels).max(it.m_curg) < MAX_FIELD_OFFSET
+    }))
 }
 
 /// From one to `asked` pages, each starting at offset 0 and strictly ascending.

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, ensure};
 use lru::LruCache;
 use profiler_common::page::Row;
+use profiler_common::thread_labels::Layout;
 
 use super::connection::{Connection, Failure};
 use super::debuginfod::{Debuginfod, Fetcher};
@@ -32,6 +33,7 @@ enum Question {
     Rules,
     Names(Depth),
     Find,
+    Labels,
 }
 
 /// What the child has told us of a file that it holds.
@@ -156,6 +158,14 @@ impl Inspector {
                 connection.ask(&request, None)?,
                 opened.length,
             )?)
+        })
+    }
+
+    /// Where a program or a library keeps the labels of its threads, if it has any.
+    pub fn labels(&mut self, source: &Source) -> Result<Option<Layout>> {
+        let request = Request::Labels { id: source.id };
+        self.inquire(source, Question::Labels, |connection, _| {
+            Ok(answer::layout(connection.ask(&request, None)?)?)
         })
     }
 

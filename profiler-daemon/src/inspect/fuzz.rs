@@ -46,6 +46,7 @@ pub fn names(elf: &[u8]) {
     }
     answer::description(Reply::Described(subject.describe())).unwrap();
 
+    answer::layout(subject.labels()).unwrap();
     for function in ["main", "a::b(int)", "call@V"] {
         if let Ok(reply) = subject.find(function) {
             answer::found(reply, image.length).unwrap();
@@ -72,6 +73,7 @@ pub fn answers(body: &[u8]) {
     let message = [&(body.len() as u32).to_le_bytes(), body].concat();
     let reply = || protocol::receive_reply(&message[..]).unwrap_or(Reply::Rows(Vec::new()));
     let _ = answer::description(reply());
+    let _ = answer::layout(reply());
     let _ = answer::found(reply(), 1 << 20);
     for page in answer::pages(reply(), ASKED).unwrap_or_default() {
         assert_is_page(&page);

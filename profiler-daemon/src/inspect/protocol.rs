@@ -50,6 +50,8 @@ pub enum Request {
     },
     /// Answered by [`Reply::Places`] or [`Reply::Nearest`].
     Find { id: u32, function: String },
+    /// Answered by [`Reply::Layout`].
+    Labels { id: u32 },
     /// Not answered.
     Close { id: u32 },
     /// Not answered.
@@ -74,6 +76,8 @@ pub enum Reply {
     Places(Vec<u64>),
     /// A name on each line.
     Nearest(String),
+    /// The words of the layout of a program's thread labels, if it has any.
+    Layout(Option<[u64; 6]>),
     Refused(String),
 }
 

@@ -5,6 +5,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use profiler_common::config::Offsets;
+use profiler_common::thread_labels::FileOffsets;
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -70,6 +71,32 @@ pub fn offsets_in(bytes: &[u8]) -> Result<Offsets> {
         cgroup_kn: field("cgroup", "kn")?,
         kernfs_node_id: field("kernfs_node", "id")?,
         kernfs_node_name: field("kernfs_node", "name")?,
+        files: file_offsets(&btf)?,
+    })
+}
+
+fn file_offsets(btf: &Btf) -> Result<FileOffsets> {
+    let field =
+        |structure, path: &str| Ok::<_, anyhow::Error>(btf.bit_offset(structure, path)? / 8);
+    // The time was renamed in Linux 6.7, and split in 6.11.
+    let time = |part| {
+        field("inode", &format!("i_mtime_{part}"))
+            .or_else(|_| field("inode", &format!("__i_mtime.tv_{part}")))
+            .or_else(|_| field("inode", &format!("i_mtime.tv_{part}")))
+    };
+    Ok(FileOffsets {
+        task_files: field("task_struct", "files")?,
+        files_table: field("files_struct", "fdt")?,
+        table_files: field("fdtable", "fd")?,
+        mm_exe_file: field("mm_struct", "exe_file")?,
+        file_inode: field("file", "f_inode")?,
+        inode_super: field("inode", "i_sb")?,
+        inode_number: field("inode", "i_ino")?,
+        inode_generation: field("inode", "i_generation")?,
+        inode_size: field("inode", "i_size")?,
+        inode_seconds: time("sec")?,
+        inode_nanoseconds: time("nsec")?,
+        super_device: field("super_block", "s_dev")?,
     })
 }
 

@@ -59,6 +59,8 @@ impl Programs {
             cgroup_v1: has_pids_in_v1().into(),
             only_frame_pointers: only_frame_pointers.into(),
             kernel_frames: host::kernel_frames(),
+            thread_labels: sampling.thread_labels.for_config(),
+            padding: 0,
             offsets: btf::offsets()?,
         };
         // At level 0 the verifier removes the messages' code.
@@ -96,10 +98,16 @@ impl Programs {
             .map_max_entries("CHOSEN", plan.tracepoints.len() as u32)
             .map_max_entries("WAITS", sizes.waits)
             .map_max_entries("COUNTED", sizes.counted);
+        for (name, entries) in sampling.thread_labels.map_sizes() {
+            loader.map_max_entries(name, entries);
+        }
         let mut object = (loader.load(OBJECT))
             .map_err(|error| host::explain_bpf("create its maps", error.into()))?;
 
         load_programs(&mut object, plan, scope.has_marks())?;
+        if config.thread_labels != 0 {
+            load(&mut object, "identify", RawTracePoint::load)?;
+        }
         let map_bytes = object.maps().filter_map(|(_, map)| locked_bytes(map)).sum();
         let logger = logging.then(|| EbpfLogger::init(&mut object)).transpose()?;
         Ok(Self {

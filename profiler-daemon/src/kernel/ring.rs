@@ -1,4 +1,4 @@
-//! Reads what the BPF programs send: new stacks and cgroups, single samples, and waits.
+//! Reads what the BPF programs send: new stacks, cgroups and labels, single samples, and waits.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use anyhow::Result;
 use aya::maps::{Map, MapData, RingBuf};
 use bytemuck::try_from_bytes;
 use profiler_common::records::{self, CgroupRecord, ResumedRecord, SampleRecord, StackRecord};
+use profiler_common::thread_labels::{Label, LabelsRecord};
 
 use super::copies::{Arriving, StackCopy};
 
@@ -19,6 +20,7 @@ pub enum Record {
     /// With the rest of its stack, if its walk is not finished.
     Sample(Box<SampleRecord>, Option<StackCopy>),
     Resumed(ResumedRecord),
+    Labels(LabelsRecord, Vec<Label>),
     /// A path that was too long starts with `...`.
     Cgroup {
         id: u64,
@@ -83,6 +85,11 @@ fn parse(bytes: &[u8], arriving: &mut Arriving) -> Option<Record> {
                 id: header.id,
                 path: format!("{root}/{}", names.join("/")),
             })
+        }
+        records::LABELS => {
+            let (header, labels) = bytes.split_at_checked(size_of::<LabelsRecord>())?;
+            let labels = bytemuck::try_cast_slice(labels).ok()?.to_vec();
+            Some(Record::Labels(*try_from_bytes(header).ok()?, labels))
         }
         records::PIECE => {
             arriving.piece(try_from_bytes(bytes).ok()?);

@@ -11,8 +11,8 @@ use super::programs::Programs;
 use super::scan::Scanner;
 use super::triggers::Triggers;
 use super::{
-    Generations, Marks, Ring, Scope, SideBand, Sizes, Tables, Timers, host, now, online_cpus,
-    trim_heap,
+    Generations, Layouts, Marks, Ring, Scope, SideBand, Sizes, Tables, ThreadLabels, Timers, host,
+    now, online_cpus, trim_heap,
 };
 
 /// What the kernel is to do.
@@ -27,6 +27,7 @@ pub struct Sampling {
     pub keeps_hits: bool,
     /// The samples a second that a source other than a timer may keep up on each CPU.
     pub flood_rate: u32,
+    pub thread_labels: ThreadLabels,
 }
 
 impl Sampling {
@@ -43,6 +44,7 @@ impl Sampling {
             window: Duration::from_secs(10),
             keeps_hits: false,
             flood_rate: Self::LASTING_RATE,
+            thread_labels: ThreadLabels::None,
         }
     }
 
@@ -71,6 +73,8 @@ pub struct Sampler {
     pub tables: Tables,
     /// Present where the scope is a set of processes.
     pub marks: Option<Marks>,
+    /// Present where thread labels are read, until the caller takes it.
+    pub layouts: Option<Layouts>,
     pub sizes: Sizes,
     /// Whether the ring brings the kernel's own walks in place of copies of stacks.
     pub only_frame_pointers: bool,
@@ -83,12 +87,15 @@ pub struct Sampler {
 
 impl Sampler {
     /// Maps shrink toward a quarter of `memory`.
-    pub fn open(sampling: Sampling, memory: Option<u64>) -> Result<Self> {
+    pub fn open(mut sampling: Sampling, memory: Option<u64>) -> Result<Self> {
         host::require()?;
+        let only_frame_pointers = host::version_that_locks_up().is_some();
+        if only_frame_pointers {
+            sampling.thread_labels = ThreadLabels::None;
+        }
         let (cpus, plan) = (online_cpus()?, &sampling.plan);
         let any_cpu = *cpus.first().context("no CPU is online")?;
         let sizes = Sizes::new(&sampling, cpus.len(), memory)?;
-        let only_frame_pointers = host::version_that_locks_up().is_some();
         let mut programs = Programs::load(&sampling, &sizes, only_frame_pointers)?;
         let sampler = Self {
             triggers: Triggers::attach(plan, any_cpu, &mut programs)?,
@@ -99,6 +106,7 @@ impl Sampler {
             generations: Generations::new(&mut programs, plan)?,
             tables: Tables::new(&mut programs, &sizes)?,
             marks: sampling.scope.apply(&mut programs, &sizes)?,
+            layouts: Layouts::new(&mut programs, &sampling.thread_labels)?,
             scanner: Scanner::default(),
             sampling,
             sizes,

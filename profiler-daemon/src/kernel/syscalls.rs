@@ -11,6 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 const MAP_CREATE: u32 = 0;
 const MAP_UPDATE: u32 = 2;
+const PROGRAM_RUN: u32 = 10;
 const MAP_LOOKUP_AND_DELETE_BATCH: u32 = 25;
 const LINK_CREATE: u32 = 28;
 
@@ -101,6 +102,28 @@ pub fn link(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<O
     let mut attributes = Link(descriptors, PERF_EVENT, 0, cookie);
     // SAFETY: the attributes hold no pointer, and the result is a new descriptor.
     unsafe { bpf(LINK_CREATE, &mut attributes).map(|link| OwnedFd::from_raw_fd(link)) }
+}
+
+/// Runs a raw tracepoint's program on this thread, and returns what it does.
+pub fn run_program(program: BorrowedFd, arguments: &[u64]) -> io::Result<u32> {
+    #[derive(Default)]
+    #[repr(C)]
+    struct Run {
+        program: i32,
+        returned: u32,
+        for_packets: [u32; 8],
+        context_bytes: [u32; 2],
+        contexts: [u64; 2],
+    }
+    let mut run = Run {
+        program: program.as_raw_fd(),
+        context_bytes: [size_of_val(arguments) as u32, 0],
+        contexts: [arguments.as_ptr() as u64, 0],
+        ..Run::default()
+    };
+    // SAFETY: the one pointer is to that many bytes, which are only read.
+    unsafe { bpf(PROGRAM_RUN, &mut run) }?;
+    Ok(run.returned)
 }
 
 /// The number that tells a regular file from an earlier one with its inode number, where the file

@@ -44,9 +44,21 @@ struct Table {
     /// Each with the time when it was deleted.
     pods: HashMap<Arc<str>, (Arc<Pod>, Option<Instant>)>,
     trouble: Option<String>,
+    /// Our keys for the chosen labels of pods.
+    keys: Vec<String>,
 }
 
 impl Pods {
+    pub fn with_keys(keys: Vec<String>) -> Self {
+        let pods = Self::default();
+        pods.table().keys = keys;
+        pods
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        self.table().keys.clone()
+    }
+
     pub fn get(&self, uid: &str) -> Option<Arc<Pod>> {
         Some(self.table().pods.get(uid)?.0.clone())
     }

@@ -16,6 +16,7 @@ use super::stacks::Stack;
 use crate::budget::memory::share;
 use crate::kernel::Sampling;
 use crate::kernel::plan::{Kind, Plan};
+use crate::profile::Labels;
 
 /// A window that grows beyond this is ended early.
 const MAX_BYTES: usize = 32 << 20;
@@ -34,14 +35,17 @@ pub struct Sample {
     pub count: Count,
     /// Present if it came on its own, and that matters.
     pub moment: Option<Arc<Moment>>,
+    /// In place of the task's id for them, since several ids can come to the same.
+    pub thread_labels: Option<Arc<Labels>>,
 }
 
 /// All that decides a sample's labels.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub probe: Probe,
     pub task: Task,
     pub exe: Option<FileId>,
+    pub thread_labels: Option<Arc<Labels>>,
 }
 
 /// Samples of one thread that are alike and evenly spaced. Only a wait gives more than one.
@@ -186,7 +190,19 @@ impl Draft {
         }
         self.account(probe).record(sample.ending, count);
 
-        let (task, is_new) = self.tasks.insert_full(Origin { probe, task, exe });
+        let thread_labels = sample.thread_labels;
+        let pairs = thread_labels
+            .as_ref()
+            .map_or(0, |labels| labels.iter().count());
+        let (task, is_new) = self.tasks.insert_full(Origin {
+            probe,
+            task,
+            exe,
+            thread_labels,
+        });
+        // A new origin has them twice in the end, and each hit once more.
+        let copies = 2 * usize::from(is_new) + self.hits.map_or(0, |_| count.samples as usize);
+        self.bytes += copies * pairs * size_of::<(Arc<str>, Arc<str>)>();
         if let Some(exe) = sample.exe.filter(|_| is_new) {
             need(Need::Program(exe));
         }

@@ -7,14 +7,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use profiler_common::FileId;
 use profiler_common::page::Row;
+use profiler_common::thread_labels::Layout;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use super::lane::{NamesJob, RulesJob};
+use super::thread_labels::Question;
 use crate::inspect::Names;
 
 pub enum Message {
     Rules(RulesJob, Result<Vec<Vec<Row>>>),
     Names(NamesJob, Result<Names>),
+    Labels(Question, Result<Option<Layout>>),
     /// debuginfod has delivered this file's debug file.
     Fetched(FileId),
     /// No tick writes to the old generation any more.

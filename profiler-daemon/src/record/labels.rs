@@ -7,6 +7,37 @@ use crate::kernel::plan::Plan;
 use crate::process::{Cgroup, Pods};
 use crate::profile::{Labels, Module};
 
+/// The labels that say who a sample belongs to, which no fixed value or program may stand in for.
+pub const OWN_LABELS: [&str; 17] = [
+    "comm",
+    "thread",
+    "pid",
+    "tid",
+    "uid",
+    "exe",
+    "build_id",
+    "cgroup",
+    "unit",
+    "container",
+    "container_id",
+    "image",
+    "pod",
+    "namespace",
+    "service",
+    "event",
+    "private",
+];
+/// The name of the host, and what backends call some of the above.
+const ALSO_RESERVED: [&str; 7] = [
+    "node",
+    "container.image.name",
+    "host.name",
+    "k8s.container.name",
+    "k8s.namespace.name",
+    "k8s.pod.name",
+    "service.name",
+];
+
 pub struct Labeller {
     fixed: Labels,
     pods: Pods,
@@ -16,6 +47,13 @@ impl Labeller {
     pub fn new(fixed: Vec<(String, String)>, pods: Pods) -> Self {
         let fixed = fixed.into_iter().collect();
         Self { fixed, pods }
+    }
+
+    /// The keys that no program may set, whether a sample has them or not.
+    pub fn reserved(&self) -> Vec<String> {
+        let fixed = self.fixed.iter().map(|(key, _)| &**key);
+        let keys = OWN_LABELS.into_iter().chain(ALSO_RESERVED).chain(fixed);
+        keys.map(String::from).chain(self.pods.keys()).collect()
     }
 
     /// Why labels may be missing.
@@ -76,6 +114,13 @@ impl Labeller {
         }
         let chosen = pod.iter().flat_map(|pod| pod.labels.iter());
         labels.extend(chosen.chain(self.fixed.iter()).cloned());
+        labels.extend(
+            origin
+                .thread_labels
+                .iter()
+                .flat_map(|own| own.iter())
+                .cloned(),
+        );
         labels.into_iter().collect()
     }
 }

@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use profiler_common::FileId;
 
 use super::inbox::{Message, Sender};
+use super::thread_labels::Question;
 use crate::inspect::{Depth, Inspector, Source};
 
 /// The most questions of one kind that wait in a lane. Each holds a file open.
@@ -42,6 +43,7 @@ pub struct NamesJob {
 pub enum Job {
     Rules(RulesJob),
     Names(NamesJob),
+    Labels(Question),
     Forget(FileId),
     /// Ends the inspector, to give its memory back. The next question starts another.
     Release,
@@ -96,8 +98,11 @@ impl Worker {
                 Ok(job) => queue.push_back(job),
                 Err(mpsc::TryRecvError::Disconnected) => return,
                 Err(mpsc::TryRecvError::Empty) => {
-                    // Rules come first: until they are loaded, every sample is a copy.
-                    let urgent = queue.iter().position(|job| matches!(job, Job::Rules(_)));
+                    // Until its rules are loaded a sample is a copy, and until its layout is, it
+                    // has no thread labels.
+                    let urgent = queue
+                        .iter()
+                        .position(|job| matches!(job, Job::Rules(_) | Job::Labels(_)));
                     match queue.remove(urgent.unwrap_or(0)) {
                         Some(job) => self.work(job),
                         None => queue.extend(self.wait(jobs)),
@@ -140,6 +145,10 @@ impl Worker {
             Job::Rules(job) => {
                 let rows = self.inspector.rules(&job.source, &job.pages);
                 Message::Rules(job, rows)
+            }
+            Job::Labels(question) => {
+                let layout = question.put_to(&mut self.inspector);
+                Message::Labels(question, layout)
             }
             Job::Names(mut job) => {
                 let start = Instant::now();

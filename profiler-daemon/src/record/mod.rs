@@ -25,16 +25,19 @@ mod stacks;
 mod status;
 #[cfg(all(test, feature = "kernel"))]
 mod tests;
+mod thread_labels;
 mod waits;
 mod window;
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-pub use crate::kernel::Scope;
+pub use crate::kernel::{Scope, ThreadLabels};
+pub use labels::OWN_LABELS;
 pub use status::{Live, Status};
 
 use crate::inspect::Debuginfod;
@@ -58,6 +61,8 @@ pub struct Options {
     /// Whether windows list each sample on its own, too.
     pub keeps_hits: bool,
     pub thread_labels: ThreadLabels,
+    /// A program that is about to start, whose thread labels are wanted from its first sample.
+    pub program: Option<PathBuf>,
     /// Added to every sample. They never replace a label that the recorder sets.
     pub labels: Vec<(String, String)>,
     /// Empty unless somebody keeps it up to date.
@@ -65,15 +70,6 @@ pub struct Options {
     pub debuginfod: Option<Debuginfod>,
     /// Seal a window only once every rule and name for it has come, rather than at its deadline.
     pub patient: bool,
-}
-
-/// Which of the labels that programs set on their threads are kept.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum ThreadLabels {
-    #[default]
-    None,
-    All,
-    Only(Vec<String>),
 }
 
 impl Options {
@@ -93,6 +89,7 @@ impl Default for Options {
             owner: None,
             keeps_hits: false,
             thread_labels: ThreadLabels::None,
+            program: None,
             labels: Vec::new(),
             pods: Pods::default(),
             debuginfod: None,

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use profiler_common::Ending;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::draft::Sample;
 
@@ -68,6 +68,13 @@ impl Waits {
             self.end(thread, time);
         }
         self.want_scan(time);
+    }
+
+    /// Whether a wait that goes on can be one of these processes', without thread labels.
+    pub fn may_lack_labels(&self, pids: &FxHashSet<u32>) -> bool {
+        let lacks = |it: &Sample| it.thread_labels.is_none() && pids.contains(&it.task.process.pid);
+        let mut open = self.all.values().filter(|wait| wait.until.is_none());
+        open.any(|wait| wait.sample.as_ref().is_none_or(lacks))
     }
 
     pub fn want_scan(&mut self, retake_before: u64) {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::draft::Draft;
 use super::moment::Counts;
-use crate::profile::{Builder, Header, Hit, Labels, LabelsId, Profile, StackId, Window};
+use crate::profile::{Builder, Header, Hit, LabelsId, Profile, StackId, Window};
 
 /// Where one of a draft's samples went in the builder of its source.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -85,7 +85,8 @@ fn hits(draft: &Draft, placed: &[Placed], epoch: Timestamp) -> Vec<Hit> {
         let Some((key, _)) = draft.samples.get_index(run.sample) else {
             continue;
         };
-        let tracepoint = plan.tracepoint(draft.tasks[key.task].probe);
+        let origin = &draft.tasks[key.task];
+        let tracepoint = plan.tracepoint(origin.probe);
         let value = run.count.period / run.count.samples;
         let registers = plan.registers.iter().map(|(name, _)| *name);
         let counters = plan.group.iter().map(|counter| counter.name);
@@ -97,7 +98,7 @@ fn hits(draft: &Draft, placed: &[Placed], epoch: Timestamp) -> Vec<Hit> {
                 profile: source,
                 stack,
                 labels,
-                thread_labels: Labels::default(),
+                thread_labels: origin.thread_labels.as_deref().cloned().unwrap_or_default(),
                 cpu: moment.cpu,
                 value,
                 registers: registers

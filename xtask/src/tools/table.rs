@@ -1,15 +1,16 @@
 //! Everything that the end-to-end tests run, and where it comes from. To add a tool, add a row.
 
+use std::env;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{apt, conda, node};
-use crate::command::run;
+use crate::command::{read, run};
 use crate::paths;
 
 enum Tool {
@@ -36,6 +37,14 @@ enum Tool {
     },
     /// Node, and the packages in the page's lock file.
     Node,
+    /// The source of a crate from crates.io, in `.tools/NAME`.
+    Crate {
+        name: &'static str,
+        version: &'static str,
+    },
+    /// The standard packages that the Go programs import, compiled by `.tools/bin/go` into
+    /// `.tools/go-cache`. Since 1.20, Go ships none.
+    GoCache(&'static [&'static str]),
 }
 
 const TOOLS: &[Tool] = &[
@@ -48,6 +57,15 @@ const TOOLS: &[Tool] = &[
         "musl-tools",
         "xz-utils",
     ]),
+    Tool::Crate {
+        name: "custom-labels",
+        version: "0.4.6",
+    },
+    Tool::Conda {
+        program: "go",
+        version: "1.26.3",
+    },
+    Tool::GoCache(&["runtime/cgo", "runtime/pprof"]),
     // To be profiled.
     Tool::Installed(&["libc6-dbg", "perl", "python3", "sqlite3"]),
     Tool::Unpacked {
@@ -66,8 +84,8 @@ const TOOLS: &[Tool] = &[
         programs: &["debuginfod"],
     },
     Tool::Unpacked {
-        folder: "go",
-        packages: &["golang-1.19-go"],
+        folder: "go-1.19",
+        packages: &["golang-1.19-go", "golang-1.19-src"],
         bin: "usr/lib/go-1.19/pkg/tool/linux_amd64",
         programs: &["pprof"],
     },
@@ -119,6 +137,12 @@ pub fn fetch_all() -> Result<()> {
                 fetch_wheel(requirement, into)
             })?),
             Tool::Node => link("node", &node::install()?)?,
+            Tool::Crate { name, version } => drop(super::folder(name, |into| {
+                fetch_crate(name, version, into)
+            })?),
+            Tool::GoCache(packages) => drop(super::folder("go-cache", |into| {
+                compile_go(packages, into)
+            })?),
         }
     }
     Ok(())
@@ -139,15 +163,43 @@ fn fetch_wheel(requirement: &str, folder: &Path) -> Result<()> {
         .arg(folder))
 }
 
+fn fetch_crate(name: &str, version: &str, folder: &Path) -> Result<()> {
+    // Unlike a dependency, this downloads the one crate alone.
+    let release = format!("{name}@{version}");
+    read(Command::new("cargo").args(["info", "--quiet", &release]))?;
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let registries = fs::read_dir(home.context("cargo has no home")?.join("registry/src"))?;
+    let mut sources = (registries.flatten()).map(|it| it.path().join(format!("{name}-{version}")));
+    let source = sources.find(|source| source.exists());
+    let source = source.with_context(|| format!("cargo did not unpack {release}"))?;
+    run(Command::new("cp").arg("-r").arg(source).arg(folder))
+}
+
+fn compile_go(packages: &[&str], cache: &Path) -> Result<()> {
+    // Unoptimized, it takes half the time.
+    run(Command::new(paths::tools().join("bin/go"))
+        .args(["build", "-gcflags=all=-N -l"])
+        .args(packages)
+        .envs([
+            ("CGO_ENABLED", "1"),
+            ("CC", "gcc"),
+            ("GOTOOLCHAIN", "local"),
+        ])
+        .env_remove("GOROOT")
+        .env("GOCACHE", cache))
+}
+
 fn fetch_from_conda(program: &str, version: &str) -> Result<()> {
     if paths::tools().join("bin").join(program).exists() {
         return Ok(());
     }
     if conda::is_available() {
-        super::folder(program, |folder| {
+        let name = format!("{program}-{version}");
+        super::folder(&name, |folder| {
             conda::unpack(&format!("{program}={version}"), folder)
         })?;
-        return link(program, &Path::new(program).join("bin"));
+        return link(program, &Path::new(&name).join("bin"));
     }
     let own = paths::on_path(program).with_context(|| {
         format!(

@@ -38,6 +38,7 @@ pub fn record(args: &Args, wanted: &Wanted, outputs: &[Output]) -> Result<Record
             [] => ThreadLabels::All,
             keys => ThreadLabels::Only(keys.to_vec()),
         },
+        program: args.target.program(),
         ..Options::default()
     };
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -56,6 +56,17 @@ impl Target {
         })
     }
 
+    /// The file that the command most likely runs.
+    pub fn program(&self) -> Option<PathBuf> {
+        let name = self.command.first()?;
+        if name.as_encoded_bytes().contains(&b'/') {
+            return Some(name.into());
+        }
+        let folders = std::env::var_os("PATH")?;
+        let mut candidates = std::env::split_paths(&folders).map(|folder| folder.join(name));
+        candidates.find(|path| path.is_file())
+    }
+
     /// The part of a request that names the target. Only the daemon can check it.
     pub fn request(&self) -> Result<CaptureRequest> {
         let cgroup = self

@@ -36,7 +36,7 @@ pub struct Kubernetes {
 impl Kubernetes {
     /// Returns at once. The watch lasts as long as the process.
     pub fn watch(&self, node: &str, window: Duration) -> Result<Pods> {
-        let pods = Pods::default();
+        let pods = Pods::with_keys(self.labels.iter().map(|(key, _)| key.clone()).collect());
         let watcher = Watcher {
             client: Client::new(&self.server)?,
             node: node.to_owned(),

@@ -101,6 +101,7 @@ impl Child {
                 Reply::Named(unchanged(subjects, id)?.names(&offsets, depth, &self.gauge)?)
             }
             Request::Find { id, function } => unchanged(subjects, id)?.find(&function)?,
+            Request::Labels { id } => unchanged(subjects, id)?.labels(),
             Request::Close { id } => {
                 subjects.pop(&id);
                 trim_heap();

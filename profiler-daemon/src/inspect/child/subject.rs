@@ -12,7 +12,7 @@ use super::memory::{Gauge, STEP_BYTES};
 use crate::inspect::elf::{self, Dwarf, DwarfFile, Image, Place, Stubs, Symbols};
 use crate::inspect::protocol::{Description, FULL_ANSWER, MAX_LINES, Named, Reply, Role};
 use crate::inspect::rules::Unwinder;
-use crate::inspect::{Depth, Found, spelling};
+use crate::inspect::{Depth, Found, labels, spelling};
 
 pub struct Subject {
     image: Image,
@@ -146,6 +146,10 @@ impl Subject {
                 }
             },
         )
+    }
+
+    pub fn labels(&self) -> Reply {
+        Reply::Layout(labels::layout(&self.image, self.debug.as_ref()).map(bytemuck::cast))
     }
 
     fn open_dwarf(&mut self) -> Result<Dwarf> {

@@ -92,6 +92,15 @@ impl DwarfFile {
     }
 }
 
+/// A copy of some DWARF sections, such as `info`, uncompressed.
+pub fn unpack(image: &Image, sections: &[&str]) -> Result<Image> {
+    let mut parts = extract::plan(image)?;
+    parts.retain(|part| sections.contains(&part.name));
+    let total = (parts.iter()).fold(0_u64, |sum, part| sum.saturating_add(part.size));
+    ensure!(total <= share(MAX_BYTES as usize) as u64, "too much DWARF");
+    Image::open(extract::copy(image, &parts, None)?)
+}
+
 pub struct Dwarf {
     resolver: ElfResolver,
     shared: Option<SharedNames>,

@@ -39,7 +39,7 @@ enum Packing {
 
 /// A section to copy.
 pub struct Part {
-    name: &'static str,
+    pub name: &'static str,
     /// Its contents, after any compression header.
     stored: Section,
     packing: Packing,

@@ -32,6 +32,13 @@ pub struct Section {
     pub size: u64,
 }
 
+/// The block of thread-local variables.
+pub struct ThreadLocals {
+    pub address: u64,
+    pub size: u64,
+    pub alignment: u64,
+}
+
 pub struct Headers {
     pub wide: bool,
     pub machine: u16,
@@ -39,6 +46,7 @@ pub struct Headers {
     pub segments: Vec<Segment>,
     /// Those that have contents.
     pub sections: Vec<Section>,
+    pub thread_locals: Option<ThreadLocals>,
     pub build_id: Vec<u8>,
     /// Some of what the headers describe is not there.
     pub is_damaged: bool,
@@ -108,7 +116,13 @@ fn parse<Elf: FileHeader<Endian = LE>>(bytes: &[u8]) -> Result<Headers> {
     let in_sections = table.iter().take(MAX_HEADERS).map(|s| s.notes(LE, bytes));
     let in_segments = program.iter().map(|segment| segment.notes(LE, bytes));
     let mut notes = in_sections.chain(in_segments).flatten().flatten();
+    let thread_locals = program.iter().find(|p| p.p_type(LE) == elf::PT_TLS);
     Ok(Headers {
+        thread_locals: thread_locals.map(|block| ThreadLocals {
+            address: block.p_vaddr(LE).into(),
+            size: block.p_memsz(LE).into(),
+            alignment: block.p_align(LE).into(),
+        }),
         wide: header.is_class_64(),
         machine: header.e_machine(LE),
         build_id: notes.find_map(build_id).unwrap_or_default().to_vec(),

@@ -10,13 +10,13 @@ mod mapping;
 mod shared;
 mod stubs;
 mod symbols;
-mod table;
+pub mod table;
 
-pub use dwarf::{Dwarf, DwarfFile, Place};
+pub use dwarf::{Dwarf, DwarfFile, Place, unpack};
 pub use functions::find;
 pub use headers::build_id;
-pub use image::Image;
 #[cfg(feature = "internals")]
 pub use image::memory_file;
+pub use image::{Image, number};
 pub use stubs::Stubs;
 pub use symbols::Symbols;

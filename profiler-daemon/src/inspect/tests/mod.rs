@@ -4,6 +4,7 @@ mod debug_files;
 mod downloads;
 mod faults;
 mod finding;
+mod labels;
 mod naming;
 
 use std::fs::{self, File};

@@ -24,6 +24,7 @@ pub struct Generation {
     is_closing: bool,
     /// [`Files::openings`](crate::process::Files) when it began.
     openings: u64,
+    began: u64,
 }
 
 impl Recording {
@@ -81,6 +82,7 @@ impl Recording {
         self.generations[old ^ 1] = Generation {
             window: window + u64::from(ends_window),
             openings: self.processes.files.openings,
+            began: time,
             ..Generation::default()
         };
         if ends_window {
@@ -133,6 +135,7 @@ impl Recording {
             }
         }
         self.stacks.after_drain(&self.sampler.tables);
+        self.label_sets.forget_sets(self.generations[old ^ 1].began);
         for (account, ticks) in &ticks {
             self.draft(window).add_ticks(*account, ticks);
             if Probe::of(*account).is_wait() {
@@ -145,6 +148,10 @@ impl Recording {
             self.add_finished();
             self.draft(window).is_drained = true;
         }
+        self.scan_if_wanted()
+    }
+
+    pub(super) fn scan_if_wanted(&mut self) -> Result<()> {
         if let Some(retake_before) = self.waits.rescan.filter(|_| !self.is_stopping)
             && self.sampler.scan(retake_before)?
         {

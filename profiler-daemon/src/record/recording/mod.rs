@@ -4,6 +4,7 @@ mod check;
 mod drain;
 mod receive;
 mod seal;
+mod thread_labels;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use super::schedule::Schedule;
 use super::sealer::{OnWindow, Sealer};
 use super::sources::Sources;
 use super::stacks::Stacks;
+use super::thread_labels::{Finder, Sets};
 use super::waits::Waits;
 use super::{Live, Options, Status};
 use crate::budget::memory::{self, Charge};
@@ -48,6 +50,9 @@ pub struct Recording {
     governor: Governor,
     processes: Processes,
     cgroups: Cgroups,
+    /// Present where thread labels are read.
+    finder: Option<Finder>,
+    label_sets: Sets,
     stacks: Stacks,
     copies: Copies,
     waits: Waits,
@@ -85,15 +90,23 @@ impl Recording {
                 true => Sampling::BRIEF_RATE,
                 false => Sampling::LASTING_RATE,
             },
+            thread_labels: options.thread_labels,
         };
-        let sampler = Sampler::open(sampling, memory::limit())?;
+        let mut sampler = Sampler::open(sampling, memory::limit())?;
         let spare = descriptors.saturating_sub(sampler.perf_events() as u64);
         let targets = match &options.scope {
             Scope::Processes(targets) => targets.as_slice(),
             _ => &[],
         };
         let open_files = (spare / 4).clamp(8, MAX_OPEN_FILES) as usize;
-        let processes = Processes::scan(sampler.marks.clone(), targets, open_files)?;
+        let mut processes = Processes::scan(sampler.marks.clone(), targets, open_files)?;
+        let mut inspector = Inspector::new(None);
+        let mut finder = sampler.layouts.take().map(Finder::new);
+        if let Some(finder) = &mut finder {
+            // The child that this starts stays for the quick lane.
+            let _haste = Haste::when(is_hasty);
+            finder.prepare(options.program.as_deref(), &mut inspector, &mut processes)?;
+        }
 
         let kernel = KernelNames::new();
         let lacks = host::survey()
@@ -115,6 +128,8 @@ impl Recording {
             governor: Governor::new(frequency, options.max_cores, now()),
             processes,
             cgroups: Cgroups::default(),
+            finder,
+            label_sets: Sets::new(&labeller.reserved()),
             stacks: Stacks::default(),
             copies: Copies::default(),
             waits: Waits::default(),
@@ -124,7 +139,7 @@ impl Recording {
             sources: Sources::new(),
             quick: {
                 let _haste = Haste::when(is_hasty);
-                lane("rules", Inspector::new(None))?
+                lane("rules", inspector)?
             },
             slow: lane(
                 "dwarf",
@@ -232,6 +247,7 @@ impl Recording {
                 self.names
                     .answer(job, answer, &mut self.sources, &mut self.processes);
             }
+            Message::Labels(question, answer) => self.take_layout(&question, answer),
             Message::Fetched(file) => self.names.rename(file),
             Message::BarrierPassed(waited) => waited.and_then(|()| self.drain())?,
             Message::Wake => {}
@@ -256,6 +272,7 @@ impl Recording {
 
     /// Gives finished walks to their windows, and new questions to the inspectors.
     fn dispatch(&mut self) -> Result<()> {
+        self.find_layouts()?;
         while let Some(job) =
             self.rules
                 .dispatch(&self.quick, &mut self.sources, &mut self.processes)

@@ -27,6 +27,7 @@ impl Recording {
             match record {
                 Record::Stack { id, frames } => self.stacks.insert(id, frames),
                 Record::Cgroup { id, path } => self.cgroups.insert(id, &path, now()),
+                Record::Labels(set, labels) => self.label_sets.insert(&set, &labels, now()),
                 Record::Resumed(end) => self.waits.end(end.thread, end.time),
                 Record::Sample(record, copy) => {
                     if record.key.probe.is_wait() {
@@ -42,6 +43,9 @@ impl Recording {
             let change = self.processes.apply(time, &event);
             self.withdraw(change);
             self.runtimes.see(time, &event, &mut self.processes);
+            if let Some(finder) = &mut self.finder {
+                finder.follow(&event, &self.processes);
+            }
             if let (Event::Symbol(symbol), ..MAX_SYMBOLS) = (event, self.symbols.len()) {
                 self.symbols.push(symbol);
             }
@@ -117,11 +121,13 @@ impl Recording {
         key: &CountKey,
         count: Count,
     ) -> Option<Sample> {
-        let sample = intake::sample(key, count, &mut self.stacks);
+        let mut sample = intake::sample(key, count, &mut self.stacks);
         if sample.is_none() && key.probe.is_wait() {
-            return Some(intake::without_stacks(key, count));
+            sample = Some(intake::without_stacks(key, count));
         }
-        if sample.is_none() {
+        if let Some(sample) = &mut sample {
+            sample.thread_labels = self.label_sets.get(std::mem::take(&mut sample.task.labels));
+        } else {
             self.draft(window)
                 .account(key.probe)
                 .lose("stacks_full", count);

@@ -91,6 +91,7 @@ impl Recording {
         let idle = ended.saturating_sub(IDLE_WINDOWS * self.schedule.window());
         self.names.after_seal(draft.number);
         self.runtimes.after_seal(draft.number, &self.processes);
+        self.review_labels(&draft);
         self.rules.forget_misses();
         self.sampler.tables.withdraw_idle(idle);
         self.sampler.tables.unload_unreadable_pages();

@@ -1,0 +1,366 @@
+//! Has the inspector find out which programs have labels, and tells the kernel.
+//!
+//! A layout is published under the identity of the very file that it was read from. One that is
+//! in a library is published for one run of a program, since its addresses differ with each.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::num::NonZero;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use indexmap::IndexSet;
+use lru::LruCache;
+use profiler_common::FileId;
+use profiler_common::thread_labels::{CUSTOM_LIBRARY, Layout, run_key};
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::fs::{Mode, OFlags};
+
+use crate::inspect::{Inspector, Source, may_pass};
+use crate::kernel::side_band::Event;
+use crate::kernel::{Layouts, MAX_LAYOUTS};
+use crate::process::{Image, Processes, procfs};
+use crate::record::lane::{Job, Lane};
+use crate::stall;
+
+const MAX_FILES: NonZero<usize> = NonZero::new(8192).unwrap();
+const MAX_PROGRAMS: NonZero<usize> = NonZero::new(MAX_LAYOUTS as usize).unwrap();
+/// A process that finds no place among these is looked at once it has been sampled.
+const MAX_PROCESSES: usize = 4096;
+/// Each holds a file open.
+const MAX_QUESTIONS: usize = 8;
+/// How long the start of a recording waits for the programs that are running.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Question {
+    source: Source,
+    /// False for a file that only we have opened, whose id no other part knows.
+    is_mapped: bool,
+    identity: u64,
+}
+
+impl Question {
+    pub fn put_to(&self, inspector: &mut Inspector) -> Result<Option<Layout>> {
+        let layout = inspector.labels(&self.source);
+        if !self.is_mapped {
+            inspector.forget(self.source.id);
+        }
+        layout
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Known {
+    Asked,
+    Plain,
+    /// Its processes may still know it by another identity: each overlay mount gives its own.
+    Program,
+    Library(Layout),
+}
+
+pub struct Finder {
+    layouts: Layouts,
+    files: LruCache<FileId, Known>,
+    /// The identities that have been asked about for having labels.
+    programs: LruCache<u64, ()>,
+    /// The identity and the key of each process that has its labels in a library.
+    runs: FxHashMap<u32, (u64, u64)>,
+    run_keys: FxHashSet<u64>,
+    /// Processes to look at, and those that wait for an answer first.
+    due: IndexSet<u32>,
+    waiting: IndexSet<u32>,
+    questions: VecDeque<Question>,
+    open_questions: usize,
+    /// Counts down, to stay clear of the ids of mapped files.
+    own_id: u32,
+    late: FxHashSet<u32>,
+}
+
+impl Finder {
+    pub fn new(layouts: Layouts) -> Self {
+        Self {
+            layouts,
+            files: LruCache::sparse(MAX_FILES),
+            programs: LruCache::sparse(MAX_PROGRAMS),
+            runs: FxHashMap::default(),
+            run_keys: FxHashSet::default(),
+            due: IndexSet::new(),
+            waiting: IndexSet::new(),
+            questions: VecDeque::new(),
+            open_questions: 0,
+            own_id: u32::MAX,
+            late: FxHashSet::default(),
+        }
+    }
+
+    /// Learns, before the first sample, about a command that is yet to start and what is running.
+    pub fn prepare(
+        &mut self,
+        command: Option<&Path>,
+        inspector: &mut Inspector,
+        processes: &mut Processes,
+    ) -> Result<()> {
+        if let Some(path) = command {
+            self.ask_if_new(path);
+        }
+        let ourselves = processes.tracker.latest(std::process::id());
+        if let Some(own) = ourselves.and_then(|image| image.exe) {
+            self.files.put(own, Known::Plain);
+        }
+        for pid in procfs::processes()? {
+            if processes.tracker.latest(pid).is_some() {
+                self.want(pid);
+            }
+        }
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline
+            && let Some(question) = self.next_question(processes)
+        {
+            let answer = question.put_to(inspector);
+            self.answer(&question, answer, processes);
+        }
+        self.late.clear();
+        Ok(())
+    }
+
+    /// Call it once `processes` has the event.
+    pub fn follow(&mut self, event: &Event, processes: &Processes) {
+        match *event {
+            Event::Fork { pid, parent } => match self.runs.get(&parent) {
+                Some(&run) if self.runs.len() < 16 * MAX_PROCESSES => {
+                    self.runs.insert(pid, run);
+                }
+                _ => {
+                    self.runs.remove(&pid);
+                    // Its parent may be gone by the time that it is looked at.
+                    if self.waiting.contains(&parent) || self.due.contains(&parent) {
+                        self.want(pid);
+                    }
+                }
+            },
+            Event::Exec { pid } => drop(self.runs.remove(&pid)),
+            Event::Map(ref map) => {
+                // Exec maps the program first, or after a stack that is executable.
+                let is_early = |image: &Image| image.space.count() <= 2;
+                if (processes.tracker.latest(map.pid))
+                    .is_some_and(|it| is_early(it) || is_library(&map.path))
+                {
+                    self.want(map.pid);
+                }
+            }
+            // An exec may have been missed, so each run is looked at anew.
+            Event::Gap { .. } => self.runs.values_mut().for_each(|run| run.0 = 0),
+            _ => {}
+        }
+    }
+
+    /// Has a process looked at. That is also how lost records and a touched file are made up for.
+    pub fn want(&mut self, pid: u32) {
+        if self.due.len() + self.waiting.len() < MAX_PROCESSES {
+            self.due.insert(pid);
+        }
+    }
+
+    pub fn dispatch(&mut self, lane: &Lane, processes: &mut Processes) {
+        while let Some(question) = self.next_question(processes) {
+            lane.send(Job::Labels(question));
+        }
+    }
+
+    fn next_question(&mut self, processes: &mut Processes) -> Option<Question> {
+        while self.questions.is_empty() && self.open_questions < MAX_QUESTIONS {
+            let pid = self.due.pop()?;
+            self.look_at(pid, processes);
+        }
+        self.questions.pop_front()
+    }
+
+    fn look_at(&mut self, pid: u32, processes: &mut Processes) -> Option<()> {
+        let image = processes.tracker.latest(pid)?;
+        let library = (image.space.files()).find(|&file| is_library(&processes.files.path(file)));
+        for file in [image.exe, library].into_iter().flatten() {
+            match self.know(file, processes) {
+                Known::Asked => drop(self.waiting.insert(pid)),
+                Known::Plain => {}
+                Known::Program => {
+                    let is_asked = self.ask_if_new(program_of(pid)?.as_ref()).is_some();
+                    self.waiting.extend(is_asked.then_some(pid));
+                }
+                Known::Library(layout) => drop(self.publish_run(pid, file, layout, processes)),
+            }
+        }
+        Some(())
+    }
+
+    fn know(&mut self, id: FileId, processes: &mut Processes) -> Known {
+        if let Some(&known) = self.files.get(&id) {
+            return known;
+        }
+        let open = id
+            .is_real()
+            .then(|| processes.files.get(id, &processes.tracker));
+        let Some((identity, open)) = (open.flatten())
+            .and_then(|open| Some((self.layouts.identity(open.file.as_fd())?, open)))
+        else {
+            return Known::Plain;
+        };
+        let source = Source {
+            id: id.0,
+            file: open.file,
+            path: processes.files.path(id),
+            root: open.root,
+        };
+        self.ask(source, true, identity);
+        self.files.put(id, Known::Asked);
+        Known::Asked
+    }
+
+    fn ask_if_new(&mut self, path: &Path) -> Option<()> {
+        let handle = handle(path)?;
+        let identity = self.layouts.identity(handle.as_fd())?;
+        if self.programs.get(&identity).is_some() {
+            return None;
+        }
+        let file = stall::guard(stall::device_of(&handle), move || reopen(&handle))??;
+        let source = Source {
+            id: self.own_id,
+            file: file.into(),
+            path: path.into(),
+            root: None,
+        };
+        self.own_id -= 1;
+        self.remember(identity);
+        self.ask(source, false, identity);
+        Some(())
+    }
+
+    fn ask(&mut self, source: Source, is_mapped: bool, identity: u64) {
+        self.open_questions += 1;
+        self.questions.push_back(Question {
+            source,
+            is_mapped,
+            identity,
+        });
+    }
+
+    fn remember(&mut self, identity: u64) {
+        match self.programs.push(identity, ()) {
+            Some((oldest, ())) if oldest != identity => self.layouts.withdraw(oldest),
+            _ => {}
+        }
+    }
+
+    pub fn answer(
+        &mut self,
+        question: &Question,
+        answer: Result<Option<Layout>>,
+        processes: &mut Processes,
+    ) {
+        self.open_questions -= 1;
+        let (id, identity) = (FileId(question.source.id), question.identity);
+        let is_unchanged = self.layouts.identity(question.source.file.as_fd()) == Some(identity)
+            && (!question.is_mapped || processes.files.is_unchanged(id));
+        let known = match answer {
+            Err(error) if may_pass(&error) => None,
+            _ if !is_unchanged => None,
+            Ok(Some(layout)) if layout.kind == CUSTOM_LIBRARY => Some(Known::Library(layout)),
+            Ok(Some(layout)) => {
+                self.remember(identity);
+                self.layouts.publish(identity, layout);
+                self.late.extend(&self.waiting);
+                Some(Known::Program)
+            }
+            Ok(None) | Err(_) => {
+                self.layouts.withdraw(identity);
+                Some(Known::Plain)
+            }
+        };
+        match known {
+            Some(known) if question.is_mapped => drop(self.files.put(id, known)),
+            Some(_) => {}
+            // It is asked about again after its next sample.
+            None => drop((self.files.pop(&id), self.programs.pop(&identity))),
+        }
+        if known.is_some() {
+            self.due.append(&mut self.waiting);
+        } else {
+            self.layouts.withdraw(identity);
+            self.waiting.clear();
+        }
+    }
+
+    fn publish_run(
+        &mut self,
+        pid: u32,
+        library: FileId,
+        mut layout: Layout,
+        processes: &Processes,
+    ) -> Option<()> {
+        let program = handle(program_of(pid)?.as_ref())?;
+        let identity = self.layouts.identity(program.as_fd())?;
+        let is_done = self.runs.get(&pid).is_some_and(|run| run.0 == identity);
+        if is_done || self.run_keys.len() >= MAX_LAYOUTS as usize {
+            return None;
+        }
+        // The process may have gone on to another program since its record was written.
+        let process = procfs::read(pid, pid)?;
+        let mappings = processes.tracker.latest(pid)?.space.at(u64::MAX);
+        let mapping = (mappings.iter()).find(|mapping| mapping.place.file() == library)?;
+        let map = (process.maps.iter())
+            .find(|map| map.start == mapping.start && is_library(&map.path))?;
+        let origin = map.start.wrapping_sub(map.offset);
+        layout.offset_address = layout.offset_address.wrapping_add(origin);
+        layout.version_address = layout.version_address.wrapping_add(origin);
+        let key = run_key(identity, process.start_stack);
+        self.layouts.publish(key, layout);
+        self.run_keys.insert(key);
+        self.runs.insert(pid, (identity, key));
+        self.late.insert(pid);
+        Some(())
+    }
+
+    /// The processes that were running before their layout was published, since the last call.
+    pub fn take_late(&mut self) -> FxHashSet<u32> {
+        std::mem::take(&mut self.late)
+    }
+
+    /// Withdraws the layouts of runs that have ended.
+    pub fn release(&mut self) {
+        self.runs.retain(|&pid, _| procfs::is_running(pid));
+        let in_use: FxHashSet<u64> = self.runs.values().map(|&(_, key)| key).collect();
+        for &key in self.run_keys.difference(&in_use) {
+            self.layouts.withdraw(key);
+        }
+        self.run_keys = in_use;
+    }
+}
+
+/// The ABI's rule, but that a version may follow `.so`.
+fn is_library(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    let has = |part: &[u8]| name.windows(part.len()).any(|window| window == part);
+    has(b"customlabels.node") || (has(b"libcustomlabels") && has(b".so"))
+}
+
+fn program_of(pid: u32) -> Option<String> {
+    Some(format!("/proc/{}/exe", procfs::live_thread(pid)?))
+}
+
+/// Refers to a file without opening it.
+fn handle(path: &Path) -> Option<File> {
+    let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    handle.ok().map(File::from)
+}
+
+fn reopen(handle: &File) -> Option<File> {
+    handle.metadata().ok().filter(|it| it.is_file())?;
+    // Without NONBLOCK, a lease on the file would make us wait.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    rustix::fs::open(path, flags, Mode::empty())
+        .ok()
+        .map(File::from)
+}
