@@ -67,7 +67,9 @@ impl Trace {
         let stderr = outcome.stderr.clone();
         let stdout = outcome.success();
         // Shown if the test fails.
-        eprint!("record {flags}\n{stderr}{stdout:.6000}");
+        let tables = stdout.lines().rev().take(40);
+        eprintln!("record {flags}\n{stderr}");
+        (Vec::from_iter(tables).iter().rev()).for_each(|line| eprintln!("{line}"));
         let parse = |line| serde_json::from_str(line).unwrap_or_else(|e| panic!("{e}: {line}"));
         let hits: Vec<Hit> = (fs::read_to_string(file).unwrap().lines().map(parse)).collect();
         assert!(hits.is_sorted_by_key(|hit| hit.time), "not in time order");

@@ -17,7 +17,7 @@ const GETPPID: &str = "syscalls:sys_enter_getppid";
 
 /// Whether it is whole, in `calls burst`.
 fn is_in_burst(stack: &Stack) -> bool {
-    stack.frames[0] == "_start" && stack.calls(&["main", "burst", "probed"])
+    stack.user_frames().next() == Some("_start") && stack.calls(&["main", "burst", "probed"])
 }
 
 fn shell(script: &str) -> Command {

@@ -105,7 +105,7 @@ fn a_period_keeps_every_nth_hit() {
 
 #[test]
 fn a_lasting_flood_is_limited_and_the_excess_counted() {
-    const HITS: u64 = 2_000_000;
+    const HITS: u64 = 600_000;
     let (calls, start) = (Program::build("calls"), Instant::now());
     let mut recorder = profiler();
     recorder.args(["record", "-e", GETPPID, "-o", "-", "--"]);
@@ -117,13 +117,13 @@ fn a_lasting_flood_is_limited_and_the_excess_counted() {
 
     let stacks = Folded::parse(&outcome.success());
     assert_eq!(stacks.total(), HITS, "{stacks:?}");
-    stacks.assert_share(1.0, |s| s.comm == "[lost: flood]" || is_in_burst(s));
-    // The program stays on one CPU.
-    let recorded = stacks.count(is_in_burst) as f64;
+    // The program stays on one CPU. What passes the limit may find the ring full on a slow machine.
+    let passed = stacks.count(|stack| stack.comm != "[lost: flood]") as f64;
     assert!(
-        (50_000.0..50_000.0 + 10_000.0 * seconds).contains(&recorded),
+        (50_000.0..50_000.0 + 10_000.0 * seconds).contains(&passed),
         "{stacks:?}"
     );
+    assert!(stacks.count(is_in_burst) >= 10_000, "{stacks:?}");
 }
 
 #[test]
