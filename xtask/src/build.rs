@@ -46,8 +46,6 @@ pub fn unit_tests() -> Command {
     for package in ["profiler-common", "profiler-daemon", "profiler-tests"] {
         for setting in [
             "opt-level=1",
-            // One unit takes a fifth less CPU time than many, which are optimized twice.
-            "codegen-units=1",
             "debug-assertions=true",
             "overflow-checks=true",
         ] {

@@ -108,12 +108,8 @@ pub fn sysroot() -> Result<PathBuf> {
 /// Cargo with these arguments, for arm64. It optimizes only what emulation would make too slow, as
 /// a whole release build would take longer than the tests. Macros are shared with the release build.
 fn cargo_for_arm64(args: &[&str]) -> Result<Command> {
-    const OPTIMIZED: [&str; 3] = ["aya-obj", "gimli", "profiler-daemon"];
     // Below level 2, a crate calls the unoptimized copies of generic code that its dependencies have.
-    let optimize = |name| {
-        ["opt-level=2", "codegen-units=1"]
-            .map(|setting| format!("--config=profile.release.package.{name}.{setting}"))
-    };
+    const OPTIMIZED: [&str; 3] = ["aya-obj", "gimli", "profiler-daemon"];
     let (gcc, mut command) = (compilers()?.join("gcc"), cargo());
     let flags = format!(
         "target.{TARGET}.rustflags=['--sysroot', {:?}]",
@@ -134,7 +130,7 @@ fn cargo_for_arm64(args: &[&str]) -> Result<Command> {
             &flags,
         ])
         .arg("--config=profile.release.opt-level=0")
-        .args(OPTIMIZED.into_iter().flat_map(optimize))
+        .args(OPTIMIZED.map(|name| format!("--config=profile.release.package.{name}.opt-level=2")))
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc)
         .env("CC_aarch64_unknown_linux_gnu", &gcc)
         .env("AR_aarch64_unknown_linux_gnu", "aarch64-linux-gnu-ar");
