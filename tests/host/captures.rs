@@ -34,7 +34,7 @@ fn writes(count: u32) -> Command {
 #[test]
 fn four_run_at_once_each_with_its_own_counts_beside_the_always_on_profile() {
     let (chain, folder) = (Program::build("chain"), TempDir::new().unwrap());
-    let host = Host::of(Daemon::start(&["-F", "499"]));
+    let host = Host::of(Daemon::start(&["-F", "499", "--max-memory", "384MiB"]));
     let mut sleep = tool("sleep");
     sleep.arg("1");
     let targets = [chain.command(&["1.5"]), writes(1000), sleep].map(|it| held(&host, &it));
@@ -98,7 +98,11 @@ fn four_run_at_once_each_with_its_own_counts_beside_the_always_on_profile() {
     );
     let asleep = Folded::parse(&waits.save("FOLDED", &file("waits.folded")))
         .count(|stack| stack.frames.iter().any(|frame| frame.contains("nanosleep")));
-    assert!((950_000..1_500_000).contains(&asleep), "{asleep} µs");
+    let sampled = waits.summary()["sampledSeconds"].as_f64().unwrap();
+    assert!(
+        (0.95..sampled).contains(&(asleep as f64 / 1e6)),
+        "{asleep} µs"
+    );
 
     host.daemon.wait_for_windows(2);
     assert_rate(
@@ -128,10 +132,8 @@ fn record_has_the_daemon_capture_a_users_command() {
     let (chain, folder) = (Program::build("chain"), TempDir::new().unwrap());
     std::os::unix::fs::chown(&folder, Some(ALICE.uid), None).unwrap();
     let host = Host::of(Daemon::start(&[]));
-    let _other = host.spawn(
-        ALICE,
-        &Program::copy(chain.path(), "other").command(&["1000"]),
-    );
+    let other = Program::copy(chain.path(), "other");
+    let _other = host.spawn(ALICE, &other.command(&["1000"]));
     let [folded, lines] =
         ["a.folded", "a.jsonl"].map(|name| format!("{}/{name}", folder.path().display()));
     let script = format!("{} 0.3; exit 7", chain.path().display());
@@ -255,7 +257,7 @@ fn holdings(daemon: &Daemon) -> [usize; 3] {
 fn users_cannot_lock_root_out_and_a_killed_client_leaves_nothing() {
     let chain = Program::build("chain");
     let host = Host::of(Daemon::start(&["-F", "199", "--max-memory", "512MiB"]));
-    let _busy = host.spawn(ALICE, &chain.command(&["1000"]));
+    let busy = host.spawn(ALICE, &chain.command(&["1000"]));
     host.daemon.wait_for_function("inner");
     let before = wait_for("both inspectors", || {
         Some(holdings(&host.daemon)).filter(|held| held[2] == 2)
@@ -271,7 +273,9 @@ fn users_cannot_lock_root_out_and_a_killed_client_leaves_nothing() {
         "ResourceExhausted",
         "3 captures of ordinary users",
     );
-    calls.push(host.capture(ROOT, &long));
+    let mut of_one = long.clone();
+    of_one["pids"] = json!([busy.pid()]);
+    calls.push(host.capture(ROOT, &of_one));
     wait_for("samples", || {
         calls[3].stdout().contains("FORMAT_JSONL").then_some(())
     });

@@ -12,6 +12,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{MEMORY_FILE, SERVING_THREAD, guests};
 
+const MOST_CODE_BYTES: u64 = 20 << 20;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     /// User and system time, with that of children that have ended.
@@ -113,9 +115,17 @@ fn process_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default()
 }
 
-/// Resident sizes and the children's files in memory, without the kernel's maps.
+/// Resident sizes and the children's files in memory, without the kernel's maps. The code of a
+/// capture's inspectors is left out, as it is in memory for the others anyway.
 pub(super) fn memory() -> u64 {
-    own_memory().unwrap_or(0) + children().map(|at| memory_of(&at)).sum::<u64>()
+    let of_children = |thread| {
+        let of = |child: &PathBuf| match guests::is_resident(thread) {
+            true => memory_of(child),
+            false => memory_of(child).saturating_sub(code_bytes(child)),
+        };
+        children_of(&folder_of(thread)).iter().map(of).sum::<u64>()
+    };
+    own_memory().unwrap_or(0) + threads().map(of_children).sum::<u64>()
 }
 
 /// Of the child with this folder in `/proc`.
@@ -125,11 +135,20 @@ pub(super) fn memory_of(child: &Path) -> u64 {
 
 /// The maps that we have mapped show as files, so no more of those count than our code can take.
 fn own_memory() -> Option<u64> {
-    const MOST_CODE_BYTES: u64 = 20 << 20;
-    let statm = fs::read_to_string("/proc/self/statm").ok()?;
+    let [resident, of_files] = resident_bytes(Path::new("/proc/self"))?;
+    Some(resident.saturating_sub(of_files.saturating_sub(MOST_CODE_BYTES)))
+}
+
+fn code_bytes(process: &Path) -> u64 {
+    resident_bytes(process).map_or(0, |[_, of_files]| of_files.min(MOST_CODE_BYTES))
+}
+
+/// In all, and of files.
+fn resident_bytes(process: &Path) -> Option<[u64; 2]> {
+    let statm = fs::read_to_string(process.join("statm")).ok()?;
     let bytes =
         |field| Some(statm.split(' ').nth(field)?.parse::<u64>().ok()? * page_size() as u64);
-    Some(bytes(1)?.saturating_sub(bytes(2)?.saturating_sub(MOST_CODE_BYTES)))
+    Some([bytes(1)?, bytes(2)?])
 }
 
 fn memory_files(process: &Path) -> u64 {

@@ -97,6 +97,10 @@ impl Sizes {
             counted: when(!plan.group.is_empty(), THREADS),
         };
         if let Some(memory) = memory {
+            // A capture in the daemon shares the limit with others, and meets less code.
+            if sampling.flood_rate == Sampling::BRIEF_RATE {
+                sizes.arena_words /= 2;
+            }
             while sizes.bytes(cpus) > (memory / 4).min(memory.saturating_sub(LEFT_BYTES))
                 && sizes.halve_largest(cpus, rate)
             {}

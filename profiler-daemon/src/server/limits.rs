@@ -31,7 +31,7 @@ pub const CAPTURES_OF_USERS: usize = 3;
 pub const CAPTURES_OF_A_USER: usize = 2;
 pub const CAPTURE_TIME: Duration = Duration::from_hours(1);
 pub const CAPTURE_PIDS: usize = 1024;
-/// What a capture's maps and inspectors take before it has collected anything.
+/// What a capture of the timer takes on a small host, with its maps and inspectors.
 pub const CAPTURE_BYTES: u64 = 32 << 20;
 pub const CAPTURED: capture::Limits = capture::Limits {
     samples: 250_000,

@@ -67,16 +67,23 @@ impl Slot {
     /// count against the next. Blocks.
     pub fn start<T>(&self, start: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
         let _turn = (self.slots.starting.lock()).unwrap_or_else(PoisonError::into_inner);
-        let needed = CAPTURE_BYTES * if self.user.is_some() { 2 } else { 1 };
-        match memory::room() {
-            Some(room) if room < needed => Err(Refusal::Busy(format!(
-                "this capture needs {} free under the daemon's --max-memory, and {} are; \
-                 raise that, or wait until another capture has ended",
-                ByteSize(needed),
-                ByteSize(room)
-            ))),
-            _ => start(),
-        }
+        let for_root = self.user.map_or(0, |_| CAPTURE_BYTES);
+        require(CAPTURE_BYTES + for_root)?;
+        let started = start()?;
+        // Its maps grow with the CPUs and the events, and may have taken more than that.
+        require(CAPTURE_BYTES / 4 + for_root)?;
+        Ok(started)
+    }
+}
+
+fn require(bytes: u64) -> Result<(), Refusal> {
+    match memory::room().zip(memory::limit()) {
+        Some((room, limit)) if room < bytes => Err(Refusal::Busy(format!(
+            "the daemon's --max-memory of {} has no room for this capture; \
+             raise that, or wait until another capture has ended",
+            ByteSize(limit)
+        ))),
+        _ => Ok(()),
     }
 }
 
