@@ -58,10 +58,11 @@ impl Scene {
         let selection = json!({"since": since});
         let wide = ["uid=~.*", "private=~.*"];
         let capture = json!({"frequency": 997, "duration_seconds": 0.4, "limit": 999});
+        // Alone, or it would wait for the names in all the other clients.
+        let captured = host.call(user, "Capture", &capture).wait().success();
         let watch = host.call(user, "Watch", &json!({"limit": 999}));
         let mut asked = Vec::new();
         for (method, request) in [
-            ("Capture", capture),
             (
                 "HotFunctions",
                 json!({"selection": selection, "limit": 999}),
@@ -75,7 +76,7 @@ impl Scene {
             (
                 "Diff",
                 json!({
-                    "selection": {"since": since, "where": ["uid=7", "private=no"]},
+                    "selection": {"since": since, "where": [format!("uid={}", user.uid)]},
                     "base": {"where": wide}, "limit": 999
                 }),
             ),
@@ -103,6 +104,7 @@ impl Scene {
         wait_for("a window", || {
             watch.stdout().contains("\n}\n").then_some(())
         });
+        answers.push(("Capture".to_owned(), captured));
         answers.push(("Watch".to_owned(), watch.stdout()));
         answers
     }
