@@ -1,4 +1,4 @@
-//! Clients on a daemon's socket, run beside it as any user.
+//! Clients on a daemon's socket, run as any user.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -36,6 +36,11 @@ impl User {
         ]);
         nest(setpriv, command)
     }
+
+    /// Out of the daemon's sight, so that no capture waits for the names in a large client.
+    fn spawn(self, command: &Command) -> Process {
+        Process::spawn(&mut self.command(command))
+    }
 }
 
 /// A daemon whose socket anyone can reach, with clients that anyone can run.
@@ -56,17 +61,20 @@ impl Host {
         }
     }
 
+    /// Where the daemon samples it.
     pub fn spawn(&self, user: User, command: &Command) -> Process {
         self.daemon.spawn(&user.command(command))
     }
 
     /// `profiler SUBCOMMAND --server=SOCKET ARGS`.
-    pub fn profiler(&self, user: User, subcommand: &str, args: &[&str]) -> Process {
+    pub fn client(&self, subcommand: &str, args: &[&str]) -> Command {
         let server = format!("--server=unix:{}", self.daemon.socket().display());
-        self.spawn(
-            user,
-            self.profiler.command(&[subcommand, &server]).args(args),
-        )
+        self.profiler
+            .command(&[&[subcommand, &server], args].concat())
+    }
+
+    pub fn profiler(&self, user: User, subcommand: &str, args: &[&str]) -> Process {
+        user.spawn(&self.client(subcommand, args))
     }
 
     pub fn grpcurl(&self, method: &str, request: &Value) -> Command {
@@ -86,7 +94,7 @@ impl Host {
     }
 
     pub fn call(&self, user: User, method: &str, request: &Value) -> Process {
-        self.spawn(user, &self.grpcurl(method, request))
+        user.spawn(&self.grpcurl(method, request))
     }
 
     /// A Capture call that is sampling.
@@ -100,8 +108,7 @@ impl Host {
         const SCRIPT: &str = r#"set -o pipefail
             curl -gsSf --noproxy '*' --unix-socket "$0" "http://localhost$1" | gzip -dcf"#;
         let mut bash = tool("bash");
-        self.spawn(
-            user,
+        user.spawn(
             bash.args(["-c", SCRIPT])
                 .arg(self.daemon.socket())
                 .arg(target),
@@ -111,7 +118,7 @@ impl Host {
     /// `profiler grant` or `profiler revoke`.
     pub fn change(&self, user: User, subcommand: &str, args: &[&str]) -> Outcome {
         let mut command = self.profiler.command(&[subcommand, "--data-dir"]);
-        self.spawn(user, command.arg(self.daemon.data_dir()).args(args))
+        user.spawn(command.arg(self.daemon.data_dir()).args(args))
             .wait()
     }
 

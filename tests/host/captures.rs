@@ -118,13 +118,10 @@ fn four_run_at_once_each_with_its_own_counts_beside_the_always_on_profile() {
 
     let log = host.daemon.process().stderr();
     let logged = format!(
-        r#"captures ["off-cpu"] of the processes [{}]"#,
+        r#"uid 0 captures ["off-cpu"] of the processes [{}]"#,
         targets[2].pid()
     );
-    assert!(
-        log.contains(&logged) && log.contains("uid 0 (pid "),
-        "{log}"
-    );
+    assert!(log.contains(&logged), "{log}");
 }
 
 #[test]
@@ -140,7 +137,7 @@ fn record_has_the_daemon_capture_a_users_command() {
     let args = [
         "-F", "499", "-o", &folded, "-o", &lines, "--", "sh", "-c", &script,
     ];
-    let outcome = host.profiler(ALICE, "record", &args).wait();
+    let outcome = host.spawn(ALICE, &host.client("record", &args)).wait();
     assert_eq!(outcome.status.code(), Some(7), "{outcome:?}");
     assert!(outcome.stdout.contains(" inner\n"), "{outcome:?}");
     let stacks = Folded::parse(&fs::read_to_string(&folded).unwrap());
@@ -175,6 +172,8 @@ fn a_program_profiles_itself_from_a_pid_namespace_of_its_own() {
     let stacks = Folded::parse(&captured.save("FOLDED", &folder.path().join("own")));
     stacks.assert_share(1.0, |stack| stack.comm == "grpcurl");
     captured.ledger().assert_balances();
+    let log = host.daemon.process().stderr();
+    assert!(log.contains(&format!("uid {} (pid ", ALICE.uid)), "{log}");
 
     let outside = run(&mut client);
     assert_refused(&outside, "InvalidArgument", "PID namespace");
@@ -230,7 +229,7 @@ fn the_token_allows_only_time_and_a_wrong_request_is_named() {
         assert_refused(&refused, "InvalidArgument", words);
     }
     let args = ["-e", "sched:nothing", "-o", "-", "--", "echo", "started"];
-    let refused = host.profiler(ROOT, "record", &args).wait();
+    let refused = host.spawn(ROOT, &host.client("record", &args)).wait();
     refused.assert_fails(2, &["sched:nothing"]);
     assert_eq!((&*refused.stdout, host.live_captures()), ("", 0));
 }
@@ -302,7 +301,7 @@ fn an_empty_request_gets_what_there_is_when_the_daemon_stops() {
     let socket = format!("unix://{}", host.daemon.socket().display());
     let mut client = tool("grpcurl");
     client.args(["-plaintext", &socket, "profiler.v1.Profiler/Capture"]);
-    let call = started(host.daemon.spawn(&client));
+    let call = started(Process::spawn(&mut client));
     let before = busy.cpu_time();
     wait_for("some work", || {
         ((busy.cpu_time() - before).as_millis() > 300).then_some(())

@@ -58,11 +58,10 @@ impl Scene {
         let selection = json!({"since": since});
         let wide = ["uid=~.*", "private=~.*"];
         let capture = json!({"frequency": 997, "duration_seconds": 0.4, "limit": 999});
-        // Alone, or it would wait for the names in all the other clients.
-        let captured = host.call(user, "Capture", &capture).wait().success();
         let watch = host.call(user, "Watch", &json!({"limit": 999}));
         let mut asked = Vec::new();
         for (method, request) in [
+            ("Capture", capture),
             (
                 "HotFunctions",
                 json!({"selection": selection, "limit": 999}),
@@ -104,7 +103,6 @@ impl Scene {
         wait_for("a window", || {
             watch.stdout().contains("\n}\n").then_some(())
         });
-        answers.push(("Capture".to_owned(), captured));
         answers.push(("Watch".to_owned(), watch.stdout()));
         answers
     }
@@ -268,7 +266,7 @@ fn a_user_gets_kernel_frames_but_no_kernel_address_and_no_warning_of_roots() {
         ["a.pprof", "a.folded"].map(|name| format!("{}/{name}", folder.path().display()));
     let flags = ["-F", "997", "-o", &raw, "-o", &folded, "--"];
     let copy = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=2000"];
-    host.profiler(ALICE, "record", &[&flags[..], &copy].concat())
+    host.spawn(ALICE, &host.client("record", &[&flags[..], &copy].concat()))
         .wait()
         .success();
     let stacks = fs::read_to_string(folded).unwrap();
@@ -350,13 +348,16 @@ fn a_user_cannot_use_up_what_root_needs() {
     // More than a listener's connections, each of which waits if it may.
     const SCRIPT: &str = r#"
 import socket, sys, time
-held = []
-for _ in range(200):
+held, last = [], b""
+while len(held) < 200 or not last:
     held.append(socket.socket(socket.AF_UNIX))
     held[-1].connect(sys.argv[1])
-    held[-1].sendall(b"GET /debug/pprof/profile?seconds=600 HTTP/1.1\r\nhost: localhost\r\n\r\n")
-    if len(held) > 40:
+    try:
+        held[-1].sendall(b"GET /debug/pprof/profile?seconds=600 HTTP/1.1\r\nhost: localhost\r\n\r\n")
+        held[-1].settimeout(0.05 if len(held) < 200 else 5)
         last = held[-1].recv(12)
+    except OSError:
+        last = b""
 print(last.decode(), flush=True)
 time.sleep(1000)
 "#;
