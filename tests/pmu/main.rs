@@ -34,8 +34,14 @@ fn assert_totals(trace: &Trace, threads: &[Report; 2], margin: f64) {
         assert_near(event, total, both, margin);
         // Which of them a sample finds running is chance.
         let [more, _] = threads;
-        assert_near(event, trace.total(event, more), expected(event, more), 0.15);
-        trace.stacks(event).assert_share(0.95, |stack| {
+        assert_near(
+            event,
+            trace.total(event, more),
+            expected(event, more),
+            0.12 + margin,
+        );
+        let stacks = trace.stacks(event).only(|stack| stack.comm != "first");
+        stacks.assert_share(0.95, |stack| {
             !stack.is_cut() && stack.calls(&[&stack.comm, "take_turns"])
         });
     }
@@ -55,7 +61,8 @@ fn by_period_the_totals_are_right_and_a_group_gives_instructions_per_cycle() {
     let flags = "-e cycles -e instructions -c 2000003 --counters instructions,cycles";
     let (trace, threads) = record(flags);
     assert!(trace.hits.iter().all(|hit| hit.value == 2_000_003));
-    assert_totals(&trace, &threads, 0.02);
+    // The counters stand still while a sample is taken, and CPU time does not.
+    assert_totals(&trace, &threads, 0.04);
     for (counter, thread) in ["cycles", "instructions"]
         .iter()
         .flat_map(|c| threads.iter().map(move |t| (c, t)))
@@ -76,12 +83,8 @@ fn by_frequency_the_totals_are_right() {
     assert_totals(&trace, &threads, 0.05);
     let seconds: f64 = threads.iter().map(|thread| thread.seconds).sum();
     for event in ["cycles", "instructions"] {
-        assert_near(
-            "samples",
-            trace.event(event).count() as u64,
-            199.0 * seconds,
-            0.3,
-        );
+        let samples = trace.event(event).filter(|hit| hit.thread != "first");
+        assert_near("samples", samples.count() as u64, 199.0 * seconds, 0.3);
     }
 }
 

@@ -43,6 +43,10 @@ static int open_counter(int is_pinned) {
 int main(int argc, char **argv) {
     long number = atol(argv[2]), value;
     if (!strcmp(argv[1], "work")) {
+        // A profiler reads rules and names at its first samples. It then rests while the pair runs.
+        goal = 50000000;
+        take_turns("first", 1);
+        sleep(5);
         goal = number * 1000000;
         run_pair(more, less);
         return 0;
