@@ -52,6 +52,11 @@ END
     objcopy --dump-section .BTF=types object
     rm object
     ;;
+jit)
+    printf '%s\n' '1000 80 JS:*get a file:///a.js:1:2' '0x1040 0x1000 void A/0x00007f0000001000.b()' >map
+    perl -e 'print pack "L6 Q2 (L2 Q L2 Q4 Z4) (L2 Q L2 Q5)", 0x4a695444, 1, 40, 62, 0, 1, 0, 0,
+        0, 60, 1, 1, 1, 4096, 4096, 16, 0, "hot", 1, 64, 2, 1, 1, 8192, 4096, 8192, 16, 0' >dump
+    ;;
 query)
     printf '1h30m\n5m\ncpu-clock\ncomm=a\tpid!~1.*\nmain|a+\n[a-z]{2}\n2h\n1d\ncomm!=b' >durations
     printf '2026-03-29 02:30\n2027-01-01T00:00:00.5+01:00\n\n\n\n\n1700000000\n08:00' >dates

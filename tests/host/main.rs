@@ -26,6 +26,7 @@ mod page;
 mod postgres;
 mod record;
 mod run;
+mod runtimes;
 mod second_opinions;
 mod service;
 mod sources;

@@ -10,7 +10,7 @@ use crate::command::{cargo, run};
 use crate::tools::apt;
 use crate::{build, paths};
 
-const TARGETS: [&str; 9] = [
+const TARGETS: [&str; 10] = [
     "rules",
     "names",
     "answers",
@@ -18,6 +18,7 @@ const TARGETS: [&str; 9] = [
     "side-band",
     "maps",
     "btf",
+    "jit",
     "query",
     "history",
 ];

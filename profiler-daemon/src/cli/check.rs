@@ -1,21 +1,26 @@
-//! `profiler check`: what this host lacks, each with its fix.
+//! `profiler check`: what this host or one process lacks, each with its fix.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::budget::memory::DEFAULT_LIMIT;
 use crate::inspect::{Inspector, KernelNames, Source};
 use crate::kernel::host::{self, Lack};
 use crate::kernel::{Sampler, Sampling, raise_descriptor_limit};
+use crate::process::procfs;
 use crate::record::Options;
+use crate::runtime::Runtimes;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Check this process in place of the host: what it lacks for whole stacks with names
+    #[arg(short, long, value_name = "PID")]
+    pid: Option<u32>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -23,7 +28,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let lacks = survey();
+        let lacks = self.pid.map_or_else(|| Ok(survey()), survey_process)?;
         let ok = !lacks.iter().any(|lack| lack.fatal);
         let mut out = io::stdout().lock();
         if self.json {
@@ -43,6 +48,8 @@ impl Args {
                 writeln!(out, "    {fix}")?;
             }
             match (ok, lacks.len()) {
+                (_, 0) if self.pid.is_some() => writeln!(out, "This process lacks nothing.")?,
+                _ if self.pid.is_some() => writeln!(out, "This process has poorer profiles.")?,
                 (true, 0) => writeln!(out, "This host has all that the profiler needs.")?,
                 (true, _) => writeln!(out, "The profiler can run here, with poorer profiles.")?,
                 (false, _) => writeln!(out, "The profiler cannot run here.")?,
@@ -88,6 +95,24 @@ fn survey() -> Vec<Lack> {
     }
     lacks.extend(host::slight_lacks());
     lacks
+}
+
+/// Only reads `/proc`, and the files that the process has written for profilers.
+fn survey_process(id: u32) -> Result<Vec<Lack>> {
+    let gone = || format!("there is no process {id}");
+    let pid = procfs::process_of(id).with_context(gone)?;
+    let tid = procfs::live_thread(pid).with_context(gone)?;
+    let mut start = [0; 5];
+    match File::open(format!("/proc/{tid}/exe")).and_then(|mut exe| exe.read_exact(&mut start)) {
+        // A kernel thread has no program.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        read => read.with_context(|| format!("cannot read the program of process {pid}"))?,
+    }
+    if start == *b"\x7fELF\x01" {
+        let problem = "it is a 32-bit process, so its stacks are cut at their first frame";
+        return Ok(vec![host::lack(false, problem, "Run a 64-bit build")]);
+    }
+    Ok(Runtimes::new(Arc::new(|| ())).lacks(pid))
 }
 
 /// Starts an inspector in its sandbox, and has it read our own program.

@@ -66,7 +66,7 @@ enum Command {
     Diff(diff::Args),
     /// Show the daemon's ledger, live objects and own cost
     Status(status::Args),
-    /// Show what this host lacks, each with its fix
+    /// Show what this host or a process lacks, each with its fix
     Check(check::Args),
     /// Let a user or group see every process on the socket; with neither, list who can
     Grant(grant::Args),

@@ -5,8 +5,10 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::space::MAX_MAPPINGS;
 use crate::kernel::side_band::{Inode, Map};
@@ -23,6 +25,8 @@ struct Stat {
     is_zombie: bool,
     parent: u32,
     threads: u64,
+    /// In clock ticks since boot.
+    started: u64,
     start_stack: u64,
 }
 
@@ -47,6 +51,24 @@ pub fn process_of(tid: u32) -> Option<u32> {
     let mut lines = status.split(|&byte| byte == b'\n');
     let value = lines.find_map(|line| line.strip_prefix(b"Tgid:"))?;
     std::str::from_utf8(value).ok()?.trim().parse().ok()
+}
+
+/// The id of a thread's process in its own PID namespace, and the user that its files belong to.
+pub fn inner_pid_and_uid(tid: u32) -> Option<(u32, u32)> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let last = |key| {
+        let values = status.lines().find_map(|line| line.strip_prefix(key))?;
+        values.split_whitespace().next_back()?.parse().ok()
+    };
+    Some((last("NStgid:").or_else(|| last("Tgid:"))?, last("Uid:")?))
+}
+
+/// The time since its fork, up to a clock tick too long.
+pub fn age(pid: u32) -> Option<Duration> {
+    let started = stat(pid)?.started * 1000 / rustix::param::clock_ticks_per_second();
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+    Some(uptime.saturating_sub(Duration::from_millis(started)))
 }
 
 /// Whether any of the process's threads is left.
@@ -145,6 +167,7 @@ fn parse_stat(text: &[u8]) -> Option<Stat> {
         is_zombie: matches!(*field(3)?, "Z" | "X"),
         parent: field(4)?.parse().ok()?,
         threads: field(20)?.parse().ok()?,
+        started: field(22)?.parse().ok()?,
         start_stack: field(28)?.parse().ok()?,
     })
 }

@@ -135,6 +135,12 @@ impl AddressSpace {
         }
     }
 
+    /// What maps an address now.
+    pub fn covering(&self, address: u64) -> Option<Mapping> {
+        let at = (self.current).partition_point(|dated| dated.mapping.end <= address);
+        Some(self.current.get(at)?.mapping).filter(|mapping| mapping.start <= address)
+    }
+
     /// The mappings at a moment, sorted.
     pub fn at(&self, time: u64) -> Vec<Mapping> {
         let past = self

@@ -130,9 +130,14 @@ impl Draft {
         }
     }
 
-    pub fn is_full(&self) -> bool {
+    /// An estimate.
+    pub fn bytes(&self) -> usize {
         let rows = self.samples.len() + self.tasks.len() + self.counts.len();
-        self.bytes + rows * 100 > share(MAX_BYTES) || self.hits > Some(MAX_HITS / 4)
+        self.bytes + rows * 100
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes() > share(MAX_BYTES) || self.hits > Some(MAX_HITS / 4)
     }
 
     /// For a probe that is not a wait's.

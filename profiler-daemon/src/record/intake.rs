@@ -53,7 +53,7 @@ pub fn check(
             let depth = sample
                 .user
                 .frames()
-                .position(|frame| places.contains(&Place(frame)))?;
+                .position(|frame| places.contains(&as_mapped(Place(frame))))?;
             Some((depth, replaced))
         });
     let (depth, replaced) = stale.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)))?;
@@ -87,6 +87,11 @@ pub fn check(
         },
         ..sample.clone()
     })
+}
+
+/// An image's own mappings keep no addresses of generated code.
+fn as_mapped(place: Place) -> Place {
+    place.as_generated().map_or(place, |_| Place::ANONYMOUS)
 }
 
 /// Readies a copied sample for the rest of its walk, or returns it cut if that cannot be done.

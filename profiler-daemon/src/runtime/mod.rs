@@ -2,7 +2,8 @@
 //! runs. Each runtime has places of its own, and is one implementation of [`Runtime`].
 //!
 //! The recording loop calls them on its own thread, so they leave slow work to another.
-#![expect(dead_code, reason = "no runtime is listed yet")]
+
+pub mod jit;
 
 use std::sync::Arc;
 
@@ -70,8 +71,8 @@ pub struct Runtimes(Vec<Box<dyn Runtime>>);
 
 impl Runtimes {
     /// Starts nothing until a process needs it.
-    pub fn new(_wake: Wake) -> Self {
-        Self(vec![])
+    pub fn new(wake: Wake) -> Self {
+        Self(vec![Box::new(jit::Jit::new(wake))])
     }
 
     pub fn see(&mut self, time: u64, event: &Event, processes: &mut Processes) {

@@ -68,6 +68,8 @@ const TOOLS: &[Tool] = &[
     Tool::GoCache(&["runtime/cgo", "runtime/pprof"]),
     // To be profiled.
     Tool::Installed(&["libc6-dbg", "perl", "python3", "sqlite3"]),
+    // It has the modules of `javac` and `jcmd`, though not those commands.
+    Tool::Installed(&["openjdk-17-jre-headless"]),
     Tool::Unpacked {
         folder: "postgresql",
         packages: &["postgresql-15", "postgresql-client-15"],

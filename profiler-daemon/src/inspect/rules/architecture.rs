@@ -38,6 +38,10 @@ pub trait Architecture {
         spans: &mut Spans<Self::Rule>,
     );
 
+    /// The rule in V8's builtins, given the derived one. Their callees pop arguments, which no
+    /// analysis of one function can see; but they keep a frame pointer wherever they call.
+    fn in_v8(derived: Self::Rule) -> Self::Rule;
+
     /// Whether the bytes are nothing but whole instructions of padding.
     fn is_padding(code: &[u8]) -> bool;
 }

@@ -212,6 +212,21 @@ pub fn sections(file: &[u8]) -> Option<object::File<'_>> {
     (object.sections().count() <= MAX_SECTIONS).then_some(object)
 }
 
+/// Whether the file defines a function of V8, as Node does.
+pub fn has_v8(file: &[u8]) -> bool {
+    sections(file).is_some_and(|object| {
+        let symbols = (object.dynamic_symbols().chain(object.symbols())).take(MAX_SYMBOLS);
+        let defined = symbols.filter(|it| it.kind() == SymbolKind::Text && !it.is_undefined());
+        let mut bytes = 0;
+        (defined.map_while(|symbol| symbol.name_bytes().ok()))
+            .take_while(|name| {
+                bytes += name.len();
+                bytes <= MAX_NAME_BYTES
+            })
+            .any(|name| name.starts_with(b"_ZN2v8"))
+    })
+}
+
 /// The sorted addresses at which the symbol tables say that a function can be called.
 pub fn function_symbols(file: &[u8]) -> Vec<u64> {
     let Some(object) = sections(file) else {

@@ -34,6 +34,8 @@ const MAX_CODE_BYTES_PER_PAGE: u64 = 768 << 10;
 /// Symbol tables grow with the file, so they are read only for bare code that is at least this
 /// fraction of it. Less is start-up code or stubs, which need no symbols.
 const SYMBOLS_FROM_ONE_PART_IN: u64 = 256;
+/// V8's builtins are one stretch of bare code, of about a megabyte.
+const LEAST_BUILTIN_BYTES: u64 = 256 << 10;
 /// No alignment of functions leaves more padding.
 const MAX_PADDING_BYTES: u64 = 64;
 /// For how many pages' worth of code the derived functions are remembered.
@@ -53,6 +55,7 @@ pub struct Compiler<A> {
     debug_frame: OnceCell<Option<Frames>>,
     separate_debug_frame: OnceCell<Option<Frames>>,
     symbols: OnceCell<Vec<u64>>,
+    has_v8: OnceCell<bool>,
     /// By the first address that was asked about.
     derived_functions: LruCache<u64, Vec<Range<u64>>>,
     architecture: PhantomData<A>,
@@ -96,6 +99,7 @@ impl<A: Architecture> Compiler<A> {
             debug_frame: OnceCell::new(),
             separate_debug_frame: OnceCell::new(),
             symbols: OnceCell::new(),
+            has_v8: OnceCell::new(),
             derived_functions: LruCache::sparse(REMEMBERED_PAGES),
             architecture: PhantomData,
         })
@@ -188,10 +192,16 @@ impl<A: Architecture> Compiler<A> {
                 }
                 Origin::Bare { code, section } => {
                     let end = code.addresses().end.min(wanted.end);
+                    let mut bare = Spans::starting_at(spans.end());
                     if let Some(derived) = self.derive(elf, code, section, &wanted, work) {
-                        derived.compile(end, &mut spans);
+                        derived.compile(end, &mut bare);
                     }
-                    spans.extend_to(end, A::MISSING);
+                    bare.extend_to(end, A::MISSING);
+                    let is_v8 = code.size >= LEAST_BUILTIN_BYTES
+                        && *self.has_v8.get_or_init(|| layout::has_v8(elf));
+                    for (addresses, rule) in bare.iter() {
+                        spans.extend_to(addresses.end, if is_v8 { A::in_v8(rule) } else { rule });
+                    }
                 }
                 Origin::Padding(end) => {
                     // It takes the rule of the code that it leads to, which saves two rows.

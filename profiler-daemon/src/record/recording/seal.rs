@@ -4,6 +4,7 @@ use anyhow::Result;
 use profiler_common::Place;
 
 use super::{MILLISECOND, Recording};
+use crate::budget::memory::{self, share};
 use crate::kernel::now;
 use crate::record::draft::Draft;
 use crate::record::sealer::Finished;
@@ -13,6 +14,10 @@ use crate::runtime::Progress;
 const DEADLINE: u64 = 750 * MILLISECOND;
 /// The most windows that a patient recording keeps unsealed.
 const MAX_DRAFTS: usize = 120;
+/// The most that it keeps for names which a process has yet to write, and their most bytes with a
+/// memory limit and without.
+const MAX_PUT_OFF: usize = 3600;
+const MAX_PUT_OFF_BYTES: (usize, usize) = (16 << 20, 256 << 20);
 /// A file is closed, and a process leaves the kernel's table, after this many windows unsampled.
 const IDLE_WINDOWS: u64 = 5;
 
@@ -38,13 +43,12 @@ impl Recording {
         }
         self.let_runtimes_work();
         while let Some(draft) = self.drafts.front().filter(|draft| draft.is_drained) {
+            let is_answered = (draft.ticket).is_some_and(|ticket| self.names.is_answered(ticket));
             let is_late = match self.patient {
-                true => self.drafts.len() > MAX_DRAFTS,
+                true => self.drafts.len() > MAX_DRAFTS + if is_answered { MAX_PUT_OFF } else { 0 },
                 false => draft.ended.is_some_and(|ended| now() >= ended + DEADLINE),
             };
-            let is_named = (draft.ticket).is_some_and(|ticket| self.names.is_answered(ticket))
-                && !self.runtimes.has_questions(draft.number);
-            if !is_late && !is_named {
+            if !is_late && (!is_answered || self.runtimes.has_questions(draft.number)) {
                 break;
             }
             self.copies.give_up(draft.number, &self.sampler.tables);
@@ -61,11 +65,22 @@ impl Recording {
         let progress = Progress {
             whole: whole.last().map(|draft| draft.number),
             is_patient: self.patient,
-            can_put_off: self.patient && !self.is_stopping && !self.sampler.sampling.keeps_hits,
+            can_put_off: self.can_put_off(),
         };
         for pid in self.runtimes.work(progress, &mut self.processes) {
             self.sampler.tables.withdraw(pid);
         }
+    }
+
+    /// Samples that are listed one by one are waited for by whoever reads them.
+    fn can_put_off(&self) -> bool {
+        let most = memory::limit().map_or(MAX_PUT_OFF_BYTES.1, |_| share(MAX_PUT_OFF_BYTES.0));
+        let bytes = |draft: &Draft| draft.bytes() + draft.places.len() * 100;
+        self.patient
+            && !self.is_stopping
+            && !self.sampler.sampling.keeps_hits
+            && self.drafts.len() < MAX_PUT_OFF
+            && self.drafts.iter().map(bytes).sum::<usize>() < most
     }
 
     fn seal(&mut self, draft: Draft) -> Result<()> {

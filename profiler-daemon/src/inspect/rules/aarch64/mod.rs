@@ -43,6 +43,10 @@ impl Architecture for Aarch64 {
         idioms::apply(file, segment, wanted, spans);
     }
 
+    fn in_v8(_derived: Rule) -> Rule {
+        Rule::FramePointer
+    }
+
     fn is_padding(code: &[u8]) -> bool {
         derive::is_padding(code)
     }

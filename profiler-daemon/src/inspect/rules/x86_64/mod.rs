@@ -9,7 +9,7 @@ mod translate;
 use std::ops::Range;
 
 use gimli::{CommonInformationEntry, UnwindSection, UnwindTableRow};
-use profiler_common::x86_64::Rule;
+use profiler_common::x86_64::{Register, Rule, Slot};
 
 use super::architecture::Architecture;
 use super::frames::Reader;
@@ -41,6 +41,16 @@ impl Architecture for X86_64 {
 
     fn apply_idioms(file: &[u8], segment: Extent, wanted: Range<u64>, spans: &mut Spans<Rule>) {
         idioms::apply(file, segment, wanted, spans);
+    }
+
+    fn in_v8(derived: Rule) -> Rule {
+        match derived {
+            // It has no frame here, so `rbp` would skip its caller.
+            Rule::Offset { base, saved, .. } if base == Register::SP && saved.bp == Slot::Same => {
+                derived
+            }
+            _ => Rule::FramePointer,
+        }
     }
 
     fn is_padding(code: &[u8]) -> bool {

@@ -1,0 +1,223 @@
+//! Follows one perf map or jitdump as it grows, a slice at a time. It is read and never mapped,
+//! since its writer can shorten it at any moment.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::code::{Code, Record};
+use super::jitdump::{Damaged, Jitdump};
+use super::perf_map;
+use super::writer::Flaw;
+use crate::kernel::now;
+use crate::stall;
+
+/// A longer line is skipped.
+const SLICE: usize = 1 << 20;
+/// A map whose last bytes that were read are still there has only been added to.
+const TAIL: usize = 256;
+
+/// An address that a window has samples in, with the time of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wanted {
+    pub time: u64,
+    pub address: u64,
+    pub window: u64,
+}
+
+/// Addresses on their way to names.
+#[derive(Default)]
+pub struct Search {
+    /// Earliest first. No record has been read yet that is later than they are.
+    ahead: VecDeque<Wanted>,
+    /// Without a name at their own time. A compiler may report code that is running already.
+    missed: Vec<Wanted>,
+    pub named: Vec<(Wanted, Arc<[u8]>)>,
+}
+
+impl Search {
+    pub fn new(mut wanted: Vec<Wanted>) -> Self {
+        wanted.sort_unstable();
+        Self {
+            ahead: wanted.into(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether every address has its name.
+    pub fn is_empty(&self) -> bool {
+        self.ahead.is_empty() && self.missed.is_empty()
+    }
+
+    fn pass(&mut self, time: u64, code: &Code) {
+        while let Some(wanted) = self.ahead.pop_front_if(|wanted| wanted.time < time) {
+            match code.name(wanted.address) {
+                Some(name) => self.named.push((wanted, Arc::clone(name))),
+                None => self.missed.push(wanted),
+            }
+        }
+    }
+
+    /// Names the rest by what the file ends with. Returns those that have no name.
+    pub fn finish(&mut self, code: &Code) -> Vec<Wanted> {
+        self.ahead.extend(self.missed.drain(..));
+        self.pass(u64::MAX, code);
+        std::mem::take(&mut self.missed)
+    }
+}
+
+enum Format {
+    PerfMap { is_in_long_line: bool },
+    Jitdump(Jitdump),
+}
+
+impl Format {
+    fn new(is_dump: bool) -> Self {
+        match is_dump {
+            true => Self::Jitdump(Jitdump::default()),
+            false => Self::PerfMap {
+                is_in_long_line: false,
+            },
+        }
+    }
+
+    /// Returns how many bytes it is done with, which may be more than it was given.
+    fn parse(&mut self, bytes: &[u8], mut take: impl FnMut(Record)) -> Result<usize, Damaged> {
+        let mut done = 0;
+        match self {
+            Self::PerfMap { is_in_long_line } => {
+                for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+                    let Some(text) = line.strip_suffix(b"\n") else {
+                        break;
+                    };
+                    if !std::mem::take(is_in_long_line) {
+                        perf_map::parse(text).into_iter().for_each(&mut take);
+                    }
+                    done += line.len();
+                }
+                if done == 0 && bytes.len() >= SLICE {
+                    (*is_in_long_line, done) = (true, bytes.len());
+                }
+            }
+            Self::Jitdump(dump) => {
+                while let Some((length, record)) = dump.next(bytes.get(done..).unwrap_or(&[]))? {
+                    record.into_iter().for_each(&mut take);
+                    done += length;
+                }
+            }
+        }
+        Ok(done)
+    }
+}
+
+pub struct Listing {
+    file: Arc<File>,
+    device: stall::Device,
+    /// Its device and inode.
+    pub identity: (u64, u64),
+    format: Format,
+    pub code: Code,
+    position: u64,
+    tail: Vec<u8>,
+    /// At the last look. Reading goes no further, so it ends however fast the file grows.
+    size: u64,
+    pub modified: Option<SystemTime>,
+}
+
+impl Listing {
+    pub fn new(file: File, identity: (u64, u64), is_dump: bool) -> Self {
+        Self {
+            device: stall::device_of(&file),
+            file: file.into(),
+            identity,
+            format: Format::new(is_dump),
+            code: Code::default(),
+            position: 0,
+            tail: Vec::new(),
+            size: 0,
+            modified: None,
+        }
+    }
+
+    pub fn is_dump(&self) -> bool {
+        matches!(self.format, Format::Jitdump(_))
+    }
+
+    pub fn rewind(&mut self) {
+        (self.format, self.position) = (Format::new(self.is_dump()), 0);
+        self.tail.clear();
+        self.code.clear();
+    }
+
+    /// Finds out how far there is to read, and starts over if the file was written anew.
+    pub fn look(&mut self) -> Result<(), Flaw> {
+        let file = Arc::clone(&self.file);
+        let (at, mut tail) = (self.position - self.tail.len() as u64, self.tail.clone());
+        let (status, tail) = stall::guard(self.device, move || {
+            let is_there = file.read_exact_at(&mut tail, at).is_ok();
+            (file.metadata(), is_there.then_some(tail))
+        })
+        .ok_or(Flaw::Stalled)?;
+        let status = status?;
+        let (size, modified) = (status.size(), status.modified().ok());
+        // A write moves the time before the size, so a dump, which is dear to read, goes by size.
+        let is_overwritten = size == self.size && modified != self.modified && !self.is_dump();
+        if size < self.size || is_overwritten || tail.as_ref() != Some(&self.tail) {
+            self.rewind();
+        }
+        (self.size, self.modified) = (size, modified);
+        Ok(())
+    }
+
+    /// Returns whether there is more to read.
+    pub fn read_slice(&mut self, search: &mut Search) -> Result<bool, Flaw> {
+        let (file, at) = (Arc::clone(&self.file), self.position);
+        let length = self.size.saturating_sub(at).min(SLICE as u64);
+        if length == 0 {
+            return Ok(false);
+        }
+        let bytes = stall::guard(self.device, move || {
+            let mut bytes = vec![0; length as usize];
+            let read = file.read_at(&mut bytes, at)?;
+            bytes.truncate(read);
+            std::io::Result::Ok(bytes)
+        })
+        .ok_or(Flaw::Stalled)??;
+        let (following, time) = (self.size - at - length, now());
+        let parsed = self.format.parse(&bytes, |record| {
+            // A later time is another clock's.
+            if record.time <= time {
+                search.pass(record.time, &self.code);
+            }
+            self.code.apply(&record, following);
+        });
+        let Ok(done) = parsed else {
+            self.rewind();
+            return Err(Flaw::Damaged);
+        };
+        self.position += done as u64;
+        if done > 0 && !self.is_dump() {
+            self.tail = bytes[done.saturating_sub(TAIL)..done].into();
+        }
+        Ok(done > 0)
+    }
+}
+
+/// Takes the bytes as each of the two formats.
+#[cfg(feature = "internals")]
+pub fn fuzz(bytes: &[u8]) {
+    for is_dump in [false, true] {
+        let mut code = Code::default();
+        code.set_budget(4096);
+        code.heat((0..16_u32).map(|page| u64::from(page) << 12));
+        let _ = Format::new(is_dump).parse(bytes, |record| {
+            code.apply(&record, 0);
+            code.assert_sound();
+            if let Some(name) = code.name(record.addresses.start) {
+                assert!(!super::name::frame(name).lines[0].function.is_empty());
+            }
+        });
+    }
+}

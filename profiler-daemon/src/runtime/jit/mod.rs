@@ -1,0 +1,308 @@
+//! Names the code that JIT compilers generate, from the perf maps and jitdumps that they write.
+//!
+//! A process with such code gets a slot, and its frames keep their addresses for as long as there
+//! is hope of a name. A name holds for one window, so none outlives the line that gave it.
+
+mod code;
+mod jitdump;
+mod lacks;
+mod listing;
+mod name;
+mod perf_map;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use profiler_common::Place;
+use profiler_common::counts::ProcessKey;
+use profiler_common::tables::Mapping;
+use rustc_hash::FxHashMap;
+
+use super::{Progress, Runtime, Wake};
+use crate::kernel::host::Lack;
+use crate::kernel::side_band::Event;
+use crate::process::Processes;
+use crate::profile::Frame;
+use listing::Wanted;
+use reader::{Answer, Job, Question, Reader};
+
+#[cfg(feature = "internals")]
+pub use listing::fuzz;
+
+/// Each holds a folder and a file open. The code of further processes stays anonymous.
+const MAX_PROGRAMS: usize = 512;
+const MAX_WARNINGS: usize = 8;
+
+/// One process that has generated code, until its exit or its next exec.
+#[derive(Default)]
+struct Program {
+    pid: u32,
+    /// Known from its first sample on.
+    key: Option<ProcessKey>,
+    /// When the program before it with this id was replaced, and when it was itself.
+    since: u64,
+    replaced: Option<u64>,
+    exited: Option<u64>,
+    is_hopeless: bool,
+    writes_late: bool,
+    /// Not yet asked for, by window.
+    wanted: BTreeMap<u64, Vec<Wanted>>,
+    /// The oldest window in the question that is open.
+    asked: Option<u64>,
+    is_due_a_look: bool,
+    trouble: Option<String>,
+}
+
+pub struct Jit {
+    reader: Reader,
+    programs: FxHashMap<u16, Program>,
+    /// The latest for each process id.
+    slots: FxHashMap<u32, u16>,
+    last_slot: u16,
+    /// By window.
+    frames: BTreeMap<u64, FxHashMap<Place, Arc<Frame>>>,
+    /// Whether a process has found no slot.
+    is_crowded: bool,
+    progress: Progress,
+    /// Whether anything has happened that could make a question due.
+    is_stirred: bool,
+    anonymous: Arc<Frame>,
+}
+
+impl Jit {
+    pub fn new(wake: Wake) -> Self {
+        Self {
+            reader: Reader::new(wake),
+            programs: FxHashMap::default(),
+            slots: FxHashMap::default(),
+            last_slot: 0,
+            frames: BTreeMap::new(),
+            is_crowded: false,
+            progress: Progress::default(),
+            is_stirred: false,
+            anonymous: name::anonymous().into(),
+        }
+    }
+
+    fn latest(&mut self, pid: u32) -> Option<&mut Program> {
+        self.programs.get_mut(self.slots.get(&pid)?)
+    }
+
+    /// The slot of what a process ran at this time. One that is new is looked at right away, since
+    /// it may be gone long before its window ends.
+    fn slot(&mut self, pid: u32, time: u64) -> Option<u16> {
+        let since = match self.latest(pid).map(|it| (it.since, it.replaced)) {
+            Some((_, Some(replaced))) if replaced <= time => replaced,
+            Some((since, _)) => return (since <= time).then(|| self.slots[&pid]),
+            None => 0,
+        };
+        if self.programs.len() >= MAX_PROGRAMS {
+            self.is_crowded = true;
+            return None;
+        }
+        // In turn, so that a slot rests long before it stands for another process.
+        let mut later = (1..=Place::SLOTS).map(|step| (self.last_slot + step) % Place::SLOTS);
+        let slot = later.find(|slot| !self.programs.contains_key(slot))?;
+        let job = Job::Meet { pid, since, time };
+        self.reader.send(slot, job).then_some(())?;
+        let program = Program {
+            pid,
+            since,
+            asked: Some(u64::MAX),
+            ..Program::default()
+        };
+        self.programs.insert(slot, program);
+        self.slots.insert(pid, slot);
+        self.last_slot = slot;
+        Some(slot)
+    }
+
+    fn forget(&mut self, is_over: impl Fn(&Program) -> bool) {
+        for (slot, program) in self.programs.extract_if(|_, program| is_over(program)) {
+            self.reader.send(slot, Job::Forget);
+            if self.slots.get(&program.pid) == Some(&slot) {
+                self.slots.remove(&program.pid);
+            }
+        }
+    }
+
+    /// Returns the process, if its frames are to gain or lose their addresses.
+    fn take(&mut self, slot: u16, answer: Answer) -> Option<u32> {
+        for (wanted, frame) in answer.frames {
+            if let Some(frames) = self.frames.get_mut(&wanted.window) {
+                frames.insert(Place::generated(slot, wanted.address), frame);
+            }
+        }
+        let program = self.programs.get_mut(&slot)?;
+        program.asked = program.asked.filter(|_| !answer.is_last);
+        program.writes_late = answer.writes_late;
+        if let Some(trouble) = (answer.trouble.as_ref()).filter(|_| program.trouble.is_none()) {
+            tracing::warn!("{trouble}");
+        }
+        program.trouble = answer.trouble;
+        let is_hopeless = !(answer.is_hopeful || answer.writes_late && self.progress.is_patient);
+        (std::mem::replace(&mut program.is_hopeless, is_hopeless) != is_hopeless)
+            .then_some(program.pid)
+    }
+
+    fn ask(&mut self) {
+        let Some(whole) = self.progress.whole else {
+            return;
+        };
+        for (&slot, program) in &mut self.programs {
+            let is_running = program.exited.or(program.replaced).is_none();
+            let is_early = program.writes_late && is_running && self.progress.can_put_off;
+            let oldest = program.wanted.keys().next().filter(|it| **it <= whole);
+            let is_due = oldest.is_some() || program.is_due_a_look;
+            if !is_due || is_early || program.asked.is_some() {
+                continue;
+            }
+            let oldest = oldest.copied().unwrap_or(u64::MAX);
+            let later = program.wanted.split_off(&(whole + 1));
+            let due = std::mem::replace(&mut program.wanted, later);
+            let question = Question {
+                wanted: due.into_values().flatten().collect(),
+                exited: program.exited,
+                replaced: program.replaced,
+                is_patient: self.progress.is_patient,
+            };
+            program.asked = self.reader.send(slot, Job::Ask(question)).then_some(oldest);
+            program.is_due_a_look = false;
+        }
+    }
+}
+
+fn is_generated(mapping: &Mapping) -> bool {
+    mapping.place == Place::ANONYMOUS && mapping.end <= Place::ADDRESS_END
+}
+
+impl Runtime for Jit {
+    fn see(&mut self, time: u64, event: &Event, processes: &mut Processes) {
+        match *event {
+            Event::Map(ref map) => {
+                let is_dump = writer::is_dump(map);
+                let image = processes.tracker.latest(map.pid);
+                let mapping = image.and_then(|image| image.space.covering(map.start));
+                if mapping.is_some_and(|mapping| is_dump || is_generated(&mapping))
+                    && let Some(slot) = self.slot(map.pid, time)
+                    && is_dump
+                {
+                    self.reader.send(slot, Job::Dump(map.clone()));
+                }
+            }
+            Event::Fork { pid, .. } | Event::Exec { pid } | Event::Exit { pid } => {
+                if let Some(program) = self.latest(pid) {
+                    match event {
+                        Event::Exit { .. } => program.exited.get_or_insert(time),
+                        _ => program.replaced.get_or_insert(time),
+                    };
+                    self.is_stirred = true;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn prepare(
+        &mut self,
+        (key, time): (ProcessKey, u64),
+        mappings: &mut [Mapping],
+        _: &mut Processes,
+    ) {
+        if !mappings.iter().any(is_generated) {
+            return;
+        }
+        // The record of an exec or a fork may have been dropped.
+        if let Some(program) = self.latest(key.pid)
+            && program.since <= time
+            && program.key.is_some_and(|known| known != key)
+        {
+            program.replaced.get_or_insert(time);
+        }
+        let Some(slot) = self.slot(key.pid, time) else {
+            return;
+        };
+        if let Some(program) = self.programs.get_mut(&slot) {
+            program.key = Some(key);
+            for mapping in mappings.iter_mut().filter(|_| !program.is_hopeless) {
+                if is_generated(mapping) {
+                    mapping.place = Place::generated(slot, mapping.start);
+                }
+            }
+        }
+    }
+
+    fn want(&mut self, place: Place, window: u64, time: u64) {
+        if place == Place::ANONYMOUS {
+            // One of them may have begun to write since.
+            for program in self.programs.values_mut() {
+                program.is_due_a_look |= program.is_hopeless && program.key.is_some();
+            }
+        } else if let Some((slot, address)) = place.as_generated()
+            && let Some(program) = self.programs.get_mut(&slot)
+        {
+            self.frames.entry(window).or_default();
+            program.wanted.entry(window).or_default().push(Wanted {
+                time,
+                address,
+                window,
+            });
+            self.is_stirred |= Some(window) <= self.progress.whole;
+        }
+    }
+
+    fn work(&mut self, progress: Progress, _: &mut Processes) -> Vec<u32> {
+        self.is_stirred |= std::mem::replace(&mut self.progress, progress) != progress;
+        let mut changed = Vec::new();
+        while let Some((slot, answer)) = self.reader.next() {
+            changed.extend(self.take(slot, answer));
+            self.is_stirred = true;
+        }
+        if std::mem::take(&mut self.is_stirred) {
+            self.forget(|it| it.key.is_none() && it.exited.or(it.replaced).is_some());
+            self.ask();
+        }
+        changed
+    }
+
+    fn has_questions(&self, window: u64) -> bool {
+        let oldest = |it: &Program| it.wanted.keys().next().copied().into_iter().chain(it.asked);
+        self.reader.is_alive() && (self.programs.values().flat_map(oldest)).any(|it| it <= window)
+    }
+
+    fn frame(&self, place: Place, window: u64) -> Option<Arc<Frame>> {
+        place.as_generated()?;
+        let named = self.frames.get(&window).and_then(|it| it.get(&place));
+        Some(Arc::clone(named.unwrap_or(&self.anonymous)))
+    }
+
+    fn after_seal(&mut self, window: u64, processes: &Processes) {
+        self.frames = self.frames.split_off(&(window + 1));
+        for program in self.programs.values_mut() {
+            program.wanted.remove(&window);
+        }
+        self.forget(|program| {
+            let last = program.replaced.map_or(u64::MAX, |it| it.saturating_sub(1));
+            program.wanted.is_empty()
+                && program.asked.is_none()
+                && processes.tracker.image(program.pid, last).is_none()
+        });
+        self.is_crowded &= self.programs.len() >= MAX_PROGRAMS;
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let troubles = self.programs.values().filter_map(|it| it.trouble.clone());
+        let crowded = self.is_crowded.then(|| {
+            format!("over {MAX_PROGRAMS} processes generate code; that of the rest is not named")
+        });
+        troubles.take(MAX_WARNINGS).chain(crowded).collect()
+    }
+
+    fn lacks(&self, pid: u32) -> Vec<Lack> {
+        lacks::of(pid)
+    }
+}

@@ -1,0 +1,142 @@
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::code::{Change, Code, Record};
+use super::listing::{Listing, Search, Wanted};
+use super::name;
+
+fn listing(is_dump: bool) -> (File, Listing) {
+    let file = tempfile::tempfile().unwrap();
+    let mut listing = Listing::new(file.try_clone().unwrap(), (0, 0), is_dump);
+    listing.code.set_budget(1 << 20);
+    (file, listing)
+}
+
+fn append(file: &File, bytes: impl AsRef<[u8]>) {
+    let end = file.metadata().unwrap().len();
+    file.write_all_at(bytes.as_ref(), end).unwrap();
+}
+
+/// For pairs of a time and an address, with `-` for no name.
+fn names(listing: &mut Listing, asked: &[(u64, u64)]) -> String {
+    let wanted = |(window, &(time, address))| Wanted {
+        time,
+        address,
+        window,
+    };
+    let mut search = Search::new((0..).zip(asked).map(wanted).collect());
+    listing.look().unwrap();
+    listing.code.heat(asked.iter().map(|it| it.1));
+    while listing.read_slice(&mut search).unwrap() {}
+    search.finish(&listing.code);
+    let mut names = vec!["-".to_owned(); asked.len()];
+    for (wanted, name) in search.named {
+        names[wanted.window as usize] = String::from_utf8_lossy(&name).into();
+    }
+    names.join(",")
+}
+
+#[test]
+fn a_bad_line_costs_only_itself_and_a_torn_one_waits_for_its_end() {
+    let (file, mut map) = listing(false);
+    let asked = [0x10, 0x20, 0x30, 0x40].map(|address| (1, address));
+    append(
+        &file,
+        "10 8 one\nnonsense\n20 17f0000000000 8 torn\n\n20 8\n",
+    );
+    append(&file, "0".repeat(3 << 20) + "20 8 long\n");
+    append(&file, "0x30 0x8 two words\r\n40 8 thr");
+    assert_eq!(names(&mut map, &asked), "one,-,two words,-");
+    append(&file, "ee\n8 10 four\n");
+    assert_eq!(names(&mut map, &asked), "four,-,two words,three");
+}
+
+#[test]
+fn a_map_that_is_written_anew_is_read_anew() {
+    let (file, mut map) = listing(false);
+    for (text, expected) in [
+        ("10 8 old\n", "old,-"),
+        ("20 8 new\n30 8 longer\n", "-,new"),
+        ("10 8 short\n", "short,-"),
+    ] {
+        file.set_len(0).unwrap();
+        append(&file, text);
+        assert_eq!(names(&mut map, &[(1, 0x10), (1, 0x20)]), expected);
+    }
+}
+
+#[test]
+fn a_dump_names_each_sample_by_its_time() {
+    let (file, mut dump) = listing(true);
+    let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+    let record = |kind: u64, time, fields: &[u64], rest: &[u8]| {
+        let length = (24 + 8 * fields.len() + rest.len()) as u64;
+        [
+            &words(&[kind | length << 32, time, 0]),
+            &words(fields),
+            rest,
+        ]
+        .concat()
+    };
+    append(&file, words(&[0x1_4a69_5444, 40, 0, 0, 0]));
+    let large = [b"first\0".as_slice(), &vec![0x90; 3 << 20]].concat();
+    append(&file, record(0, 10, &[0, 0x100, 8, 0], &large));
+    append(&file, record(2, 15, &[0, 0], b"lines"));
+    append(&file, record(1, 20, &[0, 0x100, 0x200, 8, 0], b""));
+    let last = record(0, 30, &[0, 0x100, 8, 1], b"second\0");
+    append(&file, &last[..60]);
+    assert_eq!(names(&mut dump, &[(15, 0x100), (25, 0x100)]), "first,-");
+    append(&file, &last[60..]);
+    let asked = [(35, 0x100), (15, 0x107), (25, 0x200), (25, 0x208)];
+    dump.rewind();
+    assert_eq!(names(&mut dump, &asked), "second,first,first,-");
+}
+
+#[test]
+fn names_lose_tiers_and_addresses() {
+    for (given, expected) in [
+        ("JS:*price /srv/shop.js:12:15", "price|/srv/shop.js|12"),
+        ("JS:~price /srv/shop.js:12:15", "price|/srv/shop.js|12"),
+        ("LazyCompile:^get a file:///a b.mjs:3", "get a|/a b.mjs|3"),
+        ("JS:+' node:fs:7:1", "(anonymous node:fs:7)|node:fs|7"),
+        ("JS:sum-3-liftoff", "sum-3||0"),
+        ("Builtin:ArrayMap", "Builtin:ArrayMap||0"),
+        (
+            "void A$$Lambda$1/0x00007f3c9c000a08.run()",
+            "void A$$Lambda$1.run()||0",
+        ),
+        ("0x7f3c9c000a08", "[anonymous]||0"),
+    ] {
+        let line = &name::frame(given.as_bytes()).lines[0];
+        let found = format!("{}|{}|{}", line.function, line.file, line.line);
+        assert_eq!(found, expected);
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn under_any_budget_a_name_is_the_latest_and_a_hot_address_has_one(
+        lines in prop::collection::vec((0..200u64, 0..20u64, 0..3000u64), 1..80),
+        budget in 500..5000usize,
+        hot in 0..220u64,
+    ) {
+        let mut code = Code::default();
+        code.set_budget(budget);
+        code.heat([hot].into_iter());
+        for (number, &(start, size, following)) in (0u8..).zip(&lines) {
+            let (addresses, change) = (start..start + size, Change::Loaded(&[number]));
+            code.apply(&Record { time: 0, addresses, change }, following);
+            code.assert_sound();
+        }
+        for address in 0..220 {
+            let latest = lines.iter().rposition(|line| (line.0..line.0 + line.1).contains(&address));
+            let found = code.name(address).map(|name| usize::from(name[0]));
+            prop_assert!(found == latest || (found.is_none() && address != hot));
+        }
+    }
+}

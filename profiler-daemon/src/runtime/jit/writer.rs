@@ -1,0 +1,185 @@
+//! Finds the perf map or jitdump of a process, and decides whether to trust it. Anyone can put a
+//! file in `/tmp`, and we can read every file, so it must be shown to be that process's own.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+use std::{fmt, io};
+
+use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+
+use super::listing::Listing;
+use crate::kernel::now;
+use crate::kernel::side_band::Map;
+use crate::process::procfs;
+use crate::stall;
+
+/// The times of files and of the starts of processes are each up to 10 ms behind.
+pub const SLACK: Duration = Duration::from_millis(20);
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Why a file is not used.
+#[derive(Debug)]
+pub enum Flaw {
+    Missing,
+    LeftOver,
+    TakenOver,
+    Linked,
+    Irregular,
+    Owner { file: u32, process: u32 },
+    Stalled,
+    Damaged,
+    TooLarge,
+    Unreadable(io::Error),
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "it does not exist",
+            Self::LeftOver => "it is left over from an earlier process of that id",
+            Self::TakenOver => "a later process of that id has written to it",
+            Self::Linked => "it is reached through a link",
+            Self::Irregular => "it is not a regular file",
+            Self::Owner { file, process } => {
+                return write!(f, "it belongs to user {file}, and the process to {process}");
+            }
+            Self::Stalled => "its file system does not answer",
+            Self::Damaged => "it is damaged",
+            Self::TooLarge => "reading it takes too long",
+            Self::Unreadable(error) => return error.fmt(f),
+        })
+    }
+}
+
+impl From<io::Error> for Flaw {
+    fn from(error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(libc::ENOENT) => Self::Missing,
+            Some(libc::ELOOP) => Self::Linked,
+            _ => Self::Unreadable(error),
+        }
+    }
+}
+
+/// A runtime maps its jitdump as code, for the one purpose of being seen to.
+pub fn is_dump(map: &Map) -> bool {
+    let name = map.path.file_name().and_then(|name| name.to_str());
+    let name = name.map(|name| name.trim_end_matches(" (deleted)"));
+    name.is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump"))
+}
+
+/// The moment by the wall clock, from that of samples.
+pub fn wall_time(time: u64) -> SystemTime {
+    SystemTime::now() - Duration::from_nanos(now().saturating_sub(time))
+}
+
+/// What is needed of a process to find its files, even once it is gone.
+pub struct Writer {
+    pid: u32,
+    /// In its own PID namespace.
+    inner_pid: u32,
+    uid: u32,
+    pub started: SystemTime,
+    /// Its own `/tmp`, which may be unmounted when it ends.
+    folder: Option<Arc<OwnedFd>>,
+    pub is_jvm: bool,
+    pub dump: Option<Map>,
+}
+
+impl Writer {
+    /// `None` if it is gone.
+    pub fn of(pid: u32) -> Option<Self> {
+        let tid = procfs::live_thread(pid)?;
+        let (inner_pid, uid) = procfs::inner_pid_and_uid(tid)?;
+        let started = SystemTime::now().checked_sub(procfs::age(pid)?)?;
+        let folder = under_root(tid, "tmp".into()).ok().map(Arc::new);
+        let maps = procfs::maps(pid, tid);
+        let is_jvm = |map: &Map| map.path.to_string_lossy().contains("/libjvm.so");
+        Some(Self {
+            pid,
+            inner_pid,
+            uid,
+            started,
+            folder,
+            is_jvm: maps.iter().any(is_jvm),
+            dump: maps.into_iter().rfind(is_dump),
+        })
+    }
+
+    /// As the process sees it.
+    pub fn path(&self, of_dump: bool) -> PathBuf {
+        match self.dump.as_ref().filter(|_| of_dump) {
+            Some(dump) => dump.path.clone(),
+            None => Path::new("/tmp").join(self.map_name()),
+        }
+    }
+
+    fn map_name(&self) -> String {
+        format!("perf-{}.map", self.inner_pid)
+    }
+
+    pub fn open_map(&self) -> Result<Listing, Flaw> {
+        let folder = self.folder.clone().ok_or(Flaw::Missing)?;
+        self.open(find(folder, self.map_name().into())?, false)
+    }
+
+    pub fn open_dump(&self) -> Result<Listing, Flaw> {
+        let map = self.dump.as_ref().ok_or(Flaw::Missing)?;
+        let path = format!("/proc/{}/map_files/{:x}-{:x}", self.pid, map.start, map.end);
+        let mapped = fs::open(path, HANDLE, Mode::empty());
+        let handle = mapped.or_else(|_| under_root(self.pid, map.path.clone()))?;
+        self.open(handle, true)
+    }
+
+    fn open(&self, handle: OwnedFd, is_dump: bool) -> Result<Listing, Flaw> {
+        let (process, started) = (self.uid, self.started);
+        let open = move |handle: File| {
+            let status = handle.metadata()?;
+            let file = status.uid();
+            if !status.is_file() {
+                return Err(Flaw::Irregular);
+            } else if status.modified()? + SLACK < started && !is_dump {
+                return Err(Flaw::LeftOver);
+            } else if file != process {
+                return Err(Flaw::Owner { file, process });
+            } else if status.nlink() > 1 {
+                return Err(Flaw::Linked);
+            }
+            // Without NONBLOCK, a lease on the file would make us wait.
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+            let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
+            let file = fs::open(path, flags, Mode::empty()).map_err(io::Error::from)?;
+            let identity = (status.dev(), status.ino());
+            Ok(Listing::new(file.into(), identity, is_dump))
+        };
+        stall::guard(stall::device_of(&handle), move || open(handle.into())).ok_or(Flaw::Stalled)?
+    }
+
+    /// A process may change its user after it has first generated code.
+    pub fn follow_user(&mut self) {
+        let is_ours = |age| SystemTime::now() - age <= self.started + SLACK;
+        if let Some((_, uid)) = procfs::inner_pid_and_uid(self.pid)
+            && procfs::age(self.pid).is_some_and(is_ours)
+        {
+            self.uid = uid;
+        }
+    }
+}
+
+fn under_root(tid: u32, path: PathBuf) -> Result<OwnedFd, Flaw> {
+    let root = fs::open(format!("/proc/{tid}/root"), HANDLE, Mode::empty());
+    find(root.map_err(io::Error::from)?.into(), path)
+}
+
+/// Refers to a file without opening it, which on a FIFO or a device could block or do harm.
+fn find(folder: Arc<OwnedFd>, path: PathBuf) -> Result<OwnedFd, Flaw> {
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+    let device = stall::device_of(&folder);
+    let open = move || fs::openat2(&folder, path, HANDLE, Mode::empty(), resolve);
+    let found = stall::guard(device, open).ok_or(Flaw::Stalled)?;
+    Ok(found.map_err(io::Error::from)?)
+}

@@ -1,0 +1,3 @@
+//! Go, Python and JIT code, against the real runtimes.
+
+mod jit;
