@@ -8,6 +8,8 @@
 // The target has no atomic operations in the standard library, though the machine has them.
 #![feature(core_intrinsics)]
 #![allow(internal_features)]
+// Passed by value, a key would be copied to a stack that has 512 bytes.
+#![allow(clippy::needless_borrows_for_generic_args)]
 
 mod atomic;
 mod cgroup;
