@@ -12,14 +12,16 @@ elf() {
 
 case "$1" in
 rules)
-    elf described "$source/inspect/rules/tests/program.c" -s
-    elf bare "$source/inspect/rules/tests/program.c" -g0 -fno-asynchronous-unwind-tables
-    elf debug-frame "$source/inspect/rules/tests/program.c" -g1 -fno-asynchronous-unwind-tables
-    elf handwritten "$source/inspect/rules/tests/handwritten.s" -s
+    elf described "$source/inspect/rules/x86_64/tests/program.c" -s
+    elf bare "$source/inspect/rules/x86_64/tests/program.c" -g0 -fno-asynchronous-unwind-tables
+    elf debug-frame "$source/inspect/rules/x86_64/tests/program.c" -g1 -fno-asynchronous-unwind-tables
+    elf handwritten "$source/inspect/rules/x86_64/tests/handwritten.s" -s
+    elf go "$source/inspect/tests/fixtures/gopclntab.s" -s
     ;;
 names)
     program=$source/inspect/tests/fixtures/program.c
     elf plain "$program"
+    elf go "$source/inspect/tests/fixtures/gopclntab.s" -s
     elf narrow "$program" -m32 -gdwarf-4
     objcopy --compress-debug-sections=zlib plain zlib
     objcopy --compress-debug-sections=zlib-gnu plain zlib-gnu

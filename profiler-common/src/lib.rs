@@ -6,6 +6,7 @@ pub mod aarch64;
 pub mod config;
 pub mod counts;
 mod ending;
+pub mod go;
 pub mod page;
 mod place;
 pub mod probe;

@@ -33,7 +33,7 @@ pub fn measure(task: Task, scratch: &mut Scratch) -> bool {
     let sample = &mut scratch.sample;
     sample.start_stack = task.start_stack();
     let bottom = sample.walk.cursor.sp().wrapping_sub(RED_ZONE) & !(CHUNK - 1);
-    let bytes = (copy::reach(task, sample.start_stack, bottom) / CHUNK + 1) * CHUNK;
+    let bytes = (copy::reach(task, sample, bottom) / CHUNK + 1) * CHUNK;
     sample.chunks = [bottom, bottom.wrapping_add(bytes.min(MOST_BYTES))];
     bytes <= MOST_BYTES
 }

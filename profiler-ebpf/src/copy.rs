@@ -7,6 +7,7 @@ use aya_ebpf::helpers::generated::bpf_get_stack;
 use profiler_common::arch::RED_ZONE;
 use profiler_common::records::{self, MAX_PIECES, PIECE_BYTES, PieceRecord, SampleRecord};
 
+use crate::go;
 use crate::maps::{RING, config};
 use crate::memory::{Current, Memory};
 use crate::sample::Scratch;
@@ -34,7 +35,7 @@ impl Budget {
     }
 
     #[inline(always)]
-    fn spend(&mut self, pages: u64) -> bool {
+    pub fn spend(&mut self, pages: u64) -> bool {
         let allowed =
             self.spent + pages <= Self::SAVED_TICKS * u64::from(config!(copy_pages_per_tick));
         if allowed {
@@ -52,17 +53,18 @@ const ROOT_PAGES: u64 = 16;
 /// How far a stack reaches from `bottom`: to the nearest thing known to lie above a stack.
 /// A coroutine's or a signal handler's own stack has no such mark, and is usually small.
 #[inline(always)]
-pub fn reach(task: Task, start_stack: u64, bottom: u64) -> u64 {
+pub fn reach(task: Task, sample: &SampleRecord, bottom: u64) -> u64 {
     const LARGEST_STACK: u64 = 64 << 20;
     const UNMARKED_STACK: u64 = 16 * PIECE - 1;
-    let distance = start_stack
+    let distance = (sample.start_stack)
         .wrapping_sub(bottom)
         .min(task.thread_pointer().wrapping_sub(bottom));
-    if distance < LARGEST_STACK {
+    let unaided = if distance < LARGEST_STACK {
         distance
     } else {
         UNMARKED_STACK
-    }
+    };
+    go::reach(&sample.walk.go, sample.walk.cursor.sp(), bottom, unaided)
 }
 
 /// How many pages of such a stack are worth copying, and how many to skip after [`LEAF_PAGES`].
@@ -82,7 +84,7 @@ pub fn send(task: Task, scratch: &mut Scratch) -> bool {
     let sample = &mut scratch.sample;
     sample.start_stack = task.start_stack();
     let bottom = sample.walk.cursor.sp().wrapping_sub(RED_ZONE) & !(PIECE - 1);
-    let (pages, skipped) = pages_to_copy(reach(task, sample.start_stack, bottom));
+    let (pages, skipped) = pages_to_copy(reach(task, sample, bottom));
     // The last quarter of the ring is kept for new stacks, without which samples are lost.
     if !has_room(3, pages * PIECE) || !scratch.budget.spend(pages) {
         return false;
@@ -123,7 +125,11 @@ pub fn close(sample: &mut SampleRecord) -> bool {
 
 /// Sends a piece if `fill` succeeds. Returns false if the ring is full.
 #[inline(always)]
-fn send_piece(sample: &SampleRecord, address: u64, fill: impl FnOnce(*mut c_void) -> bool) -> bool {
+pub fn send_piece(
+    sample: &SampleRecord,
+    address: u64,
+    fill: impl FnOnce(*mut c_void) -> bool,
+) -> bool {
     let Some(mut entry) = RING.reserve::<PieceRecord>(0) else {
         return false;
     };

@@ -16,6 +16,7 @@ mod cgroup;
 mod chunks;
 mod copy;
 mod firing;
+mod go;
 mod group;
 mod maps;
 mod memory;

@@ -20,7 +20,7 @@ use crate::maps::{COUNTS_0, COUNTS_1, SCRATCH, config};
 use crate::memory::{Current, Memory};
 use crate::stacks::{self, Callers, has_room, send_quietly};
 use crate::task::Task;
-use crate::{cgroup, chunks, copy, group, thread_labels, user};
+use crate::{cgroup, chunks, copy, go, group, thread_labels, user};
 
 /// The working memory of one run of a program.
 #[repr(C)]
@@ -180,6 +180,7 @@ fn take_user(
 
 #[inline(always)]
 fn send_stack(start: Start, task: Task, scratch: &mut Scratch) -> bool {
+    go::send_other_stacks(task, &Current, scratch);
     let may_burst = start != Start::Interrupt || config!(every) != 0;
     if may_burst && chunks::measure(task, scratch) {
         return chunks::send(&Current, scratch);

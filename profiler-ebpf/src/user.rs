@@ -1,16 +1,18 @@
 //! Runs the walker on the live stack, with the mappings and rules that the daemon has loaded.
 
 use profiler_common::arch::Rule;
+use profiler_common::go::Stacks;
 use profiler_common::page::Row;
 use profiler_common::tables::{Mapping, ProcessEntry, Span};
 use profiler_common::walk::{MAX_FRAMES, Stop, Target, Walk};
 use profiler_common::{Ending, Place};
 
+use crate::go;
 use crate::maps::{ARENA, PAGES, PROCESSES, RULE_CACHE, RULE_CACHE_BITS, config};
 use crate::memory::{Current, Memory};
 use crate::sample::Scratch;
 use crate::stacks::{Callers, repeat};
-use crate::task::read_into;
+use crate::task::{Task, read_into};
 
 #[repr(C)]
 pub struct State {
@@ -157,6 +159,11 @@ impl Target for Live<'_> {
             None => *self.leaf = place.0,
             Some(index) => self.callers.put(index, place.0),
         }
+    }
+
+    #[inline(always)]
+    fn find_go(&self, stacks: &mut Stacks, saved: u64) {
+        go::find(Task::current(), &Current, stacks, saved);
     }
 }
 

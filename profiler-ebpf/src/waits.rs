@@ -22,7 +22,7 @@ use crate::memory::Waiting;
 use crate::sample::{self, Outcome, Scratch, Start};
 use crate::stacks::{self, has_room, send_quietly};
 use crate::task::Task;
-use crate::{chunks, group};
+use crate::{chunks, go, group};
 
 const TASK_DEAD: u32 = 0x80;
 
@@ -227,6 +227,7 @@ fn send_waiting(task: Task, memory: &Waiting, scratch: &mut Scratch) -> bool {
         scratch.sample.key.ending = Ending::FramePointers as u32;
         return sample::send(&mut scratch.sample) == Outcome::Sent;
     }
+    go::send_other_stacks(task, memory, scratch);
     chunks::measure(task, scratch);
     chunks::send(memory, scratch)
 }

@@ -71,6 +71,25 @@ impl Cursor {
         self.interrupted != 0
     }
 
+    /// Stays in the function, on another stack.
+    #[inline(always)]
+    pub fn move_to(&mut self, sp: u64) {
+        self.registers[Register::SP.dwarf()] = sp;
+        self.sp_is_a_bound = 0;
+    }
+
+    /// After the step out of a call that Go's signal handler made up.
+    #[inline(always)]
+    pub fn enter_preempted(&mut self) {
+        // The handler has pushed the link register.
+        let (sp, lr) = (self.sp(), Register::LR.dwarf());
+        self.registers[lr] = sp;
+        self.known |= bit(lr);
+        self.in_memory |= bit(lr);
+        self.move_to(sp.wrapping_add(16));
+        self.interrupted = 1;
+    }
+
     /// Reads the saved registers that later frames may need, so that the walk can go on with
     /// only the stack from [`Cursor::sp`] up.
     #[inline(always)]
@@ -90,7 +109,7 @@ impl Cursor {
     pub fn step(&mut self, rule: Rule, read: &impl Fn(u64) -> Option<u64>) -> Result<(), Ending> {
         let (base, offset, holder, lr, fp) = match rule {
             Rule::Missing => return Err(Ending::NoUnwindData),
-            Rule::Unsupported => return Err(Ending::UnsupportedRule),
+            Rule::Unsupported | Rule::Go(_) => return Err(Ending::UnsupportedRule),
             Rule::Outermost => return Err(Ending::Whole),
             Rule::FramePointer => return self.guess(read),
             Rule::Signal => return self.leave_handler(read),

@@ -4,6 +4,8 @@
 //! A call leaves its return address in the link register, `lr`, and a function saves that only if
 //! it calls in turn. Of the callee-saved registers only the frame pointer, `fp`, is followed.
 
+use crate::go::Switch;
+
 /// A general register, by its DWARF number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register(u8);
@@ -100,6 +102,8 @@ pub enum Rule {
     /// Just after the `clone` system call: outermost where `x0 == 0` (the new thread), else as
     /// [`Rule::AT_ENTRY`].
     Clone,
+    /// [`Rule::of_go`], on whichever of a Go thread's stacks has the frame.
+    Go(Switch),
 }
 
 impl Rule {
@@ -113,6 +117,22 @@ impl Rule {
         lr: Slot::Same,
         fp: Slot::Same,
     };
+
+    /// In a Go function that has lowered `sp` by `depth` bytes. It saves `lr` at the bottom of its
+    /// frame, and `fp` just below.
+    #[inline(always)]
+    pub fn of_go(depth: i32) -> Self {
+        if depth == 0 {
+            return Self::AT_ENTRY;
+        }
+        let fp = u8::try_from(depth as u32 / 8 + 1);
+        Self::Offset {
+            base: Register::SP,
+            offset: depth,
+            lr: Slot::AboveBase(0),
+            fp: fp.map_or(Slot::Lost, Slot::BelowCfa),
+        }
+    }
 
     /// The rule as it survives packing: [`Rule::Unsupported`] if a number is out of reach.
     pub fn or_unsupported(self) -> Self {
@@ -144,6 +164,7 @@ impl Rule {
             Self::ReturnInRegister { register, offset } => fields(5, register, offset),
             Self::Signal => 6,
             Self::Clone => 7,
+            Self::Go(switch) => 15 | switch.pack() << 8,
         }
     }
 
@@ -165,7 +186,8 @@ impl Rule {
             },
             5 => Self::ReturnInRegister { register, offset },
             6 => Self::Signal,
-            _ => Self::Clone,
+            _ if word & 8 == 0 => Self::Clone,
+            _ => Self::Go(Switch::unpack(word >> 8)),
         }
     }
 }

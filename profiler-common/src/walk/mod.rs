@@ -4,8 +4,10 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::{Cursor, Registers, Rule};
+use crate::go::{Kind, Stacks};
 use crate::{Ending, Place};
 
+mod go;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
 
@@ -22,6 +24,9 @@ pub trait Target {
     fn rule(&mut self, place: Place) -> Result<Rule, Stop>;
     /// Takes the next frame, leaf first. `depth` is below [`MAX_FRAMES`].
     fn push(&mut self, depth: u32, place: Place);
+    /// Looks for a Go thread's stacks. `saved` is a goroutine that the walk has come by, or zero.
+    /// A copy has come with them.
+    fn find_go(&self, _stacks: &mut Stacks, _saved: u64) {}
 }
 
 /// Why a walk does not go on.
@@ -42,6 +47,7 @@ pub struct Walk {
     pub depth: u32,
     /// Non-zero if the last step followed a frame pointer on trust.
     guessed: u32,
+    pub go: Stacks,
 }
 
 impl Walk {
@@ -50,6 +56,7 @@ impl Walk {
         self.cursor.start(registers);
         self.depth = 0;
         self.guessed = 0;
+        (self.go.register, self.go.is_found) = (registers.goroutine(), 0);
     }
 
     /// Whether the cursor came from a guess, so that its address may be no code at all.
@@ -82,8 +89,19 @@ impl Walk {
         }
         self.push(target, place);
         self.guessed = u32::from(matches!(rule, Rule::FramePointer));
+        let (rule, is_preempted) = match rule {
+            Rule::Go(switch) => (
+                self.cross(switch, target).map_err(Stop::Ended)?,
+                switch.kind == Kind::Preempted,
+            ),
+            _ => (rule, false),
+        };
         let read = |address| target.read(address);
-        self.cursor.step(rule, &read).map_err(Stop::Ended)
+        self.cursor.step(rule, &read).map_err(Stop::Ended)?;
+        if is_preempted {
+            self.cursor.enter_preempted();
+        }
+        Ok(())
     }
 
     /// Gives up after a miss, keeping the current frame if its place is known.

@@ -72,6 +72,18 @@ impl Cursor {
         self.interrupted != 0
     }
 
+    /// Stays in the function, on another stack.
+    #[inline(always)]
+    pub fn move_to(&mut self, sp: u64) {
+        self.registers[Register::SP.dwarf()] = sp;
+    }
+
+    /// After the step out of a call that Go's signal handler made up.
+    #[inline(always)]
+    pub fn enter_preempted(&mut self) {
+        self.interrupted = 1;
+    }
+
     /// Reads the saved registers that later frames may need, so that the walk can go on with
     /// only the stack from [`Cursor::sp`] up.
     #[inline(always)]
@@ -97,7 +109,7 @@ impl Cursor {
         let sp = self.sp();
         let (cfa, saved) = match rule {
             Rule::Missing => return Err(Ending::NoUnwindData),
-            Rule::Unsupported => return Err(Ending::UnsupportedRule),
+            Rule::Unsupported | Rule::Go(_) => return Err(Ending::UnsupportedRule),
             Rule::Outermost => return Err(Ending::Whole),
             Rule::FramePointer => return self.guess(read),
             Rule::Signal => return self.leave_handler(read),

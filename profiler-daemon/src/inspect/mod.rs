@@ -2,8 +2,8 @@
 //! because those files are untrusted.
 //!
 //! The daemon's side is `client`, `connection`, `answer`, `search` and `debuginfod`: it opens
-//! files and checks answers. The child's side is `child`, `elf`, `labels` and `rules`. The two meet
-//! at `protocol`. The kernel's own symbols are trusted, so `kernel` runs in the daemon.
+//! files and checks answers. The child's side is `child`, `elf`, `go`, `labels` and `rules`. The two
+//! meet at `protocol`. The kernel's own symbols are trusted, so `kernel` runs in the daemon.
 
 mod answer;
 mod child;
@@ -13,6 +13,7 @@ mod debuginfod;
 mod elf;
 #[cfg(feature = "internals")]
 pub mod fuzz;
+mod go;
 mod kernel;
 mod labels;
 mod protocol;

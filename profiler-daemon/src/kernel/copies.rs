@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use profiler_common::records::{
-    CHUNK_BYTES, CHUNK_RESEND_BITS, ChunkRecord, MAX_CHUNKS, PieceRecord, SampleRecord,
+    CHUNK_BYTES, CHUNK_RESEND_BITS, ChunkRecord, MAX_CHUNKS, PIECE_BYTES, PieceRecord, SampleRecord,
 };
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,7 @@ type Piece = (u64, Arc<[u8]>);
 /// Part of a thread's stack, as it was at one sample. It is dropped when that walk ends.
 #[derive(Default)]
 pub struct StackCopy {
-    /// By address, rising. Pages that were absent are left out.
+    /// By address, rising. Pages that were absent are left out. Those of a Go thread's stacks may overlap.
     pieces: Vec<Piece>,
     /// Of the pieces that no earlier copy shares.
     own_bytes: usize,
@@ -22,9 +22,12 @@ pub struct StackCopy {
 impl StackCopy {
     pub fn word(&self, address: u64) -> Option<u64> {
         let after = self.pieces.partition_point(|(start, _)| *start <= address);
-        let (start, bytes) = &self.pieces[after.checked_sub(1)?];
-        let bytes = bytes.get(usize::try_from(address - start).ok()?..)?;
-        Some(u64::from_ne_bytes(*bytes.first_chunk()?))
+        let mut near = (self.pieces[..after].iter().rev())
+            .take_while(|(start, _)| address - start < PIECE_BYTES as u64);
+        near.find_map(|(start, bytes)| {
+            let bytes = bytes.get((address - start) as usize..)?;
+            Some(u64::from_ne_bytes(*bytes.first_chunk()?))
+        })
     }
 
     /// The aligned words from an address up.
@@ -101,6 +104,7 @@ impl Arriving {
                 .filter(|it| it.0 == address)
         };
         pieces.extend(addresses.filter_map(chunk).cloned());
+        pieces.sort_by_key(|(address, _)| *address);
         let own_bytes = std::mem::take(&mut slot.new_bytes);
         StackCopy { pieces, own_bytes }
     }

@@ -1,3 +1,4 @@
 //! Go, Python and JIT code, against the real runtimes.
 
+mod go;
 mod jit;

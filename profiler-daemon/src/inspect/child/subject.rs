@@ -3,6 +3,7 @@
 //! A debug file is attached only once it is proved to belong. Every cache can be dropped at any
 //! time between requests.
 
+use std::cell::OnceCell;
 use std::fs::File;
 
 use anyhow::{Result, ensure};
@@ -12,7 +13,7 @@ use super::memory::{Gauge, STEP_BYTES};
 use crate::inspect::elf::{self, Dwarf, DwarfFile, Image, Place, Stubs, Symbols};
 use crate::inspect::protocol::{Description, FULL_ANSWER, MAX_LINES, Named, Reply, Role};
 use crate::inspect::rules::Unwinder;
-use crate::inspect::{Depth, Found, labels, spelling};
+use crate::inspect::{Depth, Found, go, labels, spelling};
 
 pub struct Subject {
     image: Image,
@@ -26,6 +27,7 @@ struct Caches {
     unwinder: Option<Unwinder>,
     symbols: Option<Symbols>,
     stubs: Stubs,
+    go: OnceCell<Option<go::Table>>,
     dwarf: Option<DwarfFile>,
 }
 
@@ -119,8 +121,11 @@ impl Subject {
     /// The frames of as many of the offsets as fit in an answer, and in memory.
     pub fn names(&mut self, offsets: &[u32], depth: Depth, gauge: &Gauge) -> Result<Named> {
         // It lasts for one request, because what blazesym has parsed is freed no other way.
+        let is_all_go = || offsets.iter().all(|&at| self.go_function(at).is_some());
         let mut dwarf = match depth {
-            Depth::Dwarf if self.dwarf_holder().has_dwarf() => Some(self.open_dwarf()?),
+            Depth::Dwarf if self.dwarf_holder().has_dwarf() && !is_all_go() => {
+                Some(self.open_dwarf()?)
+            }
             _ => None,
         };
         let mut answer = Answer::default();
@@ -160,9 +165,28 @@ impl Subject {
         Dwarf::open(self.caches.dwarf.insert(file))
     }
 
-    /// The functions at an offset, outermost first. The symbol table names the outermost at either
-    /// depth, so that its samples stay together when DWARF arrives.
+    /// With the offset's address.
+    fn go_function(&self, offset: u32) -> Option<(go::Function<'_>, u64)> {
+        let (elf, address) = (self.image.bytes(), self.image.address_of(offset)?);
+        let table = self.caches.go.get_or_init(|| go::Table::find(elf));
+        Some((table.as_ref()?.locate(elf, address).ok()?, address))
+    }
+
+    /// The functions at an offset, outermost first.
     fn frame(&mut self, offset: u32, dwarf: Option<&mut Dwarf>) -> Vec<Place> {
+        let go = self.go_function(offset);
+        let go = go.map(|(function, address)| function.places(address));
+        let mut places = go.unwrap_or_else(|| self.native_frame(offset, dwarf));
+        if places.len() > MAX_LINES {
+            // The real function and the innermost ones say the most.
+            places.drain(1..=places.len() - MAX_LINES);
+        }
+        places
+    }
+
+    /// The symbol table names the outermost function at either depth, so that its samples stay
+    /// together when DWARF arrives.
+    fn native_frame(&mut self, offset: u32, dwarf: Option<&mut Dwarf>) -> Vec<Place> {
         let address = self.image.address_of(offset);
         let places = dwarf.zip(address).and_then(|(dwarf, at)| dwarf.places(at));
         let mut places = places.unwrap_or_else(|| vec![Place::default()]);
@@ -171,10 +195,6 @@ impl Subject {
         } else if places[0].function.is_empty() {
             let start = self.caches.function_start(&self.image, offset);
             places[0].function = format!("+{:#x}", start.unwrap_or(offset));
-        }
-        if places.len() > MAX_LINES {
-            // The real function and the innermost ones say the most.
-            places.drain(1..=places.len() - MAX_LINES);
         }
         places
     }

@@ -60,6 +60,14 @@ impl Headers {
             _ => bail!("not an ELF file"),
         }
     }
+
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| {
+            let within = address.checked_sub(segment.address)?;
+            let offset = segment.offsets.start.checked_add(within)?;
+            segment.offsets.contains(&offset).then_some(offset)
+        })
+    }
 }
 
 fn parse<Elf: FileHeader<Endian = LE>>(bytes: &[u8]) -> Result<Headers> {

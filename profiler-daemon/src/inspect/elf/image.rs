@@ -79,11 +79,7 @@ impl Image {
     }
 
     pub fn offset_of(&self, address: u64) -> Option<u64> {
-        self.segments.iter().find_map(|segment| {
-            let within = address.checked_sub(segment.address)?;
-            let offset = segment.offsets.start.checked_add(within)?;
-            (segment.offsets.contains(&offset) && offset < self.length).then_some(offset)
-        })
+        (self.file_offset(address)).filter(|&offset| offset < self.length)
     }
 
     pub fn is_go(&self) -> bool {

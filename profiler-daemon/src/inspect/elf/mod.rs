@@ -14,7 +14,7 @@ pub mod table;
 
 pub use dwarf::{Dwarf, DwarfFile, Place, unpack};
 pub use functions::find;
-pub use headers::build_id;
+pub use headers::{Headers, Section, build_id};
 #[cfg(feature = "internals")]
 pub use image::memory_file;
 pub use image::{Image, number};

@@ -7,6 +7,7 @@ use gimli::{CommonInformationEntry, UnwindSection, UnwindTableRow};
 use super::frames::Reader;
 use super::layout::{Extent, Layout, Machine};
 use super::spans::Spans;
+use crate::inspect::go;
 
 /// How far either side of the code asked about is read, to find its functions' entries and exits.
 const MARGIN: u64 = 64 << 10;
@@ -29,6 +30,9 @@ pub trait Architecture {
         cie: &CommonInformationEntry<Reader<'a>>,
         row: &UnwindTableRow<usize>,
     ) -> Self::Rule;
+
+    /// Adds the rules of a Go function, whose bytes are `code`, up to the address `end`.
+    fn compile_go(function: &go::Function, code: &[u8], end: u64, spans: &mut Spans<Self::Rule>);
 
     /// Overrides the rules of those `wanted` addresses of a segment whose unwind data misleads.
     fn apply_idioms(

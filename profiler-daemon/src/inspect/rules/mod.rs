@@ -1,6 +1,6 @@
 //! Compiles a file's unwind data into pages of rules, on demand.
 //!
-//! An address takes its rule from `.eh_frame`, else from `.debug_frame`, else from the
+//! An address takes its rule from Go's table, else from `.eh_frame` or `.debug_frame`, else from the
 //! instructions themselves. The file is untrusted: no bytes cause a panic, and the work for a page
 //! is bounded. `docs/unwinding.md` has the limits and the measured accuracy.
 
@@ -22,6 +22,7 @@ use anyhow::{Result, ensure};
 use lru::LruCache;
 use profiler_common::page::{PAGE_BYTES, Row};
 
+use super::go;
 use architecture::{Analysis, Architecture};
 use frames::{Coverage, Frames, Function};
 use layout::{Extent, Layout};
@@ -51,6 +52,7 @@ pub type Unwinder = Compiler<x86_64::X86_64>;
 /// The rules of one file. It owns only indexes, so every call takes the same file's bytes again.
 pub struct Compiler<A> {
     layout: Layout,
+    go: OnceCell<Option<go::Table>>,
     eh_frame: OnceCell<Option<Frames>>,
     debug_frame: OnceCell<Option<Frames>>,
     separate_debug_frame: OnceCell<Option<Frames>>,
@@ -80,10 +82,14 @@ impl<Derived> Work<Derived> {
 
 /// Where the rules of an address come from.
 enum Origin<'a> {
+    Go(go::Function<'a>),
     /// An entry, in the file with these bytes.
     Described(&'a Frames, &'a [u8], Function),
     /// Instructions that nothing describes.
-    Bare { code: Extent, section: Extent },
+    Bare {
+        code: Extent,
+        section: Extent,
+    },
     /// Padding, up to this address.
     Padding(u64),
     /// Headers or constants, up to this address.
@@ -95,6 +101,7 @@ impl<A: Architecture> Compiler<A> {
     pub fn new(elf: &[u8]) -> Result<Self> {
         Ok(Self {
             layout: Layout::read(elf)?,
+            go: OnceCell::new(),
             eh_frame: OnceCell::new(),
             debug_frame: OnceCell::new(),
             separate_debug_frame: OnceCell::new(),
@@ -144,6 +151,7 @@ impl<A: Architecture> Compiler<A> {
         let segment = *segments.find(|segment| segment.offsets().contains(&offset))?;
         let address = offset - segment.offset + segment.address;
         let function = match self.origin(elf, None, segment, address) {
+            Origin::Go(function) => function.addresses,
             Origin::Described(_, _, function) => function.addresses,
             Origin::Bare { code, section } if self.layout.machine == A::MACHINE => {
                 let page = segment.at_offsets(page)?.addresses();
@@ -178,6 +186,13 @@ impl<A: Architecture> Compiler<A> {
         let mut address = wanted.start;
         while address < wanted.end {
             match self.origin(elf, debug, segment, address) {
+                Origin::Go(function) => {
+                    let end = function.addresses.end.min(wanted.end);
+                    let code = segment.at_addresses(function.addresses.clone());
+                    let code = code.map_or(&[][..], |code| code.bytes(elf));
+                    A::compile_go(&function, code, end, &mut spans);
+                    spans.extend_to(end, A::MISSING);
+                }
                 Origin::Described(frames, file, function) => {
                     let end = function.addresses.end.min(wanted.end);
                     if self.layout.is_program && function.addresses.start == self.layout.entry {
@@ -231,6 +246,15 @@ impl<A: Architecture> Compiler<A> {
             (&self.separate_debug_frame, debug, Frames::debug_frame),
         ];
         let mut gap = segment;
+        if let Some(table) = self.go.get_or_init(|| go::Table::find(elf)) {
+            gap = match table.locate(elf, address) {
+                Ok(function) => return Origin::Go(function),
+                Err(addresses) => gap.at_addresses(addresses).unwrap_or(gap),
+            };
+            if gap.size < MAX_PADDING_BYTES && A::is_padding(gap.bytes(elf)) {
+                return Origin::Padding(gap.addresses().end);
+            }
+        }
         for (frames, file, read) in sources {
             let Some(file) = file else { continue };
             let Some(frames) = frames.get_or_init(|| read(&self.layout, file)) else {

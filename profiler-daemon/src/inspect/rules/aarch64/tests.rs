@@ -207,3 +207,71 @@ fn any_bytes_in_place_of_code_give_pages_of_rules() {
         assert!(rows[0].offset() == 0 && rows.is_sorted_by(|a, b| a.offset() < b.offset()));
     }
 }
+
+/// Debian's Go, as `cargo xtask test` fetches it, builds a program that has a large frame.
+fn go_program() -> Vec<u8> {
+    const SOURCE: &str = "package main
+        var n int
+        func main() { var frame [4096]int; frame[n] = 1; println(frame[n+1]) }";
+    let tools = std::env::var("PROFILER_TOOLS");
+    let tools = tools.unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools").into());
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("main.go"), SOURCE).unwrap();
+    let mut go = std::process::Command::new(format!("{tools}/go-1.19/usr/lib/go-1.19/bin/go"));
+    go.args(["build", "-gcflags=all=-N -l -dwarf=false", "main.go"]);
+    go.env("GOARCH", "arm64").env_remove("GOROOT");
+    go.envs(["GOCACHE", "GOPATH"].map(|name| (name, folder.path().join(name))));
+    assert!(go.current_dir(&folder).status().unwrap().success());
+    std::fs::read(folder.path().join("main")).unwrap()
+}
+
+#[test]
+fn gos_table_gives_every_call_a_rule() {
+    let program = Library::of(go_program(), true);
+    let object = object::File::parse(&*program.bytes).unwrap();
+    let text = program.section(".text");
+    let saved = |rule| slots(rule).unwrap().2.map(Option::unwrap_or_default);
+    let (mut calls, mut switches, mut wrong) = (0, Vec::new(), Vec::new());
+    for symbol in object.symbols().filter(|it| text.contains(&it.address())) {
+        let (name, start) = (symbol.name().unwrap(), symbol.address());
+        let addresses = (start..start + symbol.size()).step_by(4);
+        // `str x30, [sp, -N]!` opens a small frame.
+        let opening = (addresses.clone().map(|at| program.word(at)))
+            .find(|word| word & 0xfff0_0fff == 0xf810_0ffe)
+            .map(|word| 512 - (word >> 12 & 511) as i32);
+        // `bl` and `blr`, but for the call that grows the stack before there is a frame.
+        let is_call = |&at: &u64| {
+            let word = program.word(at);
+            (word >> 26 == 0b10_0101 || word >> 10 == 0xd63f_0000 >> 10)
+                && program.word(at - 4) != 0xaa1e_03e3
+        };
+        for rule in addresses.filter(is_call).map(|at| program.rule(at + 3)) {
+            calls += 1;
+            match (name.trim_end_matches(".abi0"), rule, opening) {
+                ("main.main", rule, _) => {
+                    let (_, size, [lr, _]) = slots(rule).unwrap();
+                    assert!(size > 8 * 4096 && lr == Some(-size), "{rule:?}");
+                }
+                (_, Rule::Go(_), _) if name.ends_with(".abi0") => switches.push(name),
+                ("runtime.nanotime1", rule, Some(size)) => assert_eq!(
+                    slots(rule),
+                    Some((Register::FP, size + 8, [Some(-size), Some(-size - 8)]))
+                ),
+                (_, Rule::Offset { .. }, Some(size)) if saved(rule) != [-size, -size - 8] => {
+                    wrong.push(format!("{name} of {size}: {rule:?}"));
+                }
+                (_, Rule::Offset { .. } | Rule::Outermost, _) => {}
+                // These calls overwrite a return address that is in no frame.
+                ("runtime.mcall" | "runtime.morestack" | "gogo", Rule::Unsupported, _) => {}
+                _ => wrong.push(format!("{name}: {rule:?}")),
+            }
+        }
+    }
+    assert!(calls > 5000 && wrong.is_empty(), "{calls}: {wrong:#?}");
+    for name in ["systemstack", "asmcgocall", "asyncPreempt"] {
+        assert!(
+            switches.contains(&&*format!("runtime.{name}.abi0")),
+            "{switches:?}"
+        );
+    }
+}

@@ -1,6 +1,7 @@
 //! The rules of x86-64 code.
 
 mod derive;
+mod go;
 mod idioms;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use super::architecture::Architecture;
 use super::frames::Reader;
 use super::layout::{Extent, Machine};
 use super::spans::Spans;
+use crate::inspect::go::Function;
 
 pub struct X86_64;
 
@@ -37,6 +39,10 @@ impl Architecture for X86_64 {
         row: &UnwindTableRow<usize>,
     ) -> Rule {
         translate::rule(section, cie, row)
+    }
+
+    fn compile_go(function: &Function, code: &[u8], end: u64, spans: &mut Spans<Rule>) {
+        go::compile(function, code, end, spans);
     }
 
     fn apply_idioms(file: &[u8], segment: Extent, wanted: Range<u64>, spans: &mut Spans<Rule>) {

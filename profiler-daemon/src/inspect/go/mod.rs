@@ -1,0 +1,70 @@
+//! Go's own table of functions, `.gopclntab`. Its runtime needs it, so a stripped program has it too.
+//!
+//! The table is sorted and is read in place, so nothing is indexed. The forms of Go 1.18 and of 1.20
+//! are known, on 64-bit machines. Whatever contradicts itself is taken to be absent.
+
+mod function;
+mod module;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests;
+
+use std::ops::Range;
+
+pub use function::Function;
+
+const MAGIC_1_18: u32 = 0xffff_fff0;
+const MAGIC_1_20: u32 = 0xffff_fff1;
+
+/// Where the table's parts are in a file. Every call takes the same file's bytes again.
+pub struct Table {
+    is_before_1_20: bool,
+    /// Instructions are a multiple of this long.
+    quantum: u8,
+    /// The address from which functions count.
+    text: u64,
+    code: Range<u64>,
+    count: usize,
+    names: Range<usize>,
+    /// For each compilation unit, the offsets of its files' names.
+    units: Range<usize>,
+    files: Range<usize>,
+    /// Values that vary with the address within a function.
+    values: Range<usize>,
+    /// Each function's start and the offset of its record, then the records.
+    functions: Range<usize>,
+    /// Where trees of inlined calls count from.
+    trees: Option<usize>,
+}
+
+impl Table {
+    /// The function at an address, or else the addresses round it that have none.
+    pub fn locate<'a>(&'a self, elf: &'a [u8], address: u64) -> Result<Function<'a>, Range<u64>> {
+        if address < self.code.start {
+            return Err(0..self.code.start);
+        } else if address >= self.code.end {
+            return Err(self.code.end..u64::MAX);
+        }
+        let (room, record) = self.search(elf, address).ok_or(self.code.clone())?;
+        let function = Function::read(self, elf, record, room.clone()).ok_or(room.clone())?;
+        match function.addresses.end {
+            end if address < end => Ok(function),
+            end => Err(end..room.end),
+        }
+    }
+
+    /// From a function's start to the next one's, and the function's record.
+    fn search<'a>(&self, elf: &'a [u8], address: u64) -> Option<(Range<u64>, &'a [u8])> {
+        let functions = elf.get(self.functions.clone())?;
+        let entries = functions.as_chunks::<8>().0.get(..=self.count)?;
+        let start = |entry: &[u8; 8]| self.text + u64::from(u64::from_le_bytes(*entry) as u32);
+        let next = entries.partition_point(|entry| start(entry) <= address);
+        let entry = &entries[next.checked_sub(1)?];
+        let room = start(entry)..start(entries.get(next)?);
+        let record = functions.get(word(entry, 4)? as usize..)?;
+        (room.contains(&address) && word(record, 0) == word(entry, 0)).then_some((room, record))
+    }
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+}

@@ -1,0 +1,97 @@
+//! Finds both stacks of a Go thread, and adds the other one to a copy.
+//!
+//! A first sample is taken before anything is known of its program, so this asks the thread itself.
+
+use profiler_common::arch::{GO_CALLBACK_SLOT, GO_THREAD_SLOTS};
+use profiler_common::go::Stacks;
+use profiler_common::records::PIECE_BYTES;
+
+use crate::copy::send_piece;
+use crate::memory::Memory;
+use crate::sample::Scratch;
+use crate::stacks::{has_room, repeat};
+use crate::task::Task;
+
+const PIECE: u64 = PIECE_BYTES as u64;
+/// The most that is copied of a stack on which the walk has not stopped.
+const MOST_BYTES: u64 = 16 * PIECE;
+/// For the C frames above what Go takes for the top of a system stack, and for the frames below its
+/// saved stack pointer that a signal has interrupted.
+const MARGIN: u64 = 2 * PIECE;
+
+/// `saved` is a goroutine that the walk has come by, or zero.
+#[inline(always)]
+pub fn find(task: Task, memory: &impl Memory, stacks: &mut Stacks, saved: u64) {
+    let in_thread = |slot| memory.word(task.thread_pointer().wrapping_add_signed(slot));
+    let _ = try_goroutine(memory, stacks, saved)
+        || try_goroutine(memory, stacks, stacks.register)
+        || try_goroutine(memory, stacks, in_thread(GO_THREAD_SLOTS[0]).unwrap_or(0))
+        || try_goroutine(memory, stacks, in_thread(GO_THREAD_SLOTS[1]).unwrap_or(0));
+}
+
+#[inline(never)]
+fn try_goroutine(memory: &impl Memory, stacks: &mut Stacks, g: u64) -> bool {
+    // A failed read takes a fault, and most registers hold no address at all.
+    let read = |address: u64| (address >= 1 << 16).then(|| memory.word(address))?;
+    stacks.find(g, &read).is_some()
+}
+
+/// Cuts down how far a stack seems to reach from `bottom`, as Go's stacks lie in its heap.
+#[inline(always)]
+pub fn reach(stacks: &Stacks, sp: u64, bottom: u64, unaided: u64) -> u64 {
+    if stacks.is_found == 0 {
+        unaided
+    } else if stacks.goroutine.holds(sp) {
+        stacks.goroutine.high.wrapping_sub(bottom)
+    } else if stacks.system.holds(sp) {
+        unaided.min(stacks.system.high.wrapping_sub(bottom) + MARGIN)
+    } else {
+        unaided.min(MOST_BYTES)
+    }
+}
+
+/// Sends those stacks of a Go thread that its walk may yet come to, if there is room to spare.
+#[inline(never)]
+pub fn send_other_stacks(task: Task, memory: &impl Memory, scratch: &mut Scratch) {
+    let walk = &mut scratch.sample.walk;
+    if walk.go.is_found == 0 {
+        find(task, memory, &mut walk.go, 0);
+    }
+    if walk.go.is_found == 0 {
+        return;
+    }
+    let (sp, goroutine) = (walk.cursor.sp(), &walk.go.goroutine);
+    if !goroutine.holds(sp) && goroutine.high != 0 {
+        let bottom = goroutine.low.max(goroutine.high.wrapping_sub(MOST_BYTES));
+        let top = goroutine.high;
+        send_range(memory, scratch, bottom, top);
+    }
+    let walk = &scratch.sample.walk;
+    let (sp, system) = (walk.cursor.sp(), &walk.go.system);
+    let bottom = if walk.go.goroutine.holds(sp) {
+        // Only a call from C leads back there, and it has saved an address of that stack.
+        let earlier = memory.word(system.sp.wrapping_add(GO_CALLBACK_SLOT));
+        earlier.filter(|&it| system.holds(it)).map(|_| system.sp)
+    } else {
+        (!system.holds(sp)).then(|| system.sp.wrapping_sub(MARGIN))
+    };
+    if let Some(bottom) = bottom {
+        let top = system.high.wrapping_add(MARGIN);
+        send_range(memory, scratch, bottom, top);
+    }
+}
+
+#[inline(never)]
+fn send_range(memory: &impl Memory, scratch: &mut Scratch, bottom: u64, top: u64) {
+    let bottom = bottom & !(PIECE - 1);
+    let pages = top.wrapping_sub(bottom).min(MOST_BYTES).div_ceil(PIECE);
+    if !has_room(2, pages * PIECE) || !scratch.budget.spend(pages) {
+        return;
+    }
+    repeat(pages as u32, |index| {
+        let address = bottom.wrapping_add(u64::from(index) * PIECE);
+        send_piece(&scratch.sample, address, |bytes| {
+            memory.read(bytes, PIECE as u32, address)
+        })
+    });
+}
