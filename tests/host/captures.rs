@@ -4,8 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use profiler_tests::{
-    Daemon, Folded, Pprof, Process, Program, Signal, children, grpcurl, nest, profiler, run, tool,
-    wait_for,
+    Daemon, Folded, Namespace, Pprof, Process, Program, Signal, children, grpcurl, nest, profiler,
+    run, tool, wait_for,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -376,4 +376,35 @@ fn watch_and_the_next_seconds_follow_an_event_of_the_daemon() {
     assert_eq!([&summary["event"], &summary["unit"]], [EVENT, "count"]);
     let next = host.get(ROOT, &url).wait().success();
     assert!(next.contains(EVENT) && next.contains("python3"));
+}
+
+#[test]
+fn run_checks_its_sources_from_the_environment_and_the_file() {
+    let (namespace, folder) = (Namespace::create(), TempDir::new().unwrap());
+    let daemon = || {
+        let mut daemon = profiler();
+        daemon
+            .current_dir(&folder)
+            .args(["run", "--data-dir=data", "--socket=socket"]);
+        daemon.arg("--listen=127.0.0.1:0");
+        daemon
+    };
+    for (key, value, words) in [
+        (
+            "event",
+            "wall,page-fault",
+            ["\"page-fault\"", "page-faults"],
+        ),
+        ("counters", "page-faults,cycle", ["\"cycle\"", "cycles"]),
+        ("thread-label", "route,private", ["private", "own"]),
+    ] {
+        let variable = format!("PROFILER_{}", key.to_uppercase().replace('-', "_"));
+        namespace
+            .run(daemon().env(variable, value))
+            .assert_fails(2, &words);
+        fs::write(folder.path().join("file"), format!("{key} = {value:?}")).unwrap();
+        namespace
+            .run(daemon().arg("--config=file"))
+            .assert_fails(2, &words);
+    }
 }

@@ -262,9 +262,11 @@ fn a_user_gets_kernel_frames_but_no_kernel_address_and_no_warning_of_roots() {
 
     let folder = TempDir::new().unwrap();
     chown(&folder, Some(ALICE.uid), None).unwrap();
-    let [raw, folded] =
-        ["a.pprof", "a.folded"].map(|name| format!("{}/{name}", folder.path().display()));
-    let flags = ["-F", "997", "-o", &raw, "-o", &folded, "--"];
+    let [raw, folded, lines] = ["a.pprof", "a.folded", "a.jsonl"]
+        .map(|name| format!("{}/{name}", folder.path().display()));
+    let flags = [
+        "-F", "997", "--regs", "sp", "-o", &lines, "-o", &raw, "-o", &folded, "--",
+    ];
     let copy = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=2000"];
     host.spawn(ALICE, &host.client("record", &[&flags[..], &copy].concat()))
         .wait()
@@ -275,6 +277,11 @@ fn a_user_gets_kernel_frames_but_no_kernel_address_and_no_warning_of_roots() {
     let words = everything.split(|c: char| !c.is_ascii_hexdigit());
     let addresses = Vec::from_iter(words.filter(|word| word.len() == 16 && word.starts_with("ff")));
     assert_eq!(addresses, [""; 0]);
+    // A sample in the kernel has the registers with which the thread entered it.
+    let lines = fs::read_to_string(lines).unwrap();
+    let pointer = |line| serde_json::from_str::<Value>(line).unwrap()["regs"]["sp"].as_u64();
+    let highest = lines.lines().filter_map(pointer).max().unwrap();
+    assert!((1..1 << 57).contains(&highest), "{highest:#x}");
 }
 
 #[test]
