@@ -15,6 +15,8 @@ pub const MARKED_FROM_EXEC: u8 = 2;
 /// The process is no target itself, but the commands that it starts are.
 pub const MARKED_AS_PARENT: u8 = 3;
 
+pub const CLOCK_IN_GROUP: u32 = 2;
+
 /// No user has this id.
 pub const ANY_OWNER: u32 = u32::MAX;
 
@@ -37,6 +39,8 @@ pub struct Control {
     pub padding: [u8; 5],
     /// A scan takes the stack of a waiting thread again if that was taken before this time.
     pub retake_before: u64,
+    /// How many processes have an interpreter. It is written on its own.
+    pub interpreters: u64,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -60,6 +64,11 @@ pub struct Config {
     pub only_marked: u32,
     /// Unless [`ANY_OWNER`], only this user's tasks are sampled, and none that are private.
     pub only_owner: u32,
+    /// And then only those of this group.
+    pub only_group: u32,
+    /// Non-zero: the kernel gives a counter's value but not its times. If it is
+    /// [`CLOCK_IN_GROUP`], one more member of the group is a clock, which runs when the others do.
+    pub lacks_counter_times: u32,
     /// Non-zero: each sample goes through the ring, and none is summed in the kernel.
     pub streams: u32,
     /// Non-zero: such a sample has its registers.
@@ -119,6 +128,10 @@ pub struct Offsets {
     pub cred_suid: u32,
     pub cred_gid: u32,
     pub cred_egid: u32,
+    pub cred_sgid: u32,
+    pub cred_cap_permitted: u32,
+    pub cred_user_ns: u32,
+    pub user_ns_owner: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -136,4 +149,4 @@ pub struct Offsets {
     pub files: FileOffsets,
 }
 
-const _: () = assert!(size_of::<Config>() == 304);
+const _: () = assert!(size_of::<Config>() == 328);

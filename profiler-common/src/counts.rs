@@ -26,8 +26,8 @@ pub struct Task {
     pub cgroup: u64,
     /// The id of the labels that its program has set on it; 0 for none.
     pub labels: u64,
-    /// Non-zero if its own user may not look into it: it is set-uid or undumpable, or may become so
-    /// in the exec that it is in. Always 0 for root.
+    /// Non-zero if its own user may not look into it: it is set-uid or undumpable or has
+    /// capabilities, or may become so in the exec that it is in. Always 0 for root.
     pub is_private: u64,
     /// The process's name, which ends at its first NUL.
     pub comm: [u8; 16],

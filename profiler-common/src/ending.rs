@@ -56,11 +56,24 @@ endings! {
     KernelStack = "kernel_stack",
     /// The kernel followed frame pointers, which may skip frames and prove nothing.
     FramePointers = "frame_pointers",
+    /// An interpreter's frames ended in nonsense, or belong to no native frame.
+    Interpreter = "interpreter",
 }
 
 impl Ending {
     pub fn from_number(number: u32) -> Option<Self> {
         Self::ALL.get(usize::try_from(number).ok()?).copied()
+    }
+
+    /// The ending of a sample that had this one, once its user stack has ended too.
+    #[inline(always)]
+    #[must_use]
+    pub fn then(self, user: Self) -> Self {
+        if user.is_cut() || !self.is_cut() {
+            user
+        } else {
+            self
+        }
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ pub mod go;
 pub mod page;
 mod place;
 pub mod probe;
+pub mod python;
 pub mod records;
 pub mod tables;
 pub mod thread_labels;

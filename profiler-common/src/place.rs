@@ -50,6 +50,8 @@ impl FileId {
 pub struct Place(pub u64);
 
 impl Place {
+    /// The bit that is set in an interpreter's frame.
+    pub const INTERPRETED: u64 = (FileId::INTERPRETED.0 as u64) << 32;
     pub const UNKNOWN: Self = Self(0);
     pub const ANONYMOUS: Self = Self((FileId::ANONYMOUS.0 as u64) << 32);
     /// How many processes can have places in generated code at once.
@@ -71,6 +73,11 @@ impl Place {
     pub fn as_generated(self) -> Option<(u16, u64)> {
         let slot = (self.0 / Self::ADDRESS_END) as u16 % Self::SLOTS;
         (self.file().is_generated()).then_some((slot, self.0 % Self::ADDRESS_END))
+    }
+
+    #[inline(always)]
+    pub fn is_interpreted(self) -> bool {
+        self.0 & Self::INTERPRETED != 0
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ pub const ACCOUNTS: u32 = MAX_SOURCES + 2;
 
 /// System calls have numbers below this.
 pub const SYSTEM_CALLS: u32 = 1024;
-/// The words in which one source counts its threads' events toward their next samples.
+/// The places in which one source counts its threads' events toward their next samples.
 pub const PROGRESS_SLOTS: u32 = 4096;
 
 /// What fired: a source, and the number of one of the recording's tracepoints.
@@ -46,10 +46,20 @@ impl Cookie {
     pub const TIMER: u64 = 1 << 32;
     /// The kernel may take its counter away for part of the time.
     pub const HARDWARE: u64 = 1 << 33;
-    /// It fires at each event, and the program picks every Nth of a thread.
+    /// It fires at each event, and the program picks some of each thread.
     pub const EVERY: u64 = 1 << 34;
     /// It fires at each system call, whose number is to be added to the probe's tracepoint.
     pub const SYSTEM_CALL: u64 = 1 << 35;
+
+    /// Further flags, for a source that has no period.
+    pub fn at_frequency(frequency: u32) -> u64 {
+        u64::from(frequency) << 48
+    }
+
+    #[inline(always)]
+    pub fn frequency(self) -> u64 {
+        self.0 >> 48
+    }
 
     pub fn new(probe: Probe, flags: u64) -> Self {
         Self(flags | u64::from(probe.tracepoint) << 16 | u64::from(probe.source))

@@ -17,6 +17,9 @@ pub const CHUNK: u32 = 6;
 pub const RESUMED: u32 = 7;
 /// A [`LabelsRecord`](crate::thread_labels::LabelsRecord).
 pub const LABELS: u32 = 8;
+/// A [`CodeRecord`](crate::python::CodeRecord).
+pub const CODE: u32 = 9;
+pub const INTERPRETED: u32 = 10;
 
 /// The most frames that the kernel gives of its own stack, unless a sysctl is changed.
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -81,6 +84,15 @@ pub struct ChunkRecord {
     /// Zero if the bytes could not be read.
     pub is_present: u64,
     pub words: [u64; CHUNK_BYTES / 8],
+}
+
+/// Precedes the copy of a stack. The words of [`Target::interpreted`](crate::walk::Target) follow.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct InterpretedRecord {
+    pub kind: u32,
+    pub slot: u32,
+    pub time: u64,
 }
 
 /// What a group has counted for one thread, and the nanoseconds for which it should have and did.

@@ -8,6 +8,13 @@ pub fn add(word: &mut u64, amount: u64) {
     unsafe { atomic_xadd::<_, _, { AtomicOrdering::Relaxed }>(word, amount) };
 }
 
+/// Returns what the word held before.
+#[inline(always)]
+pub fn swap(word: &mut u64, value: u64) -> u64 {
+    // SAFETY: the word is valid and aligned.
+    unsafe { atomic_xchg::<_, { AtomicOrdering::SeqCst }>(word, value) }
+}
+
 /// Nobody waits for it: a program that finds it taken goes another way.
 #[repr(C)]
 pub struct Claim(u64);
@@ -15,17 +22,11 @@ pub struct Claim(u64);
 impl Claim {
     #[inline(always)]
     pub fn take(&mut self) -> bool {
-        self.swap(1) == 0
+        swap(&mut self.0, 1) == 0
     }
 
     #[inline(always)]
     pub fn release(&mut self) {
-        self.swap(0);
-    }
-
-    #[inline(always)]
-    fn swap(&mut self, value: u64) -> u64 {
-        // SAFETY: the word is valid and aligned.
-        unsafe { atomic_xchg::<_, { AtomicOrdering::SeqCst }>(&mut self.0, value) }
+        swap(&mut self.0, 0);
     }
 }

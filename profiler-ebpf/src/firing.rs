@@ -9,9 +9,10 @@ use crate::maps::{CONTROL, PACES, TICKS, config};
 /// What one source remembers on one CPU from one firing to the next.
 #[repr(C)]
 pub struct Pace {
-    /// Which set of timers the three that follow are about.
+    /// Which set of timers the four that follow are about.
     timers: u64,
     last_tick: u64,
+    counter: u64,
     enabled: u64,
     running: u64,
     /// When all samples so far will have been earned.
@@ -42,7 +43,7 @@ impl Firing {
         let (ticks, pace, time) = unsafe { (&mut *ticks, &mut *pace, bpf_ktime_get_ns()) };
         if pace.timers != control.timers.into() {
             pace.timers = control.timers.into();
-            (pace.last_tick, pace.enabled, pace.running) = (0, 0, 0);
+            (pace.last_tick, pace.counter, pace.enabled, pace.running) = (0, 0, 0, 0);
         }
         Some(Self {
             time,
@@ -61,6 +62,12 @@ impl Firing {
             let periods = (self.time - last + period / 2).checked_div(period);
             self.ticks.missed += periods.unwrap_or(0).saturating_sub(1);
         }
+    }
+
+    /// What a counter has gained since it last fired.
+    #[inline(always)]
+    pub fn advance(&mut self, counter: u64) -> u64 {
+        counter.saturating_sub(core::mem::replace(&mut self.pace.counter, counter))
     }
 
     /// What a counter's period stands for, given its times so far.

@@ -5,24 +5,52 @@
 use core::ptr;
 
 use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_NOEXIST, bpf_perf_event_value};
-use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use aya_ebpf::helpers::generated::bpf_perf_event_read_value;
+use aya_ebpf::helpers::generated::{bpf_perf_event_read, bpf_perf_event_read_value};
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns};
 use aya_ebpf::maps::PerfEventArray;
+use profiler_common::config::CLOCK_IN_GROUP;
 use profiler_common::records::Counted;
 
-use crate::atomic::Claim;
+use crate::atomic::{Claim, swap};
 use crate::maps::{self, COUNTED, READINGS, config};
 
 /// One CPU's.
 #[repr(C)]
 pub struct Readings {
     claim: Claim,
-    /// The thread that has run since the last reading. It is another only if a program was
-    /// preempted while it held the claim, and then what was counted goes to nobody.
+    /// The thread that has run since the last reading.
     thread: u64,
+    /// Non-zero if others may have run too, since a program was preempted while it held the claim.
+    /// What was counted then goes to nobody.
+    is_spoiled: u64,
     last: Counted,
     /// What the last reading added.
     gain: Counted,
+}
+
+#[inline(always)]
+fn read(events: &PerfEventArray<u32>) -> bpf_perf_event_value {
+    let mut value = bpf_perf_event_value {
+        counter: 0,
+        enabled: 0,
+        running: 0,
+    };
+    let (map, size) = (ptr::from_ref(events).cast_mut().cast(), size_of_val(&value));
+    if config!(lacks_counter_times) == 0 {
+        // SAFETY: the map holds perf events, and the buffer has the size that is passed.
+        unsafe { bpf_perf_event_read_value(map, BPF_F_CURRENT_CPU, &raw mut value, size as u32) };
+    } else {
+        // SAFETY: the map holds perf events.
+        let counter = unsafe { bpf_perf_event_read(map, BPF_F_CURRENT_CPU) };
+        value.counter = (counter as i64).max(0) as u64;
+    }
+    value
+}
+
+/// A CPU that has been offline has a new group, which starts from 0.
+#[inline(always)]
+fn gain(last: &mut u64, now: u64) -> u64 {
+    now.saturating_sub(core::mem::replace(last, now))
 }
 
 impl Readings {
@@ -42,7 +70,11 @@ impl Readings {
         self.read_member(3, &maps::MEMBER_3);
         self.read_member(4, &maps::MEMBER_4);
         self.read_member(5, &maps::MEMBER_5);
-        if core::mem::replace(&mut self.thread, thread.into()) != thread.into() {
+        if config!(lacks_counter_times) != 0 {
+            self.read_clock();
+        }
+        let is_spoiled = swap(&mut self.is_spoiled, 0) != 0;
+        if core::mem::replace(&mut self.thread, thread.into()) != thread.into() || is_spoiled {
             self.gain = Counted::default();
         }
     }
@@ -52,21 +84,24 @@ impl Readings {
         if index as u32 >= config!(counters) {
             return;
         }
-        let mut value = bpf_perf_event_value {
-            counter: 0,
-            enabled: 0,
-            running: 0,
-        };
-        let (map, size) = (ptr::from_ref(events).cast_mut().cast(), size_of_val(&value));
-        // SAFETY: the map holds perf events, and the buffer has the size that is passed.
-        unsafe { bpf_perf_event_read_value(map, BPF_F_CURRENT_CPU, &raw mut value, size as u32) };
-        // A CPU that has been offline has a new group, which starts from 0.
-        let gain = |last: &mut u64, now: u64| now.saturating_sub(core::mem::replace(last, now));
+        let value = read(events);
         self.gain.counts[index] = gain(&mut self.last.counts[index], value.counter);
-        if index == 0 {
+        if index == 0 && config!(lacks_counter_times) == 0 {
             self.gain.enabled = gain(&mut self.last.enabled, value.enabled);
             self.gain.running = gain(&mut self.last.running, value.running);
         }
+    }
+
+    #[inline(always)]
+    fn read_clock(&mut self) {
+        // SAFETY: the helper takes no arguments.
+        let now = unsafe { bpf_ktime_get_ns() };
+        let running = match config!(lacks_counter_times) {
+            CLOCK_IN_GROUP => read(&maps::MEMBER_CLOCK).counter,
+            _ => now,
+        };
+        self.gain.enabled = gain(&mut self.last.enabled, now);
+        self.gain.running = gain(&mut self.last.running, running);
     }
 
     /// Adds the gain to what is kept for a thread.
@@ -107,6 +142,10 @@ pub fn take(counted: &mut Counted) {
         None => *counted = readings.gain,
     }
     readings.claim.release();
+    // Two clocks that are read one after the other never quite agree.
+    if config!(lacks_counter_times) != 0 && counted.running >= counted.enabled / 16 * 15 {
+        counted.running = counted.enabled;
+    }
 }
 
 /// `previous` leaves its CPU. What it has counted is kept if it may be sampled again.
@@ -119,5 +158,8 @@ pub fn switch(previous: u32, is_kept: bool, next: u32) {
         }
         readings.thread = next.into();
         readings.claim.release();
+    } else if let Some(readings) = READINGS.get_ptr_mut(0) {
+        // SAFETY: the pointer is to a map value.
+        swap(unsafe { &mut (*readings).is_spoiled }, 1);
     }
 }

@@ -1,18 +1,20 @@
 //! Every map, and the constants that the daemon sets. A size of 1 is replaced at load time.
 
-use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf};
 use profiler_common::Place;
 use profiler_common::config::{Config, Control};
 use profiler_common::counts::{Count, CountKey, ProcessKey, Ticks};
 use profiler_common::probe::ACCOUNTS;
+use profiler_common::python::{Interpreter, MAX_INTERPRETERS};
 use profiler_common::records::Counted;
 use profiler_common::tables::{PageEntry, ProcessEntry};
 use profiler_common::thread_labels::{Layout, Text};
 
 use crate::firing::Pace;
 use crate::group::Readings;
+use crate::progress::Progress;
 use crate::sample::Scratch;
 use crate::waits::Wait;
 
@@ -30,7 +32,7 @@ macro_rules! config {
 pub(crate) use config;
 
 #[map]
-pub static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
+pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// By source, and then by generation.
 #[map]
@@ -81,10 +83,9 @@ pub static SCOPE: Array<[u8; 8]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
-/// The events of threads, for each source. Threads whose ids share a word share their progress,
-/// which loses no event.
+/// By source, and then by the low bits of a thread's id.
 #[map]
-pub static PROGRESS: Array<u64> = Array::with_max_entries(1, 0);
+pub static PROGRESS: Array<Progress> = Array::with_max_entries(1, 0);
 
 /// By the number of a tracepoint that stands for a system call: non-zero if it was chosen.
 #[map]
@@ -93,6 +94,10 @@ pub static CHOSEN: Array<u8> = Array::with_max_entries(1, 0);
 /// The threads in scope that are off their CPUs, by their ids in the host's PID namespace.
 #[map]
 pub static WAITS: HashMap<u32, Wait> = HashMap::with_max_entries(1, 0);
+
+/// By the same ids, the waiting threads that the next scan is to take again.
+#[map]
+pub static RETAKE: HashMap<u32, u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 /// By the same ids, what the group has counted for a thread since its last sample.
 #[map]
@@ -109,6 +114,17 @@ pub static LAYOUTS: HashMap<u64, Layout> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static LABEL_KEYS: HashMap<Text, u8> = HashMap::with_max_entries(1, 0);
 
+/// By process id. Only the daemon writes it, so it need not be preallocated.
+#[map]
+pub static INTERPRETERS: HashMap<u32, Interpreter> =
+    HashMap::with_max_entries(MAX_INTERPRETERS, BPF_F_NO_PREALLOC);
+
+pub const PYTHON_THREAD_SLOTS: u32 = 4096;
+
+/// The address of the state that a thread last had in its interpreter, by the low bits of its id.
+#[map]
+pub static PYTHON_THREADS: Array<u64> = Array::with_max_entries(PYTHON_THREAD_SLOTS, 0);
+
 /// A map for each member of the group, with its event on each CPU.
 macro_rules! members {
     ($($name:ident)*) => {
@@ -118,4 +134,4 @@ macro_rules! members {
         )*
     };
 }
-members!(MEMBER_0 MEMBER_1 MEMBER_2 MEMBER_3 MEMBER_4 MEMBER_5);
+members!(MEMBER_0 MEMBER_1 MEMBER_2 MEMBER_3 MEMBER_4 MEMBER_5 MEMBER_CLOCK);

@@ -16,11 +16,12 @@ use profiler_common::walk::Stop;
 
 use crate::atomic::Claim;
 use crate::firing::Firing;
-use crate::maps::{COUNTS_0, COUNTS_1, SCRATCH, config};
+use crate::interpreted::Interpreted;
+use crate::maps::{CONTROL, COUNTS_0, COUNTS_1, SCRATCH, config};
 use crate::memory::{Current, Memory};
 use crate::stacks::{self, Callers, has_room, send_quietly};
 use crate::task::Task;
-use crate::{cgroup, chunks, copy, go, group, thread_labels, user};
+use crate::{cgroup, chunks, copy, go, group, python, thread_labels, user};
 
 /// The working memory of one run of a program.
 #[repr(C)]
@@ -34,6 +35,8 @@ pub struct Scratch {
     pub callers: Callers,
     cgroup: cgroup::Path,
     pub chunks: chunks::Chunks,
+    pub interpreted: Interpreted,
+    python: python::Reader,
     labels: thread_labels::Reader,
 }
 
@@ -108,6 +111,11 @@ pub fn describe(task: Task, memory: &impl Memory, scratch: &mut Scratch) -> bool
         // They are another task's.
         scratch.sample.registers.ip = 0;
     }
+    scratch.interpreted.clear();
+    let has_interpreters = CONTROL.get(0).is_some_and(|it| it.interpreters != 0);
+    if has_interpreters && scratch.user.is_present && config!(only_frame_pointers) == 0 {
+        read_interpreters(task, memory, scratch);
+    }
     if config!(thread_labels) != 0 {
         scratch.sample.key.task.labels = match scratch.user.is_present {
             true => scratch.labels.send(task, memory, &scratch.sample),
@@ -115,6 +123,13 @@ pub fn describe(task: Task, memory: &impl Memory, scratch: &mut Scratch) -> bool
         };
     }
     true
+}
+
+#[inline(never)]
+fn read_interpreters(task: Task, memory: &impl Memory, scratch: &mut Scratch) {
+    if !(scratch.python).read((task, memory), &scratch.sample, &mut scratch.interpreted) {
+        scratch.sample.key.ending = Ending::Interpreter as u32;
+    }
 }
 
 /// For the current task.
@@ -171,8 +186,12 @@ fn take_user(
             Ending::CopyBudget
         }
     };
+    let is_misplaced = user::weave_rest(scratch);
     let key = &mut scratch.sample.key;
-    if ending.is_cut() || key.ending != Ending::KernelStack as u32 {
+    if is_misplaced {
+        key.ending = Ending::Interpreter as u32;
+    }
+    if ending.is_cut() || key.ending == Ending::KernelOnly as u32 {
         key.ending = ending as u32;
     }
     (!user::send_callers(scratch)).then_some(Outcome::RingFull)
@@ -181,6 +200,9 @@ fn take_user(
 #[inline(always)]
 fn send_stack(start: Start, task: Task, scratch: &mut Scratch) -> bool {
     go::send_other_stacks(task, &Current, scratch);
+    if !scratch.interpreted.send(&scratch.sample) {
+        return false;
+    }
     let may_burst = start != Start::Interrupt || config!(every) != 0;
     if may_burst && chunks::measure(task, scratch) {
         return chunks::send(&Current, scratch);

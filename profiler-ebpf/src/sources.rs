@@ -11,13 +11,13 @@ use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
 use profiler_common::arch::Registers;
 use profiler_common::config::TRIGGER_SLOTS;
-use profiler_common::counts::hash_frame;
-use profiler_common::probe::{Cookie, PROGRESS_SLOTS, Probe, SYSTEM_CALLS};
+use profiler_common::probe::{Cookie, SYSTEM_CALLS};
 
 use crate::atomic::add;
 use crate::firing::Firing;
-use crate::maps::{CHOSEN, PROGRESS, config};
+use crate::maps::{CHOSEN, config};
 use crate::memory::{Current, Memory};
+use crate::progress::{self, is_due};
 use crate::sample::{self, Outcome, Scratch, Start};
 use crate::task::{Task, read, read_into};
 
@@ -28,11 +28,14 @@ pub fn tick(context: &PerfEventContext) {
         let cookie = Cookie(bpf_get_attach_cookie(context.as_ptr()));
         (cookie, (*context.ctx).sample_period)
     };
-    if config!(every) != 0 && cookie.has(Cookie::EVERY) {
-        if !is_due(cookie.probe()) {
+    if cookie.has(Cookie::EVERY) {
+        period = match config!(every) {
+            0 => progress::weight(cookie.probe(), cookie.frequency()),
+            every => every * u64::from(is_due(cookie.probe())),
+        };
+        if period == 0 {
             return;
         }
-        period = config!(every);
     }
     // The kernel lets no such program interrupt another, so they share the first slot.
     let (Some(mut firing), Some(scratch)) =
@@ -52,6 +55,9 @@ pub fn tick(context: &PerfEventContext) {
         let size = size_of_val(&value) as u32;
         // SAFETY: the context is valid, and the buffer has the size that is passed.
         unsafe { bpf_perf_prog_read_value(context.ctx, &raw mut value, size) };
+        // Where the kernel keeps changing the period, what it reports can be far from what passed.
+        let counted = firing.advance(value.counter);
+        period = if config!(every) == 0 { counted } else { period };
         period = firing.scale(period, value.enabled, value.running);
     }
     scratch.begin(&firing, cookie.probe(), period);
@@ -123,23 +129,6 @@ fn is_32_bit(registers: &mut Registers) -> bool {
 fn claim_slot() -> u32 {
     let is_ours = |&slot: &u32| Scratch::of(slot).is_some_and(|scratch| scratch.claim.take());
     { TRIGGER_SLOTS }.find(is_ours).unwrap_or(TRIGGER_SLOTS.end)
-}
-
-/// Whether this is an Nth event of the current thread. Each starts from a phase of its own, so that
-/// threads with fewer than N events get their share too.
-#[inline(never)]
-fn is_due(probe: Probe) -> bool {
-    let thread = bpf_get_current_pid_tgid() as u32;
-    let index = u32::from(probe.source) * PROGRESS_SLOTS + thread % PROGRESS_SLOTS;
-    let Some(progress) = PROGRESS.get_ptr_mut(index) else {
-        return false;
-    };
-    // SAFETY: the pointer is to a map value.
-    let progress = unsafe { &mut *progress };
-    let events = *progress;
-    add(progress, 1);
-    let phase = hash_frame(config!(seed), index.into()) >> 1;
-    (events + phase).checked_rem(config!(every)) == Some(0)
 }
 
 /// Returns whether a sample was taken.

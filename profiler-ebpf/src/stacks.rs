@@ -61,23 +61,25 @@ pub fn is_seen(id: u64) -> bool {
     SEEN.get((id >> 32) as u32 & config!(seen_mask)) == Some(&id)
 }
 
+#[inline(always)]
+pub fn mark_seen(id: u64) {
+    if let Some(seen) = SEEN.get_ptr_mut((id >> 32) as u32 & config!(seen_mask)) {
+        // SAFETY: the pointer is to a map value. Others write it too, but a whole word at a time.
+        unsafe { seen.write_volatile(id) };
+    }
+}
+
 /// Unless `id` is marked as seen, sends the bytes whose address and size `record` gives, and marks
 /// it. Fails if the ring is full.
 #[inline(always)]
 pub fn send_once(id: u64, record: impl FnOnce() -> (*mut c_void, u64)) -> bool {
-    let Some(seen) = SEEN.get_ptr_mut((id >> 32) as u32 & config!(seen_mask)) else {
-        return false;
-    };
-    // SAFETY: the pointer is to a map value. Others write it too, but a whole word at a time.
-    if unsafe { seen.read_volatile() } == id {
-        return true;
+    if !is_seen(id) {
+        let (record, bytes) = record();
+        if !send_quietly(record, bytes) {
+            return false;
+        }
+        mark_seen(id);
     }
-    let (record, bytes) = record();
-    if !send_quietly(record, bytes) {
-        return false;
-    }
-    // SAFETY: as for the read above.
-    unsafe { seen.write_volatile(id) };
     true
 }
 

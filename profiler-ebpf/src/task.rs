@@ -105,7 +105,10 @@ impl Task {
         who.uid = read(credentials, config!(offsets.cred_uid));
         who.is_private = (who.uid != 0 && self.is_private(credentials, who.uid)).into();
         let owner = config!(only_owner);
-        if owner != ANY_OWNER && (who.uid != owner || who.is_private != 0) {
+        let group = || read::<u32>(credentials, config!(offsets.cred_gid));
+        if owner != ANY_OWNER
+            && (who.uid != owner || who.is_private != 0 || group() != config!(only_group))
+        {
             return false;
         }
         who.process.pid = pid;
@@ -124,10 +127,16 @@ impl Task {
         const BY_ITS_USER: u8 = 1;
         let id = |offset| read::<u32>(credentials, offset);
         let holder = read(self.0, config!(offsets.task_dumpable_holder));
-        read::<u8>(holder, config!(offsets.dumpable)) & 3 != BY_ITS_USER
+        // Whoever made a user namespace may trace all that is in it, as in a rootless container.
+        let namespace = read(credentials, config!(offsets.cred_user_ns));
+        let has_more_rights = read::<u64>(credentials, config!(offsets.cred_cap_permitted)) != 0
+            && read::<u32>(namespace, config!(offsets.user_ns_owner)) != uid;
+        has_more_rights
+            || read::<u8>(holder, config!(offsets.dumpable)) & 3 != BY_ITS_USER
             || id(config!(offsets.cred_euid)) != uid
             || id(config!(offsets.cred_suid)) != uid
             || id(config!(offsets.cred_egid)) != id(config!(offsets.cred_gid))
+            || id(config!(offsets.cred_sgid)) != id(config!(offsets.cred_gid))
             || self.is_in_exec()
     }
 

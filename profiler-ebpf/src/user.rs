@@ -8,6 +8,7 @@ use profiler_common::walk::{MAX_FRAMES, Stop, Target, Walk};
 use profiler_common::{Ending, Place};
 
 use crate::go;
+use crate::interpreted::Interpreted;
 use crate::maps::{ARENA, PAGES, PROCESSES, RULE_CACHE, RULE_CACHE_BITS, config};
 use crate::memory::{Current, Memory};
 use crate::sample::Scratch;
@@ -29,6 +30,7 @@ struct Live<'a> {
     state: &'a mut State,
     leaf: &'a mut u64,
     callers: &'a mut Callers,
+    interpreted: &'a Interpreted,
 }
 
 #[inline(always)]
@@ -37,6 +39,7 @@ fn split(scratch: &mut Scratch) -> (&mut Walk, Live<'_>) {
         state: &mut scratch.user,
         leaf: &mut scratch.sample.key.user.leaf,
         callers: &mut scratch.callers,
+        interpreted: &scratch.interpreted,
     };
     (&mut scratch.sample.walk, live)
 }
@@ -75,7 +78,8 @@ pub fn start(memory: &impl Memory, scratch: &mut Scratch) -> bool {
 pub fn walk(scratch: &mut Scratch) -> Stop {
     scratch.callers.start(false);
     scratch.user.stop = Stop::Ended(Ending::TooDeep);
-    repeat(MAX_FRAMES, |_| {
+    // A native frame that gives way to interpreted ones is a step too.
+    repeat(2 * MAX_FRAMES, |_| {
         let (walk, mut live) = split(scratch);
         let Err(stop) = walk.advance(&mut live) else {
             return true;
@@ -94,6 +98,20 @@ pub fn walk(scratch: &mut Scratch) -> Stop {
         return Stop::Ended(Ending::NoUnwindData);
     }
     state.stop
+}
+
+/// Returns whether the interpreter had frames left when the walk stopped.
+#[inline(never)]
+pub fn weave_rest(scratch: &mut Scratch) -> bool {
+    let (walk, mut live) = split(scratch);
+    if !walk.weave_rest(&mut live) {
+        return false;
+    }
+    repeat(MAX_FRAMES, |_| {
+        let (walk, mut live) = split(scratch);
+        walk.weave_rest(&mut live)
+    });
+    true
 }
 
 #[inline(never)]
@@ -151,6 +169,11 @@ impl Target for Live<'_> {
             }
         }
         Ok(Row(row).rule())
+    }
+
+    #[inline(always)]
+    fn interpreted(&self, index: u32) -> Option<u64> {
+        self.interpreted.get(index)
     }
 
     #[inline(always)]

@@ -17,7 +17,7 @@ use profiler_common::records::{self, NO_GENERATION, ResumedRecord};
 
 use crate::atomic::add;
 use crate::firing::Firing;
-use crate::maps::{CONTROL, COUNTED, WAITS, config};
+use crate::maps::{CONTROL, COUNTED, RETAKE, WAITS, config};
 use crate::memory::Waiting;
 use crate::sample::{self, Outcome, Scratch, Start};
 use crate::stacks::{self, has_room, send_quietly};
@@ -176,9 +176,11 @@ pub fn scan(iteration: &Iteration) -> bool {
     let Some(account) = account(state != 0) else {
         return true;
     };
+    let is_sent =
+        known.is_some_and(|wait| wait.is_lost == 0 && wait.since >= control.retake_before);
     if departures.is_none()
         || state & TASK_DEAD != 0
-        || known.is_some_and(|wait| wait.is_lost == 0 && wait.since >= control.retake_before)
+        || (is_sent && RETAKE.get_ptr(thread).is_none())
         || !task.identify(&mut scratch.sample.key.task)
     {
         return true;
@@ -229,5 +231,5 @@ fn send_waiting(task: Task, memory: &Waiting, scratch: &mut Scratch) -> bool {
     }
     go::send_other_stacks(task, memory, scratch);
     chunks::measure(task, scratch);
-    chunks::send(memory, scratch)
+    scratch.interpreted.send(&scratch.sample) && chunks::send(memory, scratch)
 }

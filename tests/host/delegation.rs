@@ -385,3 +385,42 @@ time.sleep(1000)
         .success();
     host.profiler(BOB, "top", &[]).wait().success();
 }
+
+#[test]
+fn what_the_kernel_would_not_let_a_user_trace_is_closed_to_their_captures() {
+    let host = Host::of(Daemon::start(&[]));
+    let sleeper = |name: &str, group: u32, capabilities: &[&str]| {
+        let program = Program::copy("/bin/sleep", name);
+        let mut command = tool("setpriv");
+        command.args([format!("--reuid={}", ALICE.uid), format!("--regid={group}")]);
+        command.arg("--clear-groups").args(capabilities);
+        let process = host.daemon.spawn(command.arg(program.path()).arg("1000"));
+        process.wait_for_sleepers(name, 1);
+        (process, program)
+    };
+    let ambient = ["--inh-caps=+net_admin", "--ambient-caps=+net_admin"];
+    let _plain = sleeper("plain", ALICE.uid, &[]);
+    let closed = [
+        sleeper("capable", ALICE.uid, &ambient),
+        sleeper("regrouped", BOB.uid, &[]),
+    ];
+
+    let capture = |mut request: Value| {
+        request["duration_seconds"] = json!(0.5);
+        host.call(ALICE, "Capture", &request).wait()
+    };
+    let request = json!({"events": ["off-cpu"], "formats": ["FORMAT_FOLDED"]});
+    let folder = TempDir::new().unwrap();
+    let stacks = Captured::of(capture(request)).save("FOLDED", &folder.path().join("stacks"));
+    let has = |name| stacks.lines().any(|line| line.starts_with(name));
+    assert!(
+        has("plain;") && !has("capable;") && !has("regrouped;"),
+        "{stacks}"
+    );
+    for (process, _) in &closed {
+        let refused = capture(json!({"pids": [process.pid()]}));
+        assert_refused(&refused, "PermissionDenied", "capabilities");
+    }
+    let refused = capture(json!({"events": ["irq:*"]}));
+    assert_refused(&refused, "PermissionDenied", "interrupts");
+}

@@ -1,5 +1,5 @@
 //! The one walker. It runs in BPF on live memory, in the daemon on copied stacks, and in tests on
-//! arrays. Whatever the rules and the stack hold, it ends within [`MAX_FRAMES`] steps.
+//! arrays. Whatever the rules and the stack hold, it ends within twice [`MAX_FRAMES`] steps.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -27,6 +27,12 @@ pub trait Target {
     /// Looks for a Go thread's stacks. `saved` is a goroutine that the walk has come by, or zero.
     /// A copy has come with them.
     fn find_go(&self, _stacks: &mut Stacks, _saved: u64) {}
+    /// A word of the list of frames that an interpreter keeps for this thread, leaf first. They
+    /// come in runs. Each starts with an address on the stack, and its frames take the place of
+    /// the native frame that holds that address.
+    fn interpreted(&self, _index: u32) -> Option<u64> {
+        None
+    }
 }
 
 /// Why a walk does not go on.
@@ -46,7 +52,9 @@ pub struct Walk {
     /// Frames pushed so far.
     pub depth: u32,
     /// Non-zero if the last step followed a frame pointer on trust.
-    guessed: u32,
+    guessed: u16,
+    /// The words of the interpreter's list that have been taken.
+    woven: u16,
     pub go: Stacks,
 }
 
@@ -57,6 +65,7 @@ impl Walk {
         self.depth = 0;
         self.guessed = 0;
         (self.go.register, self.go.is_found) = (registers.goroutine(), 0);
+        self.woven = 0;
     }
 
     /// Whether the cursor came from a guess, so that its address may be no code at all.
@@ -70,6 +79,12 @@ impl Walk {
     pub fn advance(&mut self, target: &mut impl Target) -> Result<(), Stop> {
         if self.depth >= MAX_FRAMES {
             return Err(Stop::Ended(Ending::TooDeep));
+        }
+        let interpreted = target.interpreted(self.woven.into()).map(Place);
+        if let Some(frame) = interpreted.filter(|word| word.is_interpreted()) {
+            self.woven += 1;
+            self.push(target, frame);
+            return Ok(());
         }
         let mut place = target.locate(self.cursor.code_address())?;
         let rule = match place.file().is_fileless() {
@@ -87,21 +102,44 @@ impl Walk {
             // Nothing called the handler: it returns to the very start of this code.
             place = place.plus(1);
         }
-        self.push(target, place);
-        self.guessed = u32::from(matches!(rule, Rule::FramePointer));
+        self.guessed = u16::from(matches!(rule, Rule::FramePointer));
+        let bottom = self.cursor.sp();
+        let stepped = self.step(rule, target);
+        let holds = |address: Place| (bottom..self.cursor.sp()).contains(&address.0);
+        if stepped.is_ok() && interpreted.is_some_and(holds) {
+            self.woven += 1;
+        } else {
+            self.push(target, place);
+        }
+        stepped.map_err(Stop::Ended)
+    }
+
+    #[inline(always)]
+    fn step(&mut self, rule: Rule, target: &mut impl Target) -> Result<(), Ending> {
         let (rule, is_preempted) = match rule {
-            Rule::Go(switch) => (
-                self.cross(switch, target).map_err(Stop::Ended)?,
-                switch.kind == Kind::Preempted,
-            ),
+            Rule::Go(switch) => (self.cross(switch, target)?, switch.kind == Kind::Preempted),
             _ => (rule, false),
         };
-        let read = |address| target.read(address);
-        self.cursor.step(rule, &read).map_err(Stop::Ended)?;
+        self.cursor.step(rule, &|address| target.read(address))?;
         if is_preempted {
             self.cursor.enter_preempted();
         }
         Ok(())
+    }
+
+    /// Once the walk has stopped, takes one more word of the interpreter's list. Returns false if
+    /// there is none. Those frames have no known place, so the stack must then count as cut.
+    #[inline(always)]
+    pub fn weave_rest(&mut self, target: &mut impl Target) -> bool {
+        let word = target.interpreted(self.woven.into()).map(Place);
+        let Some(word) = word.filter(|_| self.depth < MAX_FRAMES) else {
+            return false;
+        };
+        self.woven += 1;
+        if word.is_interpreted() {
+            self.push(target, word);
+        }
+        true
     }
 
     /// Gives up after a miss, keeping the current frame if its place is known.

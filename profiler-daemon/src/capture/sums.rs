@@ -49,6 +49,8 @@ impl Sums {
                 let ledger = &mut header.ledger;
                 ledger.fired -= std::mem::take(&mut ledger.idle);
                 ledger.fired -= std::mem::take(&mut ledger.out_of_scope);
+                ledger.fired -= ledger.lost.remove("nested").unwrap_or(0);
+                ledger.missed_ticks = 0;
             }
             let mut profile = builder.finish(header);
             add_losses(&mut profile);

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use profiler_common::page::Row;
 use profiler_common::thread_labels::{CUSTOM, GO_SLICE, Layout, MAX_THREAD_OFFSET};
 
-use super::Found;
 use super::connection::Failure;
 use super::protocol::{
     Description, MAX_BUILD_ID, MAX_LINES, MAX_NEAREST, MAX_PLACES, MAX_TEXT, Reply,
 };
+use super::{Found, Python};
 use crate::profile::Line;
 
 fn require(condition: bool) -> Result<(), Failure> {
@@ -63,6 +63,18 @@ pub fn layout(reply: Reply) -> Result<Option<Layout>, Failure> {
         it.thread_offset.unsigned_abs() < MAX_THREAD_OFFSET
             && it.g_m.max(it.g_labels).max(it.m_curg) < MAX_FIELD_OFFSET
     }))
+}
+
+pub fn python(reply: Reply) -> Result<Python, Failure> {
+    match reply {
+        Reply::Python(Ok(None)) => Ok(Python::Absent),
+        Reply::Python(Ok(Some(words))) => {
+            let layout = bytemuck::cast(words);
+            require(super::python::fits(&layout)).map(|()| Python::Known(layout))
+        }
+        Reply::Python(Err(why)) if why.len() <= MAX_TEXT => Ok(Python::Unknown(why)),
+        _ => Err(Failure::Nonsense),
+    }
 }
 
 /// From one to `asked` pages, each starting at offset 0 and strictly ascending.

@@ -17,7 +17,7 @@ use profiler_common::thread_labels::Layout;
 use super::connection::{Connection, Failure};
 use super::debuginfod::{Debuginfod, Fetcher};
 use super::protocol::{Description, MAX_BATCH, MAX_TEXT, Request, Role};
-use super::{Depth, Found, Names, Source, answer, hex, search};
+use super::{Depth, Found, Names, Python, Source, answer, hex, search};
 use crate::profile::{Frame, FrameKind, Module};
 use crate::stall::{self, Stalled};
 
@@ -34,6 +34,7 @@ enum Question {
     Names(Depth),
     Find,
     Labels,
+    Python,
 }
 
 /// What the child has told us of a file that it holds.
@@ -166,6 +167,13 @@ impl Inspector {
         let request = Request::Labels { id: source.id };
         self.inquire(source, Question::Labels, |connection, _| {
             Ok(answer::layout(connection.ask(&request, None)?)?)
+        })
+    }
+
+    pub fn python(&mut self, source: &Source) -> Result<Python> {
+        let request = Request::Python { id: source.id };
+        self.inquire(source, Question::Python, |connection, _| {
+            Ok(answer::python(connection.ask(&request, None)?)?)
         })
     }
 

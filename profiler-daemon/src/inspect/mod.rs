@@ -17,6 +17,7 @@ mod go;
 mod kernel;
 mod labels;
 mod protocol;
+mod python;
 mod rules;
 mod search;
 mod spelling;
@@ -78,6 +79,16 @@ pub enum Found {
     At(Vec<u64>),
     /// Names that may have been meant, the likeliest first.
     Missing { nearest: Vec<String> },
+}
+
+/// Whether a file holds CPython's interpreter.
+#[derive(Clone, Debug)]
+pub enum Python {
+    Absent,
+    /// Its address counts from where the mapping of the file's code would have offset 0.
+    Known(profiler_common::python::Interpreter),
+    /// Why its frames cannot be read.
+    Unknown(String),
 }
 
 /// A build id as text.

@@ -52,6 +52,8 @@ pub enum Request {
     Find { id: u32, function: String },
     /// Answered by [`Reply::Layout`].
     Labels { id: u32 },
+    /// Answered by [`Reply::Python`].
+    Python { id: u32 },
     /// Not answered.
     Close { id: u32 },
     /// Not answered.
@@ -78,6 +80,8 @@ pub enum Reply {
     Nearest(String),
     /// The words of the layout of a program's thread labels, if it has any.
     Layout(Option<[u64; 6]>),
+    /// The words of the layout of the interpreter that a file holds, or why that is not known.
+    Python(Result<Option<[u64; 7]>, String>),
     Refused(String),
 }
 

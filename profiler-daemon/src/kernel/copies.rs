@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use profiler_common::records::{
-    CHUNK_BYTES, CHUNK_RESEND_BITS, ChunkRecord, MAX_CHUNKS, PIECE_BYTES, PieceRecord, SampleRecord,
+    CHUNK_BYTES, CHUNK_RESEND_BITS, ChunkRecord, InterpretedRecord, MAX_CHUNKS, PIECE_BYTES,
+    PieceRecord, SampleRecord,
 };
 use rustc_hash::FxHashMap;
 
@@ -17,6 +18,8 @@ pub struct StackCopy {
     pieces: Vec<Piece>,
     /// Of the pieces that no earlier copy shares.
     own_bytes: usize,
+    /// As [`Target::interpreted`](profiler_common::walk::Target::interpreted) describes them.
+    pub interpreted: Box<[u64]>,
 }
 
 impl StackCopy {
@@ -44,7 +47,7 @@ impl StackCopy {
     }
 
     pub fn bytes(&self) -> usize {
-        self.own_bytes + size_of_val(&*self.pieces)
+        self.own_bytes + size_of_val(&*self.pieces) + size_of_val(&*self.interpreted)
     }
 }
 
@@ -59,6 +62,8 @@ struct Slot {
     chunks: FxHashMap<u64, Piece>,
     /// Sent since its last copy was taken.
     new_bytes: usize,
+    /// With the time of their sample.
+    interpreted: (u64, Box<[u64]>),
 }
 
 fn index(address: u64) -> u64 {
@@ -91,6 +96,10 @@ impl Arriving {
         }
     }
 
+    pub fn interpreted(&mut self, record: &InterpretedRecord, words: &[u64]) {
+        self.0.entry(record.slot).or_default().interpreted = (record.time, words.into());
+    }
+
     pub fn take(&mut self, sample: &SampleRecord) -> StackCopy {
         let slot = self.0.entry(sample.slot).or_default();
         let (mut pieces, [bottom, top]) = (std::mem::take(&mut slot.pages), sample.chunks);
@@ -106,11 +115,23 @@ impl Arriving {
         pieces.extend(addresses.filter_map(chunk).cloned());
         pieces.sort_by_key(|(address, _)| *address);
         let own_bytes = std::mem::take(&mut slot.new_bytes);
-        StackCopy { pieces, own_bytes }
+        let (time, words) = std::mem::take(&mut slot.interpreted);
+        let interpreted = if time == slot.time {
+            words
+        } else {
+            Box::default()
+        };
+        StackCopy {
+            pieces,
+            own_bytes,
+            interpreted,
+        }
     }
 
     /// Forgets the chunks that the kernel would send again for any sample after `time`.
     pub fn release(&mut self, time: u64) {
-        (self.0).retain(|_, slot| slot.time >> CHUNK_RESEND_BITS >= time >> CHUNK_RESEND_BITS);
+        (self.0).retain(|_, slot| {
+            slot.time.max(slot.interpreted.0) >> CHUNK_RESEND_BITS >= time >> CHUNK_RESEND_BITS
+        });
     }
 }

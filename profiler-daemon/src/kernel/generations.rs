@@ -2,25 +2,27 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use aya::maps::{Array, Map, MapData, PerCpuArray};
+use aya::maps::{Map, MapData, PerCpuArray};
 use profiler_common::config::Control;
 use profiler_common::counts::{Count, CountKey, Ticks};
 use profiler_common::probe::{BLOCKED, PREEMPTED};
 
 use super::maps::{Plain, map_data};
+use super::memory::Shared;
 use super::plan::{Kind, Plan};
 use super::programs::Programs;
-use super::syscalls;
+use super::{preemption, syscalls};
 use crate::failpoint;
 
 /// The counters of a [`Ticks`], to add them up alike.
 type Counters = [u64; size_of::<Ticks>() / 8];
 
 pub struct Generations {
-    control: Array<MapData, Plain<Control>>,
+    pub(super) control: Arc<Shared>,
     /// As the programs read it.
     told: Control,
     counts: [Map; 2],
@@ -43,7 +45,8 @@ impl Generations {
         let waits = waits.filter(|_| plan.has(Kind::takes_waits));
         let accounts = (0..plan.sources.len() as u32).chain(waits);
         Ok(Self {
-            control: programs.take("CONTROL")?.try_into()?,
+            control: Shared::array(&programs.take("CONTROL")?, size_of::<Control>() as u32 / 8)?
+                .into(),
             told: Control::default(),
             counts: [programs.take("COUNTS_0")?, programs.take("COUNTS_1")?],
             ticks: programs.take("TICKS")?.try_into()?,
@@ -59,17 +62,20 @@ impl Generations {
     /// Ticks that have already begun still write to the old generation, until a [`Barrier`] passes.
     pub(super) fn flip(&mut self) -> Result<()> {
         failpoint::check("flip").context("cannot switch the generation of counts")?;
-        self.tell(|control| control.generation ^= 1)
+        self.tell(|control| control.generation ^= 1);
+        Ok(())
     }
 
     /// Keeps the gap before a new timer's first tick from counting as missed ticks.
-    pub(super) fn note_new_timers(&mut self) -> Result<()> {
-        self.tell(|control| control.timers = control.timers.wrapping_add(1))
+    pub(super) fn note_new_timers(&mut self) {
+        self.tell(|control| control.timers = control.timers.wrapping_add(1));
     }
 
-    pub(super) fn tell(&mut self, change: impl FnOnce(&mut Control)) -> Result<()> {
+    pub(super) fn tell(&mut self, change: impl FnOnce(&mut Control)) {
         change(&mut self.told);
-        (self.control.set(0, Plain(self.told), 0)).context("cannot write to the BPF programs")
+        let [flags, retake_before, _interpreters] = bytemuck::cast(self.told);
+        self.control.words()[1].store(retake_before, SeqCst);
+        self.control.words()[0].store(flags, SeqCst);
     }
 
     /// How long the programs have run, up to now.
@@ -108,7 +114,8 @@ fn total(
     account: u32,
     generation: u32,
 ) -> Result<Counters> {
-    let cpus = (ticks.get(&(2 * account + generation), 0)).context("cannot read the ledger")?;
+    let cpus = preemption::without(|| ticks.get(&(2 * account + generation), 0));
+    let cpus = cpus.context("cannot read the ledger")?;
     let add = |sum: Counters, cpu: &Plain<Counters>| {
         std::array::from_fn(|i| sum[i].wrapping_add(cpu.0[i]))
     };

@@ -8,6 +8,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use aya::maps::Map;
+use aya::programs::ProgramType;
+use aya::sys::{BpfHelper, is_helper_supported};
+use profiler_common::config::CLOCK_IN_GROUP;
 
 use super::host::{self, lack};
 use super::maps::map_data;
@@ -22,6 +25,19 @@ pub struct Group {
     events: BTreeMap<u32, Vec<OwnedFd>>,
 }
 
+/// For [`Config::lacks_counter_times`](profiler_common::config::Config). Some releases of Linux 6.12
+/// offer tracing programs only the helper that reads a counter's value.
+pub fn lack_of_times(counters: &[Counter]) -> u32 {
+    let helper = BpfHelper::BPF_FUNC_perf_event_read_value;
+    let has_helper = || is_helper_supported(ProgramType::PerfEvent, helper).unwrap_or(false);
+    match counters.iter().any(|counter| counter.is_hardware) {
+        _ if counters.is_empty() || has_helper() => 0,
+        true => CLOCK_IN_GROUP,
+        // The kernel never takes software counters away.
+        false => 1,
+    }
+}
+
 impl Group {
     pub(super) fn open(
         cpus: &[u32],
@@ -29,9 +45,16 @@ impl Group {
         programs: &mut Programs,
     ) -> Result<Self> {
         let member = |(index, &counter)| Ok((counter, programs.take(&format!("MEMBER_{index}"))?));
-        let members = counters.iter().enumerate().map(member);
+        let mut members = counters
+            .iter()
+            .enumerate()
+            .map(member)
+            .collect::<Result<Vec<_>>>()?;
+        if lack_of_times(counters) == CLOCK_IN_GROUP {
+            members.push((Counter::CLOCK, programs.take("MEMBER_CLOCK")?));
+        }
         let mut group = Self {
-            members: members.collect::<Result<_>>()?,
+            members,
             events: BTreeMap::new(),
         };
         cpus.iter().try_for_each(|&cpu| group.add(cpu))?;

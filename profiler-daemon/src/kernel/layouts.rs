@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use profiler_common::thread_labels::{ALL_KEYS, CHOSEN_KEYS, Layout, TEXT_BYTES, Text, spell_key};
 use rustc_hash::FxHashMap;
 
-use super::maps::{HashMap, Plain};
+use super::maps::HashMap;
 use super::programs::Programs;
 use super::syscalls::run_program;
 
@@ -71,7 +71,7 @@ impl Layouts {
                 .zip(key.bytes())
                 .for_each(|(to, byte)| *to = byte);
             let text = bytemuck::cast::<_, Text>(text).map(spell_key);
-            (chosen.insert(Plain(text), Plain(1), 0)).context("cannot choose a label's key")?;
+            (chosen.insert(text, 1)).context("cannot choose a label's key")?;
         }
         Ok(Some(Self {
             map: programs.take("LAYOUTS")?.try_into()?,
@@ -90,16 +90,14 @@ impl Layouts {
     pub fn publish(&mut self, owner: u64, layout: Layout) {
         let layout = Layout { owner, ..layout };
         // Its callers keep within the map's size.
-        if self.published.get(&owner) != Some(&layout)
-            && self.map.insert(Plain(owner), Plain(layout), 0).is_ok()
-        {
+        if self.published.get(&owner) != Some(&layout) && self.map.insert(owner, layout).is_ok() {
             self.published.insert(owner, layout);
         }
     }
 
     pub fn withdraw(&mut self, owner: u64) {
         if self.published.remove(&owner).is_some() {
-            let _ = self.map.remove(&Plain(owner));
+            self.map.remove(owner);
         }
     }
 }

@@ -1,16 +1,38 @@
 //! Joins aya's maps to the plain types of `profiler-common`, which cannot depend on aya.
 
 use anyhow::{Result, bail};
-use aya::maps::{Map, MapData};
+use aya::maps::{Map, MapData, MapError};
+use bytemuck::Pod;
+
+use super::preemption;
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Plain<T>(pub T);
 
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` does.
-unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
-pub type HashMap<K, V> = aya::maps::HashMap<MapData, Plain<K>, Plain<V>>;
+pub struct HashMap<K, V>(aya::maps::HashMap<MapData, Plain<K>, Plain<V>>);
+
+impl<K: Pod, V: Pod> TryFrom<Map> for HashMap<K, V> {
+    type Error = MapError;
+
+    fn try_from(map: Map) -> Result<Self, MapError> {
+        map.try_into().map(Self)
+    }
+}
+
+impl<K: Pod, V: Pod> HashMap<K, V> {
+    pub fn insert(&mut self, key: K, value: V) -> Result<(), MapError> {
+        preemption::without(|| self.0.insert(Plain(key), Plain(value), 0))
+    }
+
+    /// It need not be there.
+    pub fn remove(&mut self, key: K) {
+        let _ = preemption::without(|| self.0.remove(&Plain(key)));
+    }
+}
 
 pub fn map_data(map: &Map) -> Result<&MapData> {
     match map {

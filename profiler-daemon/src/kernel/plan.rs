@@ -143,7 +143,7 @@ impl Plan {
 
     /// Whether samples can come far faster than any frequency.
     pub(super) fn may_burst(&self) -> bool {
-        self.has(|kind| !self.has_frequency(kind) || kind.takes_waits())
+        self.has(|kind| !matches!(kind, Kind::Timer))
     }
 
     /// Whether the scheduler's switches must be followed.

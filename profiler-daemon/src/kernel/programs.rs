@@ -14,7 +14,7 @@ use profiler_common::config::{ANY_OWNER, Config};
 use super::maps::map_data;
 use super::memory::signature_bits;
 use super::plan::{Kind, Plan};
-use super::{Sampling, Sizes, btf, host};
+use super::{Sampling, Sizes, btf, group, host};
 use crate::failpoint;
 
 /// The samples that a source other than a timer may take on one CPU, however fast they come.
@@ -44,7 +44,9 @@ impl Programs {
             pid_namespace: namespace.ino() as u32,
             only_marked: scope.has_marks().into(),
             only_cgroup: scope.cgroup_id()?.unwrap_or(0),
-            only_owner: sampling.owner.unwrap_or(ANY_OWNER),
+            only_owner: sampling.owner.map_or(ANY_OWNER, |owner| owner.uid),
+            only_group: sampling.owner.map_or(ANY_OWNER, |owner| owner.gid),
+            lacks_counter_times: group::lack_of_times(&plan.group),
             every: plan.period.unwrap_or(0),
             flood_interval,
             flood_savings: BURST * flood_interval,
@@ -97,6 +99,7 @@ impl Programs {
             .map_max_entries("PROGRESS", sizes.progress)
             .map_max_entries("CHOSEN", plan.tracepoints.len() as u32)
             .map_max_entries("WAITS", sizes.waits)
+            .map_max_entries("RETAKE", sizes.waits)
             .map_max_entries("COUNTED", sizes.counted);
         for (name, entries) in sampling.thread_labels.map_sizes() {
             loader.map_max_entries(name, entries);

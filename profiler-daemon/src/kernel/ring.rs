@@ -6,7 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use aya::maps::{Map, MapData, RingBuf};
 use bytemuck::try_from_bytes;
-use profiler_common::records::{self, CgroupRecord, ResumedRecord, SampleRecord, StackRecord};
+use profiler_common::python::CodeRecord;
+use profiler_common::records::{
+    self, CgroupRecord, InterpretedRecord, ResumedRecord, SampleRecord, StackRecord,
+};
 use profiler_common::thread_labels::{Label, LabelsRecord};
 
 use super::copies::{Arriving, StackCopy};
@@ -20,6 +23,8 @@ pub enum Record {
     /// With the rest of its stack, if its walk is not finished.
     Sample(Box<SampleRecord>, Option<StackCopy>),
     Resumed(ResumedRecord),
+    /// A part of a Python code object.
+    Code(CodeRecord, Box<[u8]>),
     Labels(LabelsRecord, Vec<Label>),
     /// A path that was too long starts with `...`.
     Cgroup {
@@ -105,6 +110,16 @@ fn parse(bytes: &[u8], arriving: &mut Arriving) -> Option<Record> {
             sent.copy_from_slice(bytes);
             let copy = (kind == records::COPY).then(|| arriving.take(&sample));
             Some(Record::Sample(sample, copy))
+        }
+        records::CODE => {
+            let (header, part) = bytes.split_at_checked(size_of::<CodeRecord>())?;
+            Some(Record::Code(*try_from_bytes(header).ok()?, part.into()))
+        }
+        records::INTERPRETED => {
+            let (header, words) = bytes.split_at_checked(size_of::<InterpretedRecord>())?;
+            let words = bytemuck::try_cast_slice(words).ok()?;
+            arriving.interpreted(try_from_bytes(header).ok()?, words);
+            None
         }
         records::RESUMED => Some(Record::Resumed(*try_from_bytes(bytes).ok()?)),
         _ => None,

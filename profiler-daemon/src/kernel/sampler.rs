@@ -8,19 +8,18 @@ use anyhow::{Context, Result};
 use super::group::Group;
 use super::plan::{Kind, Plan};
 use super::programs::Programs;
-use super::scan::Scanner;
+use super::scan::{Retake, Scanner};
 use super::triggers::Triggers;
 use super::{
-    Generations, Layouts, Marks, Ring, Scope, SideBand, Sizes, Tables, ThreadLabels, Timers, host,
-    now, online_cpus, trim_heap,
+    Generations, Interpreters, Layouts, Marks, Owner, Ring, Scope, SideBand, Sizes, Tables,
+    ThreadLabels, Timers, host, now, online_cpus, trim_heap,
 };
 
 /// What the kernel is to do.
 pub struct Sampling {
     pub plan: Arc<Plan>,
     pub scope: Scope,
-    /// Narrows the scope to this user's processes, but for the private ones.
-    pub owner: Option<u32>,
+    pub owner: Option<Owner>,
     /// How often the caller would like to drain.
     pub window: Duration,
     /// Whether the caller needs each sample's time.
@@ -57,7 +56,7 @@ impl Sampling {
     pub(super) fn rate(&self, frequency: u32) -> u64 {
         let of = |kind: &Kind| match kind {
             Kind::OffCpu => 0,
-            _ if self.plan.has_frequency(kind) => frequency,
+            Kind::Timer | Kind::Wall => frequency,
             _ => self.flood_rate,
         };
         self.plan.kinds().map(of).map(u64::from).sum()
@@ -107,7 +106,7 @@ impl Sampler {
             tables: Tables::new(&mut programs, &sizes)?,
             marks: sampling.scope.apply(&mut programs, &sizes)?,
             layouts: Layouts::new(&mut programs, &sampling.thread_labels)?,
-            scanner: Scanner::default(),
+            scanner: Scanner::new(&mut programs)?,
             sampling,
             sizes,
             only_frame_pointers,
@@ -118,26 +117,38 @@ impl Sampler {
         Ok(sampler)
     }
 
+    /// There is only one to be had.
+    pub fn interpreters(&mut self) -> Result<Interpreters> {
+        Interpreters::new(&mut self.programs, self.generations.control.clone())
+    }
+
     pub fn start(&mut self) -> Result<()> {
-        self.generations.tell(|control| control.is_on = 1)?;
+        self.generations.tell(|control| control.is_on = 1);
         self.timers.start()?;
-        self.scan(0).map(drop)
+        self.scan(&Retake::default()).map(drop)
     }
 
     /// No sample begins after this.
     pub fn stop(&mut self) -> Result<()> {
-        let silenced = self.generations.tell(|control| control.is_on = 0);
-        self.timers.stop().and(silenced)
+        self.generations.tell(|control| control.is_on = 0);
+        self.timers.stop()
     }
 
-    /// Starts to look for waiting threads that the caller has not been told of since the time
-    /// `retake_before`. Returns false if an earlier scan is still at work.
-    pub fn scan(&mut self, retake_before: u64) -> Result<bool> {
+    /// Starts to look for the waiting threads that the caller has not been told of, and those in
+    /// `retake`. Returns false if that must wait for an earlier scan.
+    pub fn scan(&mut self, retake: &Retake) -> Result<bool> {
         if !self.sampling.plan.has(Kind::takes_waits) || self.scanner.is_busy() {
             return Ok(false);
         }
-        (self.generations).tell(|control| control.retake_before = retake_before)?;
-        self.scanner.start(&mut self.programs).map(|()| true)
+        (self.generations).tell(|control| control.retake_before = retake.before);
+        self.scanner
+            .start(&retake.threads, &mut self.programs)
+            .map(|()| true)
+    }
+
+    /// Why threads that were waiting already may be missing.
+    pub fn warning(&self) -> Option<String> {
+        self.scanner.warning()
     }
 
     /// The hits of tracepoints so far for which the kernel did not run the program.
@@ -157,7 +168,7 @@ impl Sampler {
             .iter()
             .filter(|cpu| running.binary_search(cpu).is_err())
         {
-            self.generations.note_new_timers()?;
+            self.generations.note_new_timers();
             let ready = self.side_band.add(cpu).and_then(|()| self.group.add(cpu));
             match ready.and_then(|()| self.timers.add(cpu, self.programs.tick())) {
                 Ok(false) => {}
@@ -185,7 +196,7 @@ impl Sampler {
             match Timers::open(&cpus, plan, frequency, self.programs.tick()) {
                 Ok(new) => {
                     std::mem::replace(&mut self.timers, new).stop()?;
-                    self.generations.note_new_timers()?;
+                    self.generations.note_new_timers();
                     self.generations.flip()?;
                     return self.timers.start();
                 }
@@ -220,6 +231,6 @@ impl Sampler {
 /// A scan goes on for as long as it is told that the recording does.
 impl Drop for Sampler {
     fn drop(&mut self) {
-        let _ = self.generations.tell(|control| control.is_on = 0);
+        self.generations.tell(|control| control.is_on = 0);
     }
 }

@@ -27,6 +27,13 @@ pub enum Scope {
     Cgroup(PathBuf),
 }
 
+/// Narrows a scope to the processes that the kernel would let this user and group trace.
+#[derive(Clone, Copy, Debug)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
 impl Scope {
     /// The caller marks the processes that exist already.
     pub(super) fn apply(&self, programs: &mut Programs, sizes: &Sizes) -> Result<Option<Marks>> {

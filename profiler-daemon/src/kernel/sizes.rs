@@ -14,6 +14,7 @@ const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 /// An entry of a map of counts, with its bucket.
 const COUNT_BYTES: u64 = 224;
+const PROGRESS_BYTES: u64 = 32;
 const WAIT_BYTES: u64 = 96;
 const COUNTED_BYTES: u64 = 144;
 /// The threads that can be waiting, or have counts kept for them.
@@ -21,7 +22,7 @@ const THREADS: u32 = 32_768;
 /// What the ring needs for a burst whose stacks are all copied.
 const BURST_BYTES: u64 = 16 * MIB;
 /// Each slot of a CPU's working memory, and the maps whose size is fixed.
-const SCRATCH_BYTES: u64 = 15 * KIB;
+const SCRATCH_BYTES: u64 = 28 * KIB;
 const OTHER_BYTES: u64 = 2 * MIB;
 /// What the maps leave to the processes if they can, and what they must.
 const LEFT_BYTES: u64 = 57 * MIB;
@@ -90,7 +91,7 @@ impl Sizes {
                 TRIGGER_SLOTS.end,
             ),
             progress: when(
-                plan.period.is_some(),
+                plan.period.is_some() || plan.has(|kind| matches!(kind, Kind::Counter(_))),
                 PROGRESS_SLOTS * plan.sources.len() as u32,
             ),
             waits: when(plan.has(Kind::takes_waits), THREADS),
@@ -148,6 +149,7 @@ impl Sizes {
     /// An estimate of all that the kernel will hold.
     fn bytes(&self, cpus: usize) -> u64 {
         let threads = u64::from(self.waits) * WAIT_BYTES + u64::from(self.counted) * COUNTED_BYTES;
+        let threads = threads + u64::from(self.progress) * PROGRESS_BYTES;
         let scratch = cpus as u64 * u64::from(self.slots) * SCRATCH_BYTES;
         self.parts(cpus).iter().sum::<u64>() + OTHER_BYTES + threads + scratch
     }

@@ -59,7 +59,8 @@ pub unsafe fn take_all<K: Pod, V: Pod>(map: BorrowedFd) -> io::Result<Vec<(K, V)
             flags: [0; 2],
         };
         // SAFETY: both buffers hold `count` entries of the map's sizes.
-        let result = unsafe { bpf(MAP_LOOKUP_AND_DELETE_BATCH, &mut batch) };
+        let take = || unsafe { bpf(MAP_LOOKUP_AND_DELETE_BATCH, &mut batch) };
+        let result = super::preemption::without(take);
         // The call that reports the end may still have returned entries.
         let done = match result {
             Ok(_) => false,

@@ -15,7 +15,7 @@ use profiler_common::walk::Stop;
 use profiler_common::{Ending, FileId, Place};
 use rustc_hash::FxHashMap;
 
-use super::maps::{HashMap, Plain};
+use super::maps::HashMap;
 use super::memory::Shared;
 use super::programs::Programs;
 use super::{Barrier, Sizes};
@@ -88,10 +88,8 @@ impl Tables {
             self.enter_next_segment()?;
         }
         let rows = self.write(rows.len(), rows.len(), rows.iter().map(|row| row.0))?;
-        (self
-            .kernel_pages
-            .insert(Plain(page), Plain(PageEntry { page, rows }), 0))
-        .context("cannot load a page of unwind rules")?;
+        (self.kernel_pages.insert(page, PageEntry { page, rows }))
+            .context("cannot load a page of unwind rules")?;
         self.pages.insert(page, rows);
         Ok(())
     }
@@ -108,7 +106,7 @@ impl Tables {
 
     fn unload_pages(&mut self, evicted: impl Fn(Place, Span) -> bool) {
         for (page, _) in self.pages.extract_if(|page, rows| evicted(*page, *rows)) {
-            let _ = self.kernel_pages.remove(&Plain(page));
+            self.kernel_pages.remove(page);
         }
     }
 
@@ -132,8 +130,7 @@ impl Tables {
             mappings: self.write(mappings.len(), 3 * mappings.len(), Mapping::table(mappings))?,
             time,
         };
-        (self.kernel_processes.insert(Plain(key), Plain(entry), 0))
-            .context("cannot load a process's mappings")?;
+        (self.kernel_processes.insert(key, entry)).context("cannot load a process's mappings")?;
         let published = Published {
             key,
             entry,
@@ -149,7 +146,7 @@ impl Tables {
         if let Some(Published { entry, .. }) = published.filter(|p| p.key == key) {
             entry.guesses_wrongly = 1;
             // A failure only costs copies.
-            let _ = self.kernel_processes.insert(Plain(key), Plain(*entry), 0);
+            let _ = self.kernel_processes.insert(key, *entry);
         }
     }
 
@@ -162,7 +159,7 @@ impl Tables {
     /// The process's next sample will be copied.
     pub fn withdraw(&mut self, pid: u32) {
         if let Some(published) = self.processes.remove(&pid) {
-            let _ = self.kernel_processes.remove(&Plain(published.key));
+            self.kernel_processes.remove(published.key);
         }
     }
 
@@ -173,7 +170,7 @@ impl Tables {
 
     fn withdraw_where(&mut self, evicted: impl Fn(&Published) -> bool) {
         for (_, published) in self.processes.extract_if(|_, published| evicted(published)) {
-            let _ = self.kernel_processes.remove(&Plain(published.key));
+            self.kernel_processes.remove(published.key);
         }
     }
 

@@ -91,10 +91,11 @@ impl Timers {
         let (counter, period, flags) = match (kind, self.plan.period) {
             (Kind::Timer | Kind::Wall, _) => (Counter::CLOCK, Some(self.period()), Cookie::TIMER),
             (&Kind::Counter(it), period) if it.is_hardware => (it, period, Cookie::HARDWARE),
-            // The kernel would count for the CPU, and threads that take turns could then keep
-            // giving their samples to each other.
-            (&Kind::Counter(it), Some(_)) => (it, Some(1), Cookie::EVERY),
-            (&Kind::Counter(it), None) => (it, None, 0),
+            (&Kind::Counter(it), _) => (
+                it,
+                Some(1),
+                Cookie::EVERY | Cookie::at_frequency(self.frequency),
+            ),
             _ => return None,
         };
         let mut attributes = perf::counting(counter);

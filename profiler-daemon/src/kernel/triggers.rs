@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use super::host::{self, lack};
 use super::perf::{self, Attached};
 use super::plan::{Kind, Plan, Tracepoint};
+use super::preemption;
 use super::programs::{Programs, figure};
 use crate::failpoint;
 
@@ -31,8 +32,7 @@ impl Triggers {
     pub fn attach(plan: &Plan, cpu: u32, programs: &mut Programs) -> Result<Self> {
         let mut chosen = Array::<_, u8>::try_from(programs.take("CHOSEN")?)?;
         for (number, _) in (0..).zip(&plan.tracepoints).filter(|(_, it)| it.is_some()) {
-            chosen
-                .set(number, 1, 0)
+            preemption::without(|| chosen.set(number, 1, 0))
                 .context("cannot choose a tracepoint")?;
         }
         let (mut all, mut uses) = (Self::default(), FxHashMap::<u64, usize>::default());

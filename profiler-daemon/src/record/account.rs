@@ -36,7 +36,8 @@ impl Account {
         let flood = period.map_or(ticks.flood, |period| {
             (ticks.lost_value + period / 2) / period
         });
-        self.ledger.fired += flood + ticks.threads_full;
+        self.ledger.fired += flood + ticks.threads_full + ticks.unended;
+        self.ledger.lose("ring_full", ticks.unended);
         self.ledger.lose("flood", flood);
         self.ledger.lose("threads_full", ticks.threads_full);
         self.lost_value += ticks.lost_value;

@@ -62,10 +62,19 @@ impl Unfinished {
 
     pub fn end(mut self, ending: Ending) -> (u64, Sample) {
         self.sample.user = Stack::from_frames(&self.frames);
-        if ending.is_cut() || self.sample.ending != Ending::KernelStack {
-            self.sample.ending = ending;
-        }
+        self.sample.ending = self.sample.ending.then(ending);
         (self.window, self.sample)
+    }
+
+    /// Ends a walk that has stopped, with whatever frames the interpreter has left.
+    fn finish(mut self, ending: Ending, tables: &Tables) -> (u64, Sample) {
+        while self
+            .with_target(tables, |walk, target| walk.weave_rest(target))
+            .0
+        {
+            self.sample.ending = Ending::Interpreter;
+        }
+        self.end(ending)
     }
 
     /// Ends a sample that came with the kernel's own walk in place of a copy.
@@ -79,7 +88,7 @@ impl Unfinished {
 
     fn give_up(mut self, tables: &Tables) -> (u64, Sample) {
         self.with_target(tables, |walk, target| walk.abandon(target));
-        self.end(Ending::RulesLate)
+        self.finish(Ending::RulesLate, tables)
     }
 }
 
@@ -105,7 +114,7 @@ impl Copies {
             Stop::Ended(Ending::UnreadableStack) => Ending::BeyondCopy,
             Stop::Ended(ending) => ending,
         };
-        self.finished.push(copy.end(ending));
+        self.finished.push(copy.finish(ending, tables));
     }
 
     fn wait(&mut self, mut copy: Unfinished, page: Place, rules: &mut Rules, tables: &Tables) {
@@ -184,6 +193,10 @@ impl Target for Copied<'_> {
         } else {
             self.tables.rule(place)
         }
+    }
+
+    fn interpreted(&self, index: u32) -> Option<u64> {
+        self.copy.interpreted.get(index as usize).copied()
     }
 
     fn push(&mut self, _depth: u32, place: Place) {

@@ -13,15 +13,18 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use super::account::{Account, count_of_wait};
 use super::moment::{Counts, Moment};
 use super::stacks::Stack;
-use crate::budget::memory::share;
+use crate::budget::memory::{limit, share};
 use crate::kernel::Sampling;
 use crate::kernel::plan::{Kind, Plan};
+use crate::profile::Hit;
 use crate::profile::Labels;
 
 /// A window that grows beyond this is ended early.
 const MAX_BYTES: usize = 32 << 20;
 /// A window that lists its samples takes no more than this, and is ended early at a quarter of it.
 const MAX_HITS: u64 = 400_000;
+/// Nor more than fit in this, where memory has a limit.
+const MAX_HIT_BYTES: usize = 12 << 20;
 
 /// Ticks that were alike.
 #[derive(Clone, Debug, Default)]
@@ -103,8 +106,15 @@ pub struct Draft {
     pub runs: Vec<Run>,
     /// The samples in the runs. Absent if none are kept.
     hits: Option<u64>,
+    most_hits: u64,
     pub places: FxHashSet<Place>,
     bytes: usize,
+}
+
+fn most_hits(plan: &Plan) -> u64 {
+    let each =
+        size_of::<Hit>() + (plan.registers.len() + plan.group.len()) * size_of::<(&str, u64)>();
+    limit().map_or(MAX_HITS, |_| (MAX_HIT_BYTES / each) as u64)
 }
 
 impl Draft {
@@ -125,6 +135,7 @@ impl Draft {
             counts: FxHashMap::default(),
             runs: Vec::new(),
             hits: sampling.keeps_hits.then_some(0),
+            most_hits: most_hits(&sampling.plan),
             places: FxHashSet::default(),
             bytes: 0,
         }
@@ -137,7 +148,7 @@ impl Draft {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes() > share(MAX_BYTES) || self.hits > Some(MAX_HITS / 4)
+        self.bytes() > share(MAX_BYTES) || self.hits > Some(self.most_hits / 4)
     }
 
     /// For a probe that is not a wait's.
@@ -189,7 +200,7 @@ impl Draft {
         } = sample;
         if self
             .hits
-            .is_some_and(|hits| hits + count.samples > MAX_HITS)
+            .is_some_and(|hits| hits + count.samples > self.most_hits)
         {
             return self.account(probe).lose("window_full", count);
         }

@@ -36,7 +36,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-pub use crate::kernel::{Scope, ThreadLabels};
+pub use crate::kernel::{Owner, Scope, ThreadLabels};
 pub use labels::OWN_LABELS;
 pub use status::{Live, Status};
 
@@ -56,8 +56,7 @@ pub struct Options {
     pub max_cores: Option<f64>,
     pub window: Duration,
     pub scope: Scope,
-    /// Narrows the scope to this user's processes, but for those that are set-uid or undumpable.
-    pub owner: Option<u32>,
+    pub owner: Option<Owner>,
     /// Whether windows list each sample on its own, too.
     pub keeps_hits: bool,
     pub thread_labels: ThreadLabels,

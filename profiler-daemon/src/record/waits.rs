@@ -6,9 +6,10 @@
 use std::ops::Range;
 
 use profiler_common::Ending;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::draft::Sample;
+use crate::kernel::Retake;
 
 struct Wait {
     /// Absent while its walk is unfinished.
@@ -28,18 +29,25 @@ pub struct Waits {
     closed: u64,
     /// For the caller to take.
     pub ready: Vec<(Sample, Range<u64>)>,
-    /// A scan is due, and must take again the stacks that are older than this.
-    pub rescan: Option<u64>,
+    /// Present if a scan is due.
+    pub rescan: Option<Retake>,
+    pub has_rescanned: bool,
 }
 
 impl Waits {
     /// A scan can be overtaken by a later wait of the same thread, which then stands.
-    pub fn begin(&mut self, thread: u32, time: u64) {
+    pub fn begin(&mut self, thread: u32, time: u64, is_scanned: bool) {
+        // What the first scan finds has not run since the start, however long the scan took.
+        let is_from_start = is_scanned && !self.has_rescanned;
         self.end(thread, time);
         if *self.open.entry(thread).or_insert(time) == time {
             let wait = Wait {
                 sample: None,
-                from: time.max(self.closed),
+                from: if is_from_start {
+                    self.closed
+                } else {
+                    time.max(self.closed)
+                },
                 until: None,
             };
             self.all.insert((thread, time), wait);
@@ -57,6 +65,8 @@ impl Waits {
     pub fn end(&mut self, thread: u32, time: u64) {
         if let Some(&start) = self.open.get(&thread).filter(|&&start| start <= time) {
             self.open.remove(&thread);
+            // A scan takes back in this way a stack that may be torn.
+            let time = if time == start { 0 } else { time };
             (self.all.entry((thread, start))).and_modify(|wait| wait.until = Some(time));
             self.hand_on((thread, start));
         }
@@ -67,18 +77,21 @@ impl Waits {
         for thread in Vec::from_iter(self.open.keys().copied()) {
             self.end(thread, time);
         }
-        self.want_scan(time);
+        self.rescan.get_or_insert_default().before = time;
     }
 
-    /// Whether a wait that goes on can be one of these processes', without thread labels.
-    pub fn may_lack_labels(&self, pids: &FxHashSet<u32>) -> bool {
-        let lacks = |it: &Sample| it.thread_labels.is_none() && pids.contains(&it.task.process.pid);
-        let mut open = self.all.values().filter(|wait| wait.until.is_none());
-        open.any(|wait| wait.sample.as_ref().is_none_or(lacks))
-    }
-
-    pub fn want_scan(&mut self, retake_before: u64) {
-        self.rescan = self.rescan.max(Some(retake_before));
+    /// Has the next scan take again the waits that go on and are `wanted`. The sample is absent
+    /// while its walk is unfinished. Such a thread may never run again.
+    pub fn retake(&mut self, wanted: impl Fn(Option<&Sample>) -> bool) {
+        let open = self.all.iter().filter(|(_, wait)| wait.until.is_none());
+        for (&(thread, _), _) in open.filter(|(_, wait)| wanted(wait.sample.as_ref())) {
+            self.rescan.get_or_insert_default().threads.push(thread);
+        }
+        if let Some(Retake { threads, .. }) = &mut self.rescan {
+            threads.sort_unstable();
+            threads.dedup();
+            threads.retain(|thread| self.open.contains_key(thread));
+        }
     }
 
     /// Call it with a window's end, once all of its records have been read.
@@ -88,11 +101,8 @@ impl Waits {
             self.hand_on(key);
         }
         // A wait can last for days, and must not stay cut for a shortage that has passed.
-        let samples = self.all.values().filter_map(|wait| wait.sample.as_ref());
-        let cut = samples.filter(|it| matches!(it.ending, Ending::RulesLate | Ending::CopyBudget));
-        if let Some(latest) = cut.map(|sample| sample.count.last_time).max() {
-            self.want_scan(latest + 1);
-        }
+        let is_short = |it: &Sample| matches!(it.ending, Ending::RulesLate | Ending::CopyBudget);
+        self.retake(|sample| sample.is_some_and(is_short));
     }
 
     fn hand_on(&mut self, key: (u32, u64)) {
@@ -132,7 +142,7 @@ mod tests {
     #[test]
     fn each_stretch_is_handed_on_once_whatever_comes_first() {
         let mut waits = Waits::default();
-        waits.begin(1, 10);
+        waits.begin(1, 10, false);
         waits.close(100);
         assert_eq!(taken(&mut waits), []);
         waits.walked(1, sample(10));
@@ -140,9 +150,9 @@ mod tests {
         waits.end(1, 250);
         assert_eq!(taken(&mut waits), [(10, 100), (100, 200), (200, 250)]);
 
-        waits.begin(1, 260);
+        waits.begin(1, 260, false);
         waits.end(1, 270);
-        waits.begin(1, 280);
+        waits.begin(1, 280, false);
         waits.walked(1, sample(260));
         assert_eq!(taken(&mut waits), [(260, 270)]);
         assert_eq!(waits.all.len(), 1);
@@ -151,9 +161,9 @@ mod tests {
     #[test]
     fn a_scan_that_was_overtaken_changes_nothing() {
         let mut waits = Waits::default();
-        waits.begin(1, 50);
+        waits.begin(1, 50, false);
         waits.walked(1, sample(50));
-        waits.begin(1, 40);
+        waits.begin(1, 40, false);
         waits.walked(1, sample(40));
         waits.end(1, 40);
         waits.end(1, 90);

@@ -5,6 +5,8 @@
 
 pub mod jit;
 
+mod python;
+
 use std::sync::Arc;
 
 use profiler_common::Place;
@@ -13,6 +15,7 @@ use profiler_common::tables::Mapping;
 
 use crate::kernel::host::Lack;
 use crate::kernel::side_band::Event;
+use crate::kernel::{Interpreters, Record};
 use crate::process::Processes;
 use crate::profile::Frame;
 
@@ -43,6 +46,12 @@ pub trait Runtime: Send {
         processes: &mut Processes,
     );
 
+    /// A record from the BPF programs.
+    fn receive(&mut self, _record: &Record) {}
+
+    /// A place in a file has been given this frame, which may tell that the file is a runtime.
+    fn notice(&mut self, _place: Place, _frame: &Frame) {}
+
     /// A place that is in no file is new to a window, through a sample of this time.
     fn want(&mut self, place: Place, window: u64, time: u64);
 
@@ -63,7 +72,9 @@ pub trait Runtime: Send {
     fn warnings(&self) -> Vec<String>;
 
     /// What a running process lacks for its frames to be named. It may block.
-    fn lacks(&self, pid: u32) -> Vec<Lack>;
+    fn lacks(&self, _pid: u32) -> Vec<Lack> {
+        Vec::new()
+    }
 }
 
 /// All of them, called as one.
@@ -73,6 +84,24 @@ impl Runtimes {
     /// Starts nothing until a process needs it.
     pub fn new(wake: Wake) -> Self {
         Self(vec![Box::new(jit::Jit::new(wake))])
+    }
+
+    /// Adds those whose frames the kernel reads. Waits a moment for the ones that are running.
+    pub fn with_interpreters(
+        mut self,
+        (kernel, wake): (Interpreters, Wake),
+        processes: &mut Processes,
+    ) -> Self {
+        (self.0).push(Box::new(python::Python::new(kernel, wake, processes)));
+        self
+    }
+
+    pub fn receive(&mut self, record: &Record) {
+        (self.0.iter_mut()).for_each(|runtime| runtime.receive(record));
+    }
+
+    pub fn notice(&mut self, place: Place, frame: &Frame) {
+        (self.0.iter_mut()).for_each(|runtime| runtime.notice(place, frame));
     }
 
     pub fn see(&mut self, time: u64, event: &Event, processes: &mut Processes) {
@@ -122,7 +151,9 @@ impl Runtimes {
         self.0.iter().flat_map(|it| it.warnings()).collect()
     }
 
+    /// It needs no kernel, and so no [interpreters](Self::with_interpreters).
     pub fn lacks(&self, pid: u32) -> Vec<Lack> {
-        self.0.iter().flat_map(|it| it.lacks(pid)).collect()
+        let lacks = self.0.iter().flat_map(|it| it.lacks(pid));
+        lacks.chain(python::lacks(pid)).collect()
     }
 }

@@ -115,6 +115,10 @@ async fn serve(
         Ok(stream) => stream,
         Err(error) => return tracing::debug!("a TLS handshake failed: {error}"),
     };
+    let calls = match peer.ordinary_user() {
+        Some(_) => limits::CALLS_PER_CONNECTION_OF_A_USER,
+        None => limits::CALLS_PER_CONNECTION,
+    };
     let service = service_fn(|mut request: hyper::Request<Incoming>| {
         activity.state().deadline = Instant::now() + limits::IDLE_TIME;
         request.extensions_mut().insert(peer.clone());
@@ -126,7 +130,7 @@ async fn serve(
     builder
         .http2()
         .timer(TokioTimer::new())
-        .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
+        .max_concurrent_streams(calls)
         .max_header_list_size(limits::HEADER_BYTES as u32)
         .initial_connection_window_size(2 * limits::REQUEST_BYTES as u32)
         .keep_alive_interval(limits::IDLE_TIME / 2);

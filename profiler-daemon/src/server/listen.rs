@@ -137,13 +137,21 @@ impl Peer {
         let privileged = [0, rustix::process::geteuid().as_raw()];
         Some(caller.uid).filter(|uid| !privileged.contains(uid))
     }
+
+    /// The primary group of a caller on the socket; else an id that no group has.
+    pub fn group(&self) -> u32 {
+        match self {
+            Self::Local(caller) => caller.groups.last().copied().unwrap_or(u32::MAX),
+            Self::Remote(_) => u32::MAX,
+        }
+    }
 }
 
 /// Those of the process that connected, at that moment, as the kernel vouches.
 #[derive(Debug)]
 pub struct Credentials {
     pub uid: u32,
-    /// Its own and its supplementary ones.
+    /// Its supplementary ones, and last its own.
     pub groups: Vec<u32>,
     /// In our PID namespace. `None` if that cannot see it.
     pub pid: Option<u32>,

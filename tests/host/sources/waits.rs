@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use profiler_tests::{
-    Daemon, Folded, Namespace, Program, Signal, Stack, Trace, assert_near, tool, wait_for,
+    Daemon, Folded, Namespace, Program, Signal, Stack, Trace, assert_near, profiler, tool, wait_for,
 };
 
 /// Records `waits mixed`. Returns its folded stacks, and the microseconds that it worked and rested.
@@ -101,4 +101,30 @@ fn a_thread_that_has_not_run_is_not_walked_again() {
     let anew = Trace::within(&namespace, &flags, tool("sleep").arg("0.1")).stacks("wall");
     (anew.only(|stack| stack.comm == "stuck")).assert_share(1.0, |stack| !stack.has("sleeper"));
     assert_eq!(target.wait_for_sleepers("stuck", 5), switches);
+}
+
+#[test]
+fn threads_beyond_the_limit_are_counted_as_lost() {
+    let (waits, namespace) = (Program::build("waits"), Namespace::create());
+    let target = namespace.spawn(&waits.command(&["stuck", "40"]));
+    target.wait_for_sleepers("stuck", 40);
+    let mut recorder = profiler();
+    recorder.env("PROFILER_TEST_SIZES", "waits=8");
+    recorder.args([
+        "record",
+        "-e",
+        "off-cpu",
+        "-d",
+        "500ms",
+        "-o",
+        "/dev/null",
+        "--format=folded",
+    ]);
+    let table = namespace
+        .run(recorder.args(["-p", &target.pid().to_string()]))
+        .success();
+    assert!(
+        table.contains("Lost samples: 33 (threads_full 33)"),
+        "{table}"
+    );
 }

@@ -30,10 +30,13 @@ enum Tool {
         program: &'static str,
         version: &'static str,
     },
+    /// conda-forge's CPython of this version, as `python3.N`. Without micromamba it must be on `PATH`.
+    Python(&'static str),
     /// A wheel from PyPI, without its dependencies, unpacked into `.tools/FOLDER` for Debian's Python.
     Wheel {
         folder: &'static str,
         requirement: &'static str,
+        programs: &'static [&'static str],
     },
     /// Node, and the packages in the page's lock file.
     Node,
@@ -61,6 +64,11 @@ const TOOLS: &[Tool] = &[
         name: "custom-labels",
         version: "0.4.6",
     },
+    Tool::Python("3.12"),
+    Tool::Python("3.13"),
+    Tool::Python("3.14"),
+    Tool::Python("3.15"),
+    Tool::Installed(&["libpython3.11"]),
     Tool::Conda {
         program: "go",
         version: "1.26.3",
@@ -106,6 +114,12 @@ const TOOLS: &[Tool] = &[
     Tool::Wheel {
         folder: "chdb",
         requirement: "chdb-core==26.11.1",
+        programs: &[],
+    },
+    Tool::Wheel {
+        folder: "py-spy",
+        requirement: "py-spy==0.4.3",
+        programs: &["py-spy"],
     },
     Tool::Installed(&["chromium", "fonts-dejavu-core"]),
     Tool::Node,
@@ -131,13 +145,20 @@ pub fn fetch_all() -> Result<()> {
                     link(program, &Path::new(folder).join(bin))?;
                 }
             }
-            Tool::Conda { program, version } => fetch_from_conda(program, version)?,
+            Tool::Conda { program, version } => fetch_from_conda(program, program, version)?,
+            Tool::Python(version) => {
+                fetch_from_conda(&format!("python{version}"), "python", version)?
+            }
             Tool::Wheel {
                 folder,
                 requirement,
-            } => drop(super::folder(folder, |into| {
-                fetch_wheel(requirement, into)
-            })?),
+                programs,
+            } => {
+                super::folder(folder, |into| fetch_wheel(requirement, into))?;
+                for program in programs {
+                    link(program, &Path::new(folder).join("bin"))?;
+                }
+            }
             Tool::Node => link("node", &node::install()?)?,
             Tool::Crate { name, version } => drop(super::folder(name, |into| {
                 fetch_crate(name, version, into)
@@ -192,14 +213,14 @@ fn compile_go(packages: &[&str], cache: &Path) -> Result<()> {
         .env("GOCACHE", cache))
 }
 
-fn fetch_from_conda(program: &str, version: &str) -> Result<()> {
+fn fetch_from_conda(program: &str, package: &str, version: &str) -> Result<()> {
     if paths::tools().join("bin").join(program).exists() {
         return Ok(());
     }
     if conda::is_available() {
-        let name = format!("{program}-{version}");
+        let name = format!("{package}-{version}");
         super::folder(&name, |folder| {
-            conda::unpack(&format!("{program}={version}"), folder)
+            conda::unpack(&format!("{package}={version}"), folder)
         })?;
         return link(program, &Path::new(&name).join("bin"));
     }

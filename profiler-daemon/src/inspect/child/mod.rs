@@ -102,6 +102,7 @@ impl Child {
             }
             Request::Find { id, function } => unchanged(subjects, id)?.find(&function)?,
             Request::Labels { id } => unchanged(subjects, id)?.labels(),
+            Request::Python { id } => unchanged(subjects, id)?.python(),
             Request::Close { id } => {
                 subjects.pop(&id);
                 trim_heap();

@@ -13,7 +13,7 @@ use super::memory::{Gauge, STEP_BYTES};
 use crate::inspect::elf::{self, Dwarf, DwarfFile, Image, Place, Stubs, Symbols};
 use crate::inspect::protocol::{Description, FULL_ANSWER, MAX_LINES, Named, Reply, Role};
 use crate::inspect::rules::Unwinder;
-use crate::inspect::{Depth, Found, go, labels, spelling};
+use crate::inspect::{Depth, Found, go, labels, python, spelling};
 
 pub struct Subject {
     image: Image,
@@ -155,6 +155,11 @@ impl Subject {
 
     pub fn labels(&self) -> Reply {
         Reply::Layout(labels::layout(&self.image, self.debug.as_ref()).map(bytemuck::cast))
+    }
+
+    pub fn python(&self) -> Reply {
+        let layout = python::layout(&self.image, self.debug.as_ref());
+        Reply::Python(layout.map(|layout| layout.map(bytemuck::cast)))
     }
 
     fn open_dwarf(&mut self) -> Result<Dwarf> {

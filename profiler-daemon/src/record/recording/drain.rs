@@ -152,10 +152,10 @@ impl Recording {
     }
 
     pub(super) fn scan_if_wanted(&mut self) -> Result<()> {
-        if let Some(retake_before) = self.waits.rescan.filter(|_| !self.is_stopping)
-            && self.sampler.scan(retake_before)?
+        if let Some(retake) = self.waits.rescan.as_ref().filter(|_| !self.is_stopping)
+            && self.sampler.scan(retake)?
         {
-            self.waits.rescan = None;
+            (self.waits.rescan, self.waits.has_rescanned) = (None, true);
         }
         Ok(())
     }
@@ -165,7 +165,7 @@ impl Recording {
         if ticks.unended > 0 {
             self.waits.end_all(now());
         } else if ticks.unsent > 0 {
-            self.waits.want_scan(0);
+            self.waits.rescan.get_or_insert_default();
         }
     }
 

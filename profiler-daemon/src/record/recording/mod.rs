@@ -35,7 +35,7 @@ use crate::inspect::{Depth, Inspector, KernelNames};
 use crate::kernel::side_band::Symbol;
 use crate::kernel::{Marks, Sampler, Sampling, Scope, host, now, raise_descriptor_limit};
 use crate::process::{Cgroups, Processes};
-use crate::runtime::Runtimes;
+use crate::runtime::{Runtimes, Wake};
 use drain::Generation;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -123,6 +123,9 @@ impl Recording {
         let lane =
             |name, inspector| Lane::start(name, inspector, options.patient, inbox.sender.clone());
         let waker = inbox.sender.clone();
+        let wake: Wake = Arc::new(move || waker.send(Message::Wake));
+        let runtimes = Runtimes::new(wake.clone())
+            .with_interpreters((sampler.interpreters()?, wake), &mut processes);
         let mut recording = Self {
             kernel_memory: Charge::default(),
             governor: Governor::new(frequency, options.max_cores, now()),
@@ -135,7 +138,7 @@ impl Recording {
             waits: Waits::default(),
             rules: Rules::default(),
             names: Names::new(options.debuginfod.is_some(), allowance),
-            runtimes: Runtimes::new(Arc::new(move || waker.send(Message::Wake))),
+            runtimes,
             sources: Sources::new(),
             quick: {
                 let _haste = Haste::when(is_hasty);
@@ -316,7 +319,12 @@ impl Recording {
             kernel_bytes: self.sampler.bytes(),
             kernel_time: (self.sampler.generations.time_in_kernel()).unwrap_or_default(),
             limited: self.governor.status(self.sampler.timers.frequency),
-            warnings: [self.warnings.clone(), self.runtimes.warnings()].concat(),
+            warnings: [
+                self.warnings.clone(),
+                self.runtimes.warnings(),
+                Vec::from_iter(self.sampler.warning()),
+            ]
+            .concat(),
             ..Status::default()
         }
     }

@@ -28,10 +28,13 @@ impl Recording {
                 Record::Stack { id, frames } => self.stacks.insert(id, frames),
                 Record::Cgroup { id, path } => self.cgroups.insert(id, &path, now()),
                 Record::Labels(set, labels) => self.label_sets.insert(&set, &labels, now()),
+                Record::Code(..) => self.runtimes.receive(&record),
                 Record::Resumed(end) => self.waits.end(end.thread, end.time),
                 Record::Sample(record, copy) => {
                     if record.key.probe.is_wait() {
-                        self.waits.begin(record.thread, record.count.last_time);
+                        let is_scanned = record.generation == NO_GENERATION;
+                        self.waits
+                            .begin(record.thread, record.count.last_time, is_scanned);
                     }
                     samples.push((record, copy));
                 }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use profiler_common::Place;
+use rustc_hash::FxHashMap;
 
 use super::{MILLISECOND, Recording};
 use crate::budget::memory::{self, share};
@@ -67,7 +68,12 @@ impl Recording {
             is_patient: self.patient,
             can_put_off: self.can_put_off(),
         };
-        for pid in self.runtimes.work(progress, &mut self.processes) {
+        let changed = self.runtimes.work(progress, &mut self.processes);
+        if !changed.is_empty() {
+            (self.waits)
+                .retake(|sample| sample.is_none_or(|it| changed.contains(&it.task.process.pid)));
+        }
+        for pid in changed {
             self.sampler.tables.withdraw(pid);
         }
     }
@@ -90,7 +96,10 @@ impl Recording {
             let theirs = self.runtimes.frame(place, draft.number);
             theirs.unwrap_or_else(|| self.names.frame(place, files))
         };
-        let frames = places.map(|place| (place, frame(place))).collect();
+        let frames: FxHashMap<_, _> = places.map(|place| (place, frame(place))).collect();
+        for (&place, frame) in &frames {
+            self.runtimes.notice(place, frame);
+        }
         let programs = draft
             .tasks
             .iter()

@@ -7,7 +7,7 @@ use super::Recording;
 use crate::kernel::now;
 use crate::kernel::plan::Kind;
 use crate::process::procfs;
-use crate::record::draft::Draft;
+use crate::record::draft::{Draft, Sample};
 use crate::record::thread_labels::Question;
 
 impl Recording {
@@ -16,15 +16,15 @@ impl Recording {
     pub(super) fn find_layouts(&mut self) -> Result<()> {
         while let Some(finder) = &mut self.finder {
             finder.dispatch(&self.quick, &mut self.processes);
-            let (late, time) = (finder.take_late(), now());
+            let late = finder.take_late();
             if late.is_empty() || !self.sampler.sampling.plan.has(Kind::takes_waits) {
                 break;
             }
             self.read_kernel()?;
-            if self.waits.may_lack_labels(&late) {
-                self.waits.want_scan(time);
-                self.scan_if_wanted()?;
-            }
+            let lacks =
+                |it: &Sample| it.thread_labels.is_none() && late.contains(&it.task.process.pid);
+            self.waits.retake(|sample| sample.is_none_or(lacks));
+            self.scan_if_wanted()?;
         }
         Ok(())
     }

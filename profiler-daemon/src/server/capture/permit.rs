@@ -10,15 +10,25 @@ use std::path::{Component, Path, PathBuf};
 use super::order::{Order, Target};
 use crate::capture::check_process;
 use crate::process::procfs;
-use crate::record::Scope;
+use crate::record::{Owner, Scope};
 use crate::server::caller::{Caller, Role};
 use crate::server::listen::Peer;
 use crate::server::refusal::Refusal;
 
+/// How the tracepoints begin that fire only for what the running thread itself does.
+const OWN_EVENTS: [&str; 6] = [
+    "syscalls:",
+    "raw_syscalls:",
+    "exceptions:",
+    "task:",
+    "sched:sched_process_",
+    "sched:sched_switch",
+];
+
 pub struct Permit {
     pub scope: Scope,
     /// The only user whose processes are sampled.
-    pub owner: Option<u32>,
+    pub owner: Option<Owner>,
 }
 
 /// Blocks.
@@ -36,6 +46,21 @@ pub fn permit(caller: &Caller, order: &Order) -> Result<Permit, Refusal> {
     }
     // A grant shows where time goes, and not the data that registers hold.
     let owner = user.filter(|_| caller.role != Role::Granted || !wanted.registers.is_empty());
+    let owner = owner.map(|uid| Owner {
+        uid,
+        gid: caller.peer.group(),
+    });
+    let is_theirs = |event: &String| OWN_EVENTS.iter().any(|start| event.starts_with(start));
+    let is_tracepoint = |event: &&String| event.contains(':');
+    if matches!(caller.role, Role::User(_))
+        && !wanted.events.iter().filter(is_tracepoint).all(is_theirs)
+    {
+        return forbidden(format!(
+            "without a grant, only tracepoints that begin with {} are allowed: \
+             others also fire in interrupts, for the work of other users",
+            OWN_EVENTS.join(" ")
+        ));
+    }
     let scope = match &order.target {
         Target::All => Scope::All,
         Target::Processes(pids) => Scope::Processes(pids.clone()),
@@ -69,28 +94,38 @@ fn pid_of(peer: &Peer) -> Result<u32, Refusal> {
     )))
 }
 
-fn check_target(role: Role, owner: Option<u32>, pid: u32) -> Result<(), Refusal> {
-    if owner.is_some_and(|uid| is_open_to(uid, pid) == Some(false)) {
+fn check_target(role: Role, owner: Option<Owner>, pid: u32) -> Result<(), Refusal> {
+    if owner.is_some_and(|owner| is_open_to(owner, pid) == Some(false)) {
         let advice = match role {
             Role::Granted => "its registers need sudo",
             _ => "it needs sudo, or a grant from root",
         };
         return forbidden(format!(
-            "process {pid} is another user's, or is set-uid or undumpable; {advice}"
+            "process {pid} is another user's or group's, has capabilities, or is set-uid or undumpable; {advice}"
         ));
     }
     check_process(pid).map_err(Refusal::Invalid)
 }
 
 /// `None` if it has ended.
-fn is_open_to(uid: u32, pid: u32) -> Option<bool> {
+fn is_open_to(Owner { uid, gid }: Owner, pid: u32) -> Option<bool> {
     let path = format!("/proc/{}/status", procfs::live_thread(pid)?);
     // The kernel gives the files of an undumpable process to root.
     let is_dumpable = fs::metadata(&path).ok()?.uid() == uid;
     let status = fs::read(&path).ok()?;
     let status = String::from_utf8_lossy(&status);
-    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
-    Some(is_dumpable && ids.split_whitespace().all(|id| id.parse() == Ok(uid)))
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+    let are_all = |ids: &str, wanted| ids.split_whitespace().all(|id| id.parse() == Ok(wanted));
+    // In a user namespace, what counts is who made that, which is left to the BPF program.
+    let namespace = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/user")).ok();
+    let has_capabilities = field("CapPrm:")?.trim().bytes().any(|digit| digit != b'0')
+        && namespace(&pid.to_string()) == namespace("self");
+    Some(
+        is_dumpable
+            && !has_capabilities
+            && are_all(field("Uid:")?, uid)
+            && are_all(field("Gid:")?, gid),
+    )
 }
 
 /// The daemon can look anywhere. So for anyone but root it looks only inside a cgroup hierarchy,

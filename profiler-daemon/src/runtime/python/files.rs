@@ -1,0 +1,138 @@
+//! Finds out which files hold a CPython, and remembers it.
+//!
+//! A file is looked at if its name says so, or once it is seen to run the interpreter's loop. The
+//! question gets an inspector of its own, so that a short script does not wait behind its own rules.
+
+use std::num::NonZero;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use lru::LruCache;
+use profiler_common::FileId;
+use profiler_common::python::Interpreter;
+
+use crate::export::printable;
+use crate::inspect::{Inspector, Python, Source, may_pass};
+use crate::kernel::host::{Lack, lack};
+use crate::process::Processes;
+use crate::runtime::Wake;
+
+const MAX_FILES: NonZero<usize> = NonZero::new(4096).unwrap();
+/// Each holds a file open.
+const MAX_ASKED: usize = 8;
+const MAX_WARNINGS: usize = 8;
+
+type Answers = Vec<(Source, anyhow::Result<Python>)>;
+
+pub struct Files {
+    /// Nothing for a file that has no interpreter that we can read, or none that is known yet.
+    known: LruCache<FileId, Option<Interpreter>>,
+    due: Vec<FileId>,
+    answers: Option<mpsc::Receiver<Answers>>,
+    wake: Wake,
+    pub warnings: IndexMap<Arc<Path>, String>,
+}
+
+pub fn is_named_so(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    let starts = [b"python".as_slice(), b"libpython", b"platform-python"];
+    starts.iter().any(|start| name.starts_with(start))
+}
+
+pub fn unreadable(path: &Path, why: &str) -> Lack {
+    let problem = format!(
+        "the Python in {} keeps its native frames: {why}",
+        path.display()
+    );
+    let fix = "Use a release of CPython 3.11 to 3.15 that is not free-threaded";
+    lack(false, printable(&problem), fix)
+}
+
+impl Files {
+    pub fn new(wake: Wake) -> Self {
+        Self {
+            known: LruCache::sparse(MAX_FILES),
+            due: Vec::new(),
+            answers: None,
+            wake,
+            warnings: IndexMap::new(),
+        }
+    }
+
+    pub fn layout(&mut self, file: FileId) -> Option<Interpreter> {
+        *self.known.get(&file)?
+    }
+
+    pub fn want(&mut self, file: FileId) {
+        if file.is_real() && !self.known.contains(&file) && self.due.len() < MAX_FILES.get() {
+            self.known.put(file, None);
+            self.due.push(file);
+        }
+    }
+
+    /// Asks about those that are wanted, and waits this long for an answer. Returns the files that
+    /// have turned out to hold an interpreter.
+    pub fn work(&mut self, patience: Duration, processes: &mut Processes) -> Vec<FileId> {
+        self.ask(processes);
+        let answers = match self.answers.as_ref().map(|it| it.recv_timeout(patience)) {
+            None | Some(Err(mpsc::RecvTimeoutError::Timeout)) => return Vec::new(),
+            Some(answers) => answers.unwrap_or_default(),
+        };
+        self.answers = None;
+        let mut found = Vec::new();
+        for (source, answer) in answers {
+            let file = FileId(source.id);
+            match answer {
+                Ok(Python::Known(layout)) => {
+                    self.known.put(file, Some(layout));
+                    found.push(file);
+                }
+                Ok(Python::Unknown(why)) => self.warn(source.path, &why),
+                Err(error) if may_pass(&error) => drop(self.known.pop(&file)),
+                Ok(Python::Absent) | Err(_) => {}
+            }
+        }
+        self.ask(processes);
+        found
+    }
+
+    fn ask(&mut self, processes: &mut Processes) {
+        if self.answers.is_some() || self.due.is_empty() {
+            return;
+        }
+        let mut sources = Vec::new();
+        for file in self.due.split_off(self.due.len().saturating_sub(MAX_ASKED)) {
+            match processes.files.get(file, &processes.tracker) {
+                Some(open) => sources.push(Source {
+                    id: file.0,
+                    file: open.file,
+                    path: processes.files.path(file),
+                    root: open.root,
+                }),
+                None => drop(self.known.pop(&file)),
+            }
+        }
+        let ((sender, answers), wake) = (mpsc::channel(), self.wake.clone());
+        let ask = move || {
+            let mut inspector = Inspector::new(None);
+            let answer = |source| (Source::clone(&source), inspector.python(&source));
+            let _ = sender.send(sources.into_iter().map(answer).collect());
+            wake();
+        };
+        // If it does not start, there are no answers, and those files keep their native frames.
+        let _ = thread::Builder::new().name("python".into()).spawn(ask);
+        self.answers = Some(answers);
+    }
+
+    fn warn(&mut self, path: Arc<Path>, why: &str) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains_key(&path) {
+            let warning = unreadable(&path, why).to_string();
+            tracing::warn!("{warning}");
+            self.warnings.insert(path, warning);
+        }
+    }
+}

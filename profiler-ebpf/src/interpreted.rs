@@ -1,0 +1,73 @@
+//! The frames that an interpreter keeps for itself, as a walk weaves them into the native stack.
+//! An interpreter's module fills the list, and nothing else knows of that interpreter.
+
+use core::ptr;
+
+use profiler_common::Place;
+use profiler_common::records::{self, InterpretedRecord, SampleRecord};
+use profiler_common::walk::MAX_FRAMES;
+
+use crate::stacks::send_quietly;
+
+/// As [`Target::interpreted`](profiler_common::walk::Target::interpreted) describes it.
+#[repr(C)]
+pub struct Interpreted {
+    /// The words of the runs that are complete, and those with the run that is being added.
+    complete: u32,
+    length: u32,
+    record: InterpretedRecord,
+    words: [u64; MAX_FRAMES as usize],
+}
+
+impl Interpreted {
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        // The first word is left for the first run's address.
+        (self.complete, self.length) = (0, 1);
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: u32) -> Option<u64> {
+        (index < self.complete).then(|| self.words[(index % MAX_FRAMES) as usize])
+    }
+
+    /// A walk could take no more frames than there is room for.
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.length >= MAX_FRAMES
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, frame: Place) {
+        if let Some(word) = self.words.get_mut(self.length as usize) {
+            *word = frame.0;
+            self.length += 1;
+        }
+    }
+
+    /// The frames since the last call are run by the native frame that holds this address.
+    #[inline(always)]
+    pub fn end_run(&mut self, address: u64) {
+        if self.length > self.complete + 1 {
+            self.words[(self.complete % MAX_FRAMES) as usize] = address & !Place::INTERPRETED;
+            (self.complete, self.length) = (self.length, self.length + 1);
+        }
+    }
+
+    /// Precedes a copy of the stack, so that the daemon can go on weaving. Fails if the ring is full.
+    #[inline(never)]
+    pub fn send(&mut self, sample: &SampleRecord) -> bool {
+        if self.complete == 0 {
+            return true;
+        }
+        self.record = InterpretedRecord {
+            kind: records::INTERPRETED,
+            slot: sample.slot,
+            time: sample.count.last_time,
+        };
+        let bytes =
+            size_of::<InterpretedRecord>() as u64 + 8 * u64::from(self.complete.min(MAX_FRAMES));
+        let record = ptr::from_mut(self).wrapping_byte_add(core::mem::offset_of!(Self, record));
+        send_quietly(record.cast(), bytes)
+    }
+}

@@ -1,0 +1,39 @@
+"""Spends its time in three functions, for as many seconds of CPU as it is told."""
+
+import sys
+import time
+
+
+def heavy():
+    total = 0
+    for number in range(6000):
+        total += number * number
+
+
+def medium():
+    total = 0
+    for number in range(3000):
+        total += number * number
+
+
+def light():
+    total = 0
+    for number in range(1000):
+        total += number * number
+
+
+def handle():
+    heavy()
+    medium()
+    light()
+
+
+def main():
+    end = time.process_time() + float(sys.argv[1])
+    print("ready", flush=True)
+    while time.process_time() < end:
+        for _ in range(10):
+            handle()
+
+
+main()
