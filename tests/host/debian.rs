@@ -34,7 +34,7 @@ while time.process_time() < 1:
     re.findall(r'\\d+1', zlib.decompress(zlib.compress(text.encode())).decode())
     sorted(json.loads(text), key=lambda item: item['name'])";
     record_whole(tool("python3").args(["-c", script]))
-        .assert_share(0.8, |stack| stack.has("_PyEval_EvalFrameDefault"));
+        .assert_share(0.8, |stack| stack.has("<module>"));
 }
 
 #[test]

@@ -36,7 +36,7 @@ impl Interpreters {
     /// Returns whether that is news. Past the limit, a process keeps its native stacks.
     pub fn publish(&mut self, pid: u32, interpreter: Interpreter) -> bool {
         let is_news = self.get(pid) != Some(interpreter)
-            && self.published.len() < MAX_INTERPRETERS as usize
+            && !self.is_full()
             && self.kernel.insert(pid, interpreter).is_ok();
         if is_news {
             self.published.insert(pid, interpreter);
@@ -50,6 +50,10 @@ impl Interpreters {
             self.kernel.remove(pid);
             self.tell_count();
         }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.published.len() >= MAX_INTERPRETERS as usize
     }
 
     pub fn pids(&self) -> Vec<u32> {

@@ -10,7 +10,7 @@ use crate::capture;
 
 /// On each listener, and again for ordinary users together. Past this, a new connection takes the place of the longest idle.
 pub const CONNECTIONS: usize = 128;
-pub const CONNECTIONS_OF_A_USER: usize = 8;
+pub const CONNECTIONS_OF_A_USER: usize = 32;
 pub const CALLS_PER_CONNECTION: u32 = 32;
 /// Each can hold an unfinished request or an unread answer in memory.
 pub const CALLS_PER_CONNECTION_OF_A_USER: u32 = 3;

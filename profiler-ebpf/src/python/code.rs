@@ -7,19 +7,22 @@ use profiler_common::Place;
 use profiler_common::counts::hash_frame;
 use profiler_common::python::{
     CODE_FILE, CODE_LINES, CODE_NAME, CodeRecord, FILE, FIRST_LINE_PART, INSTRUCTION_MASK,
-    MAX_LINE_PARTS, NAME, PART_BYTES, RESEND_BITS,
+    MAX_LINE_PARTS, NAME, OBJECT_BYTES, PART_BYTES, RESEND_BITS,
 };
 use profiler_common::records;
 
 use super::Reader;
 use super::object::Object;
 use crate::memory::Memory;
-use crate::stacks::{has_room, is_seen, mark_seen, send_quietly};
+use crate::stacks::{has_room, is_seen, mark_seen, repeat, send_quietly};
 
 /// In every object, and in every type.
 const TYPE: u32 = 8;
 const SIZE: u32 = 16;
-const TYPE_NAME: u64 = 24;
+const TYPE_SIZES: u64 = 32;
+const TYPE_FLAGS: u64 = 168;
+const IS_BYTES: u64 = 1 << 27;
+const IS_TEXT: u64 = 1 << 28;
 const CODE_VERSION: u32 = 92;
 const TEXT_STATE: u32 = 32;
 const BYTES_DATA: u64 = 32;
@@ -28,18 +31,18 @@ const BYTES_DATA: u64 = 32;
 #[repr(C)]
 pub struct Part {
     header: Object,
+    hash: u64,
     record: CodeRecord,
     bytes: [u8; PART_BYTES],
 }
 
-/// The type may have been copied into the main program, so its address would prove nothing.
+/// A type is known by what it says of itself. Its address proves nothing, as it may have been copied
+/// into the main program, and its name lies in a page that a forked child has not mapped.
 #[inline(always)]
-fn is_of_type<const N: usize>(object: &Object, memory: &impl Memory, name: &[u8; N]) -> bool {
-    let address = memory.word(object.word(TYPE).wrapping_add(TYPE_NAME));
-    let (mut found, mut wanted) = (0_u64, [0; 8]);
-    wanted[..N].copy_from_slice(name);
-    memory.read((&raw mut found).cast(), N as u32, address.unwrap_or(0))
-        && found == u64::from_le_bytes(wanted)
+fn of_type(object: &Object, memory: &impl Memory, field: u64) -> u64 {
+    memory
+        .word(object.word(TYPE).wrapping_add(field))
+        .unwrap_or(0)
 }
 
 impl Reader {
@@ -48,7 +51,7 @@ impl Reader {
     pub(super) fn identify_code(&mut self, memory: &impl Memory, address: u64) -> u64 {
         // Code is freed, and other code then takes its address and often those of its parts.
         let version = match self.layout.minor {
-            11 => self.hash_name(memory),
+            11 => self.hash_names(memory),
             _ => self.object.half(CODE_VERSION).into(),
         };
         let code = &self.object;
@@ -72,19 +75,16 @@ impl Reader {
 
     /// Stands in for the version that code objects have from 3.12 on.
     #[inline(always)]
-    fn hash_name(&mut self, memory: &impl Memory) -> u64 {
-        const HEADER: u32 = 48;
-        const MOST: u32 = 64;
-        let (name, address) = (&mut self.part.header, self.object.word(CODE_NAME));
-        // The page after a short one may not be mapped. Objects are aligned to 16 bytes.
-        if !name.read(memory, address, HEADER + MOST) {
-            name.read(memory, address, HEADER + 16);
+    fn hash_names(&mut self, memory: &impl Memory) -> u64 {
+        let name = self.part.hash_text(memory, self.object.word(CODE_NAME));
+        // Every file has a `<module>`, and many a `<lambda>`.
+        if self.part.header.byte(0) != b'<' {
+            return name;
         }
-        let length = name.word(SIZE);
-        (0..MOST / 8).fold(length, |hash, index| {
-            let is_used = u64::from(8 * index) < length;
-            hash_frame(hash, name.word(HEADER + 8 * index) * u64::from(is_used))
-        })
+        hash_frame(
+            name,
+            self.part.hash_text(memory, self.object.word(CODE_FILE)),
+        )
     }
 
     #[inline(never)]
@@ -92,9 +92,11 @@ impl Reader {
         self.part.record.id = id;
         self.part.record.first_line = self.object.half(self.layout.code_first_line);
         let header_bytes = if self.layout.minor == 11 { 48 } else { 40 };
-        // The last quarter of the ring is kept for new stacks, without which samples are lost.
-        has_room(3, 0)
-            && is_of_type(&self.object, memory, b"code\0")
+        let sizes = [TYPE_SIZES, TYPE_SIZES + 8].map(|at| of_type(&self.object, memory, at));
+        // One program's endless new code must leave room for the stacks and copies of others.
+        has_room(2, 0)
+            && sizes[0] == self.layout.code_instructions.into()
+            && sizes[1] == 2
             && (self.part).send_text(memory, FILE, self.object.word(CODE_FILE), header_bytes)
             && (self.part).send_text(memory, NAME, self.object.word(CODE_NAME), header_bytes)
             && self.part.send_lines(memory, self.object.word(CODE_LINES))
@@ -102,7 +104,38 @@ impl Reader {
 }
 
 impl Part {
-    /// `header_bytes` precede the characters of an ASCII text. Other texts have a longer header.
+    /// Reads a text's header, and returns the address and the size of its characters.
+    /// `header_bytes` precede those of an ASCII text. Other texts have a longer header.
+    #[inline(always)]
+    fn open_text(&mut self, memory: &impl Memory, address: u64, header_bytes: u64) -> (u64, u64) {
+        const ASCII: u32 = 0x40;
+        self.header.read(memory, address, TEXT_STATE + 8);
+        let state = self.header.half(TEXT_STATE);
+        self.record.character_bytes = state >> 2 & 7;
+        let data = if state & ASCII == 0 {
+            2 * header_bytes - 24
+        } else {
+            header_bytes
+        };
+        let bytes = (self.header.word(SIZE)).wrapping_mul(self.record.character_bytes.into());
+        (address.wrapping_add(data), bytes)
+    }
+
+    /// Of a text of 3.11: its size, and its last 256 bytes, with which the header is overwritten.
+    #[inline(never)]
+    fn hash_text(&mut self, memory: &impl Memory, address: u64) -> u64 {
+        let (data, bytes) = self.open_text(memory, address, 48);
+        let taken = bytes.min(OBJECT_BYTES.into());
+        self.header.clear();
+        (self.header).read(memory, data.wrapping_add(bytes - taken), taken as u32);
+        self.hash = bytes;
+        repeat(taken.div_ceil(8) as u32, |index| {
+            self.hash = hash_frame(self.hash, self.header.word(8 * index));
+            true
+        });
+        self.hash
+    }
+
     #[inline(never)]
     fn send_text(
         &mut self,
@@ -112,30 +145,20 @@ impl Part {
         header_bytes: u64,
     ) -> bool {
         const COMPACT: u32 = 0x20;
-        const ASCII: u32 = 0x40;
-        self.header.read(memory, address, TEXT_STATE + 8);
-        let state = self.header.half(TEXT_STATE);
-        if state & COMPACT == 0 || !is_of_type(&self.header, memory, b"str\0") {
-            return false;
-        }
-        self.record.character_bytes = state >> 2 & 7;
-        let data = if state & ASCII == 0 {
-            2 * header_bytes - 24
-        } else {
-            header_bytes
-        };
-        let bytes = (self.header.word(SIZE)).wrapping_mul(self.record.character_bytes.into());
-        self.send(memory, part, address.wrapping_add(data), bytes)
+        let (data, bytes) = self.open_text(memory, address, header_bytes);
+        self.header.half(TEXT_STATE) & COMPACT != 0
+            && of_type(&self.header, memory, TYPE_FLAGS) & IS_TEXT != 0
+            && self.send(memory, part, data, bytes)
     }
 
     #[inline(never)]
     fn send_lines(&mut self, memory: &impl Memory, address: u64) -> bool {
         self.header.read(memory, address, SIZE + 8);
-        if !is_of_type(&self.header, memory, b"bytes\0") {
-            return false;
+        // Without its lines a frame still has its name, so what fails here costs only those.
+        if of_type(&self.header, memory, TYPE_FLAGS) & IS_BYTES == 0 {
+            return true;
         }
-        // Without its lines a frame still has its name, so a part that fails costs only the rest.
-        crate::stacks::repeat(MAX_LINE_PARTS, |index| {
+        repeat(MAX_LINE_PARTS, |index| {
             let (start, size) = (u64::from(index) * PART_BYTES as u64, self.header.word(SIZE));
             let data = address.wrapping_add(BYTES_DATA + start);
             start < size && self.send(memory, FIRST_LINE_PART + index, data, size - start)

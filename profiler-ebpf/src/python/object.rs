@@ -17,6 +17,11 @@ impl Object {
     }
 
     #[inline(always)]
+    pub fn clear(&mut self) {
+        self.0 = [0; WORDS];
+    }
+
+    #[inline(always)]
     pub fn word(&self, offset: u32) -> u64 {
         self.0[offset as usize / 8 % WORDS]
     }

@@ -53,8 +53,7 @@ fn every_version_has_right_stacks_and_agrees_with_py_spy() {
         namespace.run(recorder.arg(&ours)).success();
 
         let ours = Folded::parse(&fs::read_to_string(ours).unwrap());
-        // The rest is in `main` and `handle` themselves.
-        ours.assert_share(0.97, is_busy);
+        ours.assert_share(0.99, is_busy);
         ours.assert_share(0.99, |stack| {
             let is_interpreter = |frame: &String| frame.starts_with("_PyEval_EvalFrameDefault");
             stack.frames[0] == "_start"
@@ -137,6 +136,7 @@ fn assert_shapes(python: Command, extension: &Program) {
             40,
         ),
         (&["<module>", "consume", "produce", "burn"], 40),
+        (&["<module>", "in_a_fork", "burn"], 30),
         (
             &[
                 "<module>",
@@ -170,7 +170,7 @@ fn assert_shapes(python: Command, extension: &Program) {
 
     // Code that takes the address of freed code has its own name.
     for (way, other) in [("calls_odd", "even"), ("calls_even", "odd")] {
-        let named = stacks.only(|it| it.frames.iter().any(|frame| frame.starts_with(way)));
+        let named = stacks.only(|it| it.frames.iter().any(|frame| frame.contains(way)));
         assert!(named.total() >= 10, "{stacks:?}");
         assert_eq!(named.count(|it| it.has(other)), 0, "{named:?}");
     }

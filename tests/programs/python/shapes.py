@@ -66,9 +66,18 @@ def churn():
     """Each function is freed before the next, whose name says which way it calls, is made."""
     for number in range(400):
         way, names = ("even", "odd")[number % 2], {"native": native}
-        exec(f"def calls_{way}_{number:03}(): native.{way}(100000)", names)
-        names[f"calls_{way}_{number:03}"]()
+        name = f"{('', 'ж', 'x' * 70)[number // 134]}calls_{way:_<4}"
+        exec(f"def {name}(): native.{way}(100000)", names)
+        names[name]()
         names.clear()
+
+
+def in_a_fork():
+    if os.fork() == 0:
+        time.sleep(0.05)
+        burn()
+        os._exit(0)
+    os.wait()
 
 
 def spoiled():
@@ -76,6 +85,9 @@ def spoiled():
         native.spoil(way)
 
 
+# The profiler has yet to look at this interpreter.
+time.sleep(0.2)
+in_a_fork()
 through_c()
 Shop()
 consume()

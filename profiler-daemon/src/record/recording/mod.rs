@@ -321,7 +321,11 @@ impl Recording {
             limited: self.governor.status(self.sampler.timers.frequency),
             warnings: [
                 self.warnings.clone(),
-                self.runtimes.warnings(),
+                // They name the files of any user.
+                match self.sampler.sampling.owner {
+                    None => self.runtimes.warnings(),
+                    Some(_) => Vec::new(),
+                },
                 Vec::from_iter(self.sampler.warning()),
             ]
             .concat(),

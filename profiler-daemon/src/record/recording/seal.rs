@@ -78,13 +78,15 @@ impl Recording {
         }
     }
 
-    /// Samples that are listed one by one are waited for by whoever reads them.
+    /// Samples that are listed one by one are waited for by whoever reads them. And since only a seal
+    /// forgets dead processes, a whole host cannot wait.
     fn can_put_off(&self) -> bool {
         let most = memory::limit().map_or(MAX_PUT_OFF_BYTES.1, |_| share(MAX_PUT_OFF_BYTES.0));
         let bytes = |draft: &Draft| draft.bytes() + draft.places.len() * 100;
         self.patient
             && !self.is_stopping
             && !self.sampler.sampling.keeps_hits
+            && self.sampler.marks.is_some()
             && self.drafts.len() < MAX_PUT_OFF
             && self.drafts.iter().map(bytes).sum::<usize>() < most
     }

@@ -73,6 +73,10 @@ impl Codes {
         }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.bytes >= share(MAX_BYTES)
+    }
+
     pub fn frame(&self, place: Place) -> Frame {
         let instruction = Some(place.0 & INSTRUCTION_MASK).filter(|&it| it != INSTRUCTION_MASK);
         let line = match self.known.get(&(place.0 & !INSTRUCTION_MASK)) {

@@ -151,7 +151,9 @@ impl Runtime for Python {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.files.warnings.values().cloned().collect()
+        let full = "so many Python processes or functions run that some have no names";
+        let full = (self.codes.is_full() || self.kernel.is_full()).then(|| full.to_owned());
+        self.files.warnings.values().cloned().chain(full).collect()
     }
 }
 
