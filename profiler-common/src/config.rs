@@ -93,7 +93,8 @@ pub struct Config {
     /// Which thread labels are read: 0 for none, [`ALL_KEYS`](crate::thread_labels::ALL_KEYS) or
     /// [`CHOSEN_KEYS`](crate::thread_labels::CHOSEN_KEYS).
     pub thread_labels: u32,
-    pub padding: u32,
+    /// How many sources there are.
+    pub sources: u32,
     pub offsets: Offsets,
 }
 

@@ -53,6 +53,12 @@ fn gain(last: &mut u64, now: u64) -> u64 {
     now.saturating_sub(core::mem::replace(last, now))
 }
 
+/// Thread ids have 22 bits.
+#[inline(always)]
+fn key(thread: u32, source: u32) -> u32 {
+    thread | source << 24
+}
+
 impl Readings {
     #[inline(always)]
     fn claim() -> Option<&'static mut Self> {
@@ -104,11 +110,18 @@ impl Readings {
         self.gain.running = gain(&mut self.last.running, running);
     }
 
-    /// Adds the gain to what is kept for a thread.
+    /// Adds the gain to what is kept for a thread. Each source's samples account for all of it.
     #[inline(never)]
     fn keep(&self, thread: u32) {
-        let Some(kept) = COUNTED.get_ptr_mut(thread) else {
-            let _ = COUNTED.insert(thread, &self.gain, BPF_NOEXIST.into());
+        for source in 0..config!(sources) {
+            self.keep_under(key(thread, source));
+        }
+    }
+
+    #[inline(never)]
+    fn keep_under(&self, key: u32) {
+        let Some(kept) = COUNTED.get_ptr_mut(key) else {
+            let _ = COUNTED.insert(key, &self.gain, BPF_NOEXIST.into());
             return;
         };
         // SAFETY: the pointer is to a map value, and its thread is running here.
@@ -121,10 +134,10 @@ impl Readings {
     }
 }
 
-/// Gives what the current thread has counted since its previous sample. If the group has not run in
-/// that time, the next sample makes up for it.
+/// Gives what the current thread has counted since its previous sample of this source. If the group
+/// has not run in that time, the next sample makes up for it.
 #[inline(never)]
-pub fn take(counted: &mut Counted) {
+pub fn take(source: u32, counted: &mut Counted) {
     *counted = Counted::default();
     let thread = bpf_get_current_pid_tgid() as u32;
     let Some(readings) = Readings::claim() else {
@@ -132,7 +145,7 @@ pub fn take(counted: &mut Counted) {
     };
     readings.read(thread);
     readings.keep(thread);
-    match COUNTED.get_ptr_mut(thread) {
+    match COUNTED.get_ptr_mut(key(thread, source)) {
         // SAFETY: the pointer is to a map value, and its thread is running here.
         Some(kept) => unsafe {
             if (*kept).running != 0 {
@@ -161,5 +174,13 @@ pub fn switch(previous: u32, is_kept: bool, next: u32) {
     } else if let Some(readings) = READINGS.get_ptr_mut(0) {
         // SAFETY: the pointer is to a map value.
         swap(unsafe { &mut (*readings).is_spoiled }, 1);
+    }
+}
+
+/// For a thread that has ended.
+#[inline(never)]
+pub fn forget(thread: u32) {
+    for source in 0..config!(sources) {
+        let _ = COUNTED.remove(key(thread, source));
     }
 }

@@ -99,7 +99,7 @@ pub static WAITS: HashMap<u32, Wait> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static RETAKE: HashMap<u32, u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
-/// By the same ids, what the group has counted for a thread since its last sample.
+/// By the same ids and by source, what the group has counted for a thread since its last sample.
 #[map]
 pub static COUNTED: HashMap<u32, Counted> = HashMap::with_max_entries(1, 0);
 

@@ -136,7 +136,8 @@ fn read_interpreters(task: Task, memory: &impl Memory, scratch: &mut Scratch) {
 #[inline(always)]
 pub fn take(context: *mut c_void, start: Start, task: Task, scratch: &mut Scratch) -> Outcome {
     if config!(counters) != 0 && start != Start::Switch {
-        group::take(&mut scratch.sample.counted);
+        let source = scratch.sample.key.probe.source;
+        group::take(source.into(), &mut scratch.sample.counted);
     }
     if !describe(task, &Current, scratch) {
         return Outcome::RingFull;

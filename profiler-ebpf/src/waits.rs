@@ -17,7 +17,7 @@ use profiler_common::records::{self, NO_GENERATION, ResumedRecord};
 
 use crate::atomic::add;
 use crate::firing::Firing;
-use crate::maps::{CONTROL, COUNTED, RETAKE, WAITS, config};
+use crate::maps::{CONTROL, RETAKE, WAITS, config};
 use crate::memory::Waiting;
 use crate::sample::{self, Outcome, Scratch, Start};
 use crate::stacks::{self, has_room, send_quietly};
@@ -66,7 +66,7 @@ pub fn switch(context: &RawTracePointContext) {
     if config!(counters) != 0 {
         group::switch(thread, is_wanted, next);
         if is_dead {
-            let _ = COUNTED.remove(thread);
+            group::forget(thread);
         }
     }
     if config!(sends_blocked) == 0 {

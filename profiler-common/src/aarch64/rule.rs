@@ -173,21 +173,25 @@ impl Rule {
     pub fn unpack(word: u64) -> Self {
         let register = Register((word >> 3) as u8 & 31);
         let offset = 8 * ((word << (64 - Self::BITS)) as i64 >> (64 - 24)) as i32;
+        // The largest variant comes first, so that every byte is set. Else the compiler copies
+        // registers that hold nothing, which the verifier refuses.
+        let mut rule = Self::Offset {
+            base: register,
+            offset,
+            lr: Slot::unpack(word >> 8),
+            fp: Slot::unpack(word >> (8 + Slot::BITS)),
+        };
         match word & 7 {
-            0 => Self::Missing,
-            1 => Self::Unsupported,
-            2 => Self::Outermost,
-            3 => Self::FramePointer,
-            4 => Self::Offset {
-                base: register,
-                offset,
-                lr: Slot::unpack(word >> 8),
-                fp: Slot::unpack(word >> (8 + Slot::BITS)),
-            },
-            5 => Self::ReturnInRegister { register, offset },
-            6 => Self::Signal,
-            _ if word & 8 == 0 => Self::Clone,
-            _ => Self::Go(Switch::unpack(word >> 8)),
+            0 => rule = Self::Missing,
+            1 => rule = Self::Unsupported,
+            2 => rule = Self::Outermost,
+            3 => rule = Self::FramePointer,
+            4 => {}
+            5 => rule = Self::ReturnInRegister { register, offset },
+            6 => rule = Self::Signal,
+            _ if word & 8 == 0 => rule = Self::Clone,
+            _ => rule = Self::Go(Switch::unpack(word >> 8)),
         }
+        rule
     }
 }

@@ -116,12 +116,14 @@ impl Walk {
 
     #[inline(always)]
     fn step(&mut self, rule: Rule, target: &mut impl Target) -> Result<(), Ending> {
-        let (rule, is_preempted) = match rule {
-            Rule::Go(switch) => (self.cross(switch, target)?, switch.kind == Kind::Preempted),
-            _ => (rule, false),
+        // Were the two rules merged, the compiler would copy the fields that one lacks from
+        // registers that were never set, which the verifier refuses.
+        let Rule::Go(switch) = rule else {
+            return self.cursor.step(rule, &|address| target.read(address));
         };
+        let rule = self.cross(switch, target)?;
         self.cursor.step(rule, &|address| target.read(address))?;
-        if is_preempted {
+        if switch.kind == Kind::Preempted {
             self.cursor.enter_preempted();
         }
         Ok(())

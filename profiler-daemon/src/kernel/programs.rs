@@ -62,7 +62,7 @@ impl Programs {
             only_frame_pointers: only_frame_pointers.into(),
             kernel_frames: host::kernel_frames(),
             thread_labels: sampling.thread_labels.for_config(),
-            padding: 0,
+            sources: plan.sources.len() as u32,
             offsets: btf::offsets()?,
         };
         // At level 0 the verifier removes the messages' code.

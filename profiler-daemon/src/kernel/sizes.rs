@@ -95,7 +95,7 @@ impl Sizes {
                 PROGRESS_SLOTS * plan.sources.len() as u32,
             ),
             waits: when(plan.has(Kind::takes_waits), THREADS),
-            counted: when(!plan.group.is_empty(), THREADS),
+            counted: when(!plan.group.is_empty(), THREADS * plan.sources.len() as u32),
         };
         if let Some(memory) = memory {
             // A capture in the daemon shares the limit with others, and meets less code.
