@@ -31,7 +31,7 @@ pub struct Code {
     /// By start, each with its end. They do not overlap.
     pieces: BTreeMap<u64, (u64, Arc<[u8]>)>,
     bytes: usize,
-    budget: usize,
+    pub budget: usize,
     /// Addresses that were sampled. Their pieces are the last to be dropped.
     hot: BTreeSet<u64>,
     /// Whether any piece has been dropped.
@@ -94,7 +94,11 @@ impl Code {
                 self.is_partial = true;
                 None
             }
-            Change::Loaded(name) => Some(name[..name.len().min(MAX_NAME)].into()),
+            Change::Loaded(name) => {
+                // Decoding may triple it.
+                let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME)]);
+                Some(name.as_bytes()[..name.floor_char_boundary(MAX_NAME)].into())
+            }
             Change::MovedFrom(old) => self.remove(old).map(|(_, name)| name),
         };
         while let Some((&first, _)) =

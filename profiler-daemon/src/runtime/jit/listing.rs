@@ -1,7 +1,7 @@
 //! Follows one perf map or jitdump as it grows, a slice at a time. It is read and never mapped,
 //! since its writer can shorten it at any moment.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
@@ -35,6 +35,9 @@ pub struct Search {
     /// Without a name at their own time. A compiler may report code that is running already.
     missed: Vec<Wanted>,
     pub named: Vec<(Wanted, Arc<[u8]>)>,
+    /// The names given so far, which outlive their pieces, and their size.
+    names: HashSet<Arc<[u8]>>,
+    bytes: usize,
 }
 
 impl Search {
@@ -46,6 +49,11 @@ impl Search {
         }
     }
 
+    /// Looks again for those that `finish` returned.
+    pub fn retry(&mut self, missed: Vec<Wanted>) {
+        self.ahead = Self::new(missed).ahead;
+    }
+
     /// Whether every address has its name.
     pub fn is_empty(&self) -> bool {
         self.ahead.is_empty() && self.missed.is_empty()
@@ -54,9 +62,20 @@ impl Search {
     fn pass(&mut self, time: u64, code: &Code) {
         while let Some(wanted) = self.ahead.pop_front_if(|wanted| wanted.time < time) {
             match code.name(wanted.address) {
-                Some(name) => self.named.push((wanted, Arc::clone(name))),
+                Some(name) => self.give(wanted, name, code.budget / 2),
                 None => self.missed.push(wanted),
             }
+        }
+    }
+
+    /// Past `most` bytes of names, an address with a new one goes without.
+    fn give(&mut self, wanted: Wanted, name: &Arc<[u8]>, most: usize) {
+        if let Some(known) = self.names.get(name) {
+            self.named.push((wanted, Arc::clone(known)));
+        } else if self.bytes + name.len() <= most {
+            self.bytes += name.len();
+            self.names.insert(Arc::clone(name));
+            self.named.push((wanted, Arc::clone(name)));
         }
     }
 
@@ -171,10 +190,14 @@ impl Listing {
         Ok(())
     }
 
+    pub fn unread(&self) -> u64 {
+        self.size.saturating_sub(self.position)
+    }
+
     /// Returns whether there is more to read.
     pub fn read_slice(&mut self, search: &mut Search) -> Result<bool, Flaw> {
         let (file, at) = (Arc::clone(&self.file), self.position);
-        let length = self.size.saturating_sub(at).min(SLICE as u64);
+        let length = self.unread().min(SLICE as u64);
         if length == 0 {
             return Ok(false);
         }

@@ -3,6 +3,7 @@
 //! A process with such code gets a slot, and its frames keep their addresses for as long as there
 //! is hope of a name. A name holds for one window, so none outlives the line that gave it.
 
+mod allowance;
 mod code;
 mod jitdump;
 mod lacks;
@@ -24,7 +25,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Progress, Runtime, Wake};
 use crate::kernel::host::Lack;
-use crate::kernel::side_band::Event;
+use crate::kernel::side_band::{Event, Map};
 use crate::process::Processes;
 use crate::profile::Frame;
 use listing::Wanted;
@@ -33,8 +34,10 @@ use reader::{Answer, Job, Question, Reader};
 #[cfg(feature = "internals")]
 pub use listing::fuzz;
 
-/// Each holds a folder and a file open. The code of further processes stays anonymous.
-const MAX_PROGRAMS: usize = 512;
+/// Those that the reader follows. Each holds a folder and a file open.
+const MAX_FOLLOWED: usize = 512;
+/// The others keep their slots, so that their places get no other process's names.
+const MAX_PROGRAMS: usize = 4096;
 const MAX_WARNINGS: usize = 8;
 
 /// One process that has generated code, until its exit or its next exec.
@@ -47,6 +50,13 @@ struct Program {
     since: u64,
     replaced: Option<u64>,
     exited: Option<u64>,
+    /// When it was first seen to have generated code.
+    met: u64,
+    is_followed: bool,
+    has_file: bool,
+    has_sent_dump: bool,
+    /// The latest, until the next question.
+    dump: Option<Map>,
     is_hopeless: bool,
     writes_late: bool,
     /// Not yet asked for, by window.
@@ -65,7 +75,10 @@ pub struct Jit {
     last_slot: u16,
     /// By window.
     frames: BTreeMap<u64, FxHashMap<Place, Arc<Frame>>>,
-    /// Whether a process has found no slot.
+    followed: usize,
+    /// Whether none could be given up, and nothing has changed since.
+    is_full: bool,
+    /// Whether a process has found no room.
     is_crowded: bool,
     progress: Progress,
     /// Whether anything has happened that could make a question due.
@@ -81,6 +94,8 @@ impl Jit {
             slots: FxHashMap::default(),
             last_slot: 0,
             frames: BTreeMap::new(),
+            followed: 0,
+            is_full: false,
             is_crowded: false,
             progress: Progress::default(),
             is_stirred: false,
@@ -107,22 +122,69 @@ impl Jit {
         // In turn, so that a slot rests long before it stands for another process.
         let mut later = (1..=Place::SLOTS).map(|step| (self.last_slot + step) % Place::SLOTS);
         let slot = later.find(|slot| !self.programs.contains_key(slot))?;
-        let job = Job::Meet { pid, since, time };
-        self.reader.send(slot, job).then_some(())?;
         let program = Program {
             pid,
             since,
-            asked: Some(u64::MAX),
+            met: time,
             ..Program::default()
         };
         self.programs.insert(slot, program);
         self.slots.insert(pid, slot);
         self.last_slot = slot;
+        self.follow(slot);
         Some(slot)
     }
 
+    /// Returns whether the reader follows it now. One without hope takes no other's room.
+    fn follow(&mut self, slot: u16) -> bool {
+        let Some(program) = self.programs.get(&slot) else {
+            return false;
+        };
+        if program.is_followed {
+            return true;
+        }
+        let (pid, since, time) = (program.pid, program.since, program.met);
+        if self.followed >= MAX_FOLLOWED && (program.is_hopeless || !self.give_one_up()) {
+            return false;
+        }
+        let is_sent = self.reader.send(slot, Job::Meet { pid, since, time });
+        if let Some(program) = self.programs.get_mut(&slot).filter(|_| is_sent) {
+            (program.is_followed, program.asked) = (true, Some(u64::MAX));
+            self.followed += 1;
+        }
+        is_sent
+    }
+
+    /// Makes room at the cost of one that has no file or no samples, if there is any.
+    fn give_one_up(&mut self) -> bool {
+        if self.is_full {
+            return false;
+        }
+        let is_spare = |it: &Program| {
+            let is_awaited = it.has_file || it.writes_late && !it.is_hopeless;
+            let is_idle = it.asked.is_none() && it.wanted.is_empty();
+            it.is_followed && is_idle && (it.key.is_none() || !is_awaited)
+        };
+        let spare = self.programs.iter_mut().filter(|(_, it)| is_spare(it));
+        let Some((&slot, program)) = spare.min_by_key(|(_, it)| (it.has_file, it.writes_late))
+        else {
+            (self.is_full, self.is_crowded) = (true, true);
+            return false;
+        };
+        // Its first sample earns it another look.
+        program.is_hopeless &= program.key.is_some();
+        (program.is_followed, program.trouble) = (false, None);
+        self.reader.send(slot, Job::Forget);
+        self.followed -= 1;
+        true
+    }
+
     fn forget(&mut self, is_over: impl Fn(&Program) -> bool) {
-        for (slot, program) in self.programs.extract_if(|_, program| is_over(program)) {
+        for (slot, program) in self
+            .programs
+            .extract_if(|_, program| program.asked.is_none() && is_over(program))
+        {
+            self.followed -= usize::from(program.is_followed);
             self.reader.send(slot, Job::Forget);
             if self.slots.get(&program.pid) == Some(&slot) {
                 self.slots.remove(&program.pid);
@@ -139,7 +201,8 @@ impl Jit {
         }
         let program = self.programs.get_mut(&slot)?;
         program.asked = program.asked.filter(|_| !answer.is_last);
-        program.writes_late = answer.writes_late;
+        (program.has_file, program.writes_late) = (answer.has_file, answer.writes_late);
+        self.is_full = false;
         if let Some(trouble) = (answer.trouble.as_ref()).filter(|_| program.trouble.is_none()) {
             tracing::warn!("{trouble}");
         }
@@ -158,7 +221,7 @@ impl Jit {
             let is_early = program.writes_late && is_running && self.progress.can_put_off;
             let oldest = program.wanted.keys().next().filter(|it| **it <= whole);
             let is_due = oldest.is_some() || program.is_due_a_look;
-            if !is_due || is_early || program.asked.is_some() {
+            if !is_due || is_early || program.asked.is_some() || !program.is_followed {
                 continue;
             }
             let oldest = oldest.copied().unwrap_or(u64::MAX);
@@ -166,6 +229,7 @@ impl Jit {
             let due = std::mem::replace(&mut program.wanted, later);
             let question = Question {
                 wanted: due.into_values().flatten().collect(),
+                dump: program.dump.take(),
                 exited: program.exited,
                 replaced: program.replaced,
                 is_patient: self.progress.is_patient,
@@ -190,8 +254,14 @@ impl Runtime for Jit {
                 if mapping.is_some_and(|mapping| is_dump || is_generated(&mapping))
                     && let Some(slot) = self.slot(map.pid, time)
                     && is_dump
+                    && self.follow(slot)
+                    && let Some(program) = self.programs.get_mut(&slot)
                 {
-                    self.reader.send(slot, Job::Dump(map.clone()));
+                    if std::mem::replace(&mut program.has_sent_dump, true) {
+                        program.dump = Some(map.clone());
+                    } else {
+                        self.reader.send(slot, Job::Dump(map.clone()));
+                    }
                 }
             }
             Event::Fork { pid, .. } | Event::Exec { pid } | Event::Exit { pid } => {
@@ -226,6 +296,7 @@ impl Runtime for Jit {
         let Some(slot) = self.slot(key.pid, time) else {
             return;
         };
+        self.follow(slot);
         if let Some(program) = self.programs.get_mut(&slot) {
             program.key = Some(key);
             for mapping in mappings.iter_mut().filter(|_| !program.is_hopeless) {
@@ -243,6 +314,7 @@ impl Runtime for Jit {
                 program.is_due_a_look |= program.is_hopeless && program.key.is_some();
             }
         } else if let Some((slot, address)) = place.as_generated()
+            && self.follow(slot)
             && let Some(program) = self.programs.get_mut(&slot)
         {
             self.frames.entry(window).or_default();
@@ -287,17 +359,16 @@ impl Runtime for Jit {
         }
         self.forget(|program| {
             let last = program.replaced.map_or(u64::MAX, |it| it.saturating_sub(1));
-            program.wanted.is_empty()
-                && program.asked.is_none()
-                && processes.tracker.image(program.pid, last).is_none()
+            program.wanted.is_empty() && processes.tracker.image(program.pid, last).is_none()
         });
-        self.is_crowded &= self.programs.len() >= MAX_PROGRAMS;
+        self.is_full = false;
+        self.is_crowded &= self.followed >= MAX_FOLLOWED || self.programs.len() >= MAX_PROGRAMS;
     }
 
     fn warnings(&self) -> Vec<String> {
         let troubles = self.programs.values().filter_map(|it| it.trouble.clone());
         let crowded = self.is_crowded.then(|| {
-            format!("over {MAX_PROGRAMS} processes generate code; that of the rest is not named")
+            format!("over {MAX_FOLLOWED} processes generate code; that of the rest is not named")
         });
         troubles.take(MAX_WARNINGS).chain(crowded).collect()
     }

@@ -4,11 +4,12 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::allowance::Allowance;
 use super::listing::{Listing, Search, Wanted};
 use super::name;
 use super::writer::{Flaw, SLACK, Writer, wall_time};
@@ -21,10 +22,10 @@ use crate::runtime::Wake;
 
 /// For the code of all processes, in equal parts.
 const MAX_BYTES: usize = 24 << 20;
-/// The CPU time that one process's file may take at once, and how slowly that comes back.
-const BURST: Duration = Duration::from_secs(5);
-const PATIENT_BURST: Duration = Duration::from_secs(20);
-const REST_PER_WORK: u32 = 100;
+/// So little is read even past the allowance, so that a huge file does not cost others their names.
+const TRIFLE: u64 = 16 << 10;
+/// After this many, an open question gets its slice.
+const MAX_JOBS_IN_A_ROW: u32 = 64;
 /// A process as young as this may be about to make its file.
 const YOUTH: Duration = Duration::from_secs(1);
 
@@ -36,6 +37,7 @@ pub enum Job {
         since: u64,
         time: u64,
     },
+    /// Its first jitdump. A later one comes with a question.
     Dump(Map),
     Ask(Question),
     Forget,
@@ -43,6 +45,7 @@ pub enum Job {
 
 pub struct Question {
     pub wanted: Vec<Wanted>,
+    pub dump: Option<Map>,
     pub exited: Option<u64>,
     pub replaced: Option<u64>,
     pub is_patient: bool,
@@ -53,6 +56,7 @@ pub struct Answer {
     pub frames: Vec<(Wanted, Arc<Frame>)>,
     /// False if more names may follow.
     pub is_last: bool,
+    pub has_file: bool,
     /// Whether the process has a file, or may have soon.
     pub is_hopeful: bool,
     /// Whether its names are complete only once it has ended.
@@ -66,7 +70,8 @@ struct Link {
     thread: JoinHandle<()>,
 }
 
-/// The queues need no limit of their own: a slot has one question open at most.
+/// The queues need no limit of their own: a slot has one meeting or question open at most,
+/// is not forgotten before the answer, and sends one dump.
 pub struct Reader {
     wake: Wake,
     link: Option<Link>,
@@ -110,9 +115,11 @@ impl Reader {
 fn serve(jobs: &mpsc::Receiver<(u16, Job)>, reply: impl Fn(u16, Answer)) {
     let mut subjects = FxHashMap::<u16, Subject>::default();
     let mut open = VecDeque::<(u16, Search, bool)>::new();
-    loop {
+    let mut allowance = Allowance::default();
+    for turn in (0..=MAX_JOBS_IN_A_ROW).cycle() {
         let job = match open.is_empty() {
             true => jobs.recv().map_err(mpsc::TryRecvError::from),
+            false if turn == 0 => Err(mpsc::TryRecvError::Empty),
             false => jobs.try_recv(),
         };
         match job {
@@ -121,7 +128,7 @@ fn serve(jobs: &mpsc::Receiver<(u16, Job)>, reply: impl Fn(u16, Answer)) {
                 if let Some((slot, mut search, is_patient)) = open.pop_front()
                     && let Some(subject) = subjects.get_mut(&slot)
                 {
-                    let answer = subject.advance(&mut search, is_patient);
+                    let answer = subject.advance(&mut search, is_patient, &mut allowance);
                     if !answer.as_ref().is_some_and(|answer| answer.is_last) {
                         open.push_back((slot, search, is_patient));
                     }
@@ -140,10 +147,13 @@ fn serve(jobs: &mpsc::Receiver<(u16, Job)>, reply: impl Fn(u16, Answer)) {
                     reply(slot, subject.answer(Vec::new(), false));
                 }
             }
-            Ok((slot, Job::Ask(question))) => {
+            Ok((slot, Job::Ask(mut question))) => {
                 let Some(subject) = subjects.get_mut(&slot) else {
                     continue;
                 };
+                if let Some(map) = question.dump.take() {
+                    subject.meet_dump(map);
+                }
                 subject.look(&question);
                 let listings = subjects.values_mut().filter_map(|it| it.listing.as_mut());
                 let mut listings: Vec<_> = listings.collect();
@@ -168,8 +178,6 @@ struct Subject {
     writer: Option<Writer>,
     listing: Option<Listing>,
     flaw: Option<Flaw>,
-    /// When the time that its file has taken will have come back.
-    rested: Instant,
 }
 
 impl Subject {
@@ -180,7 +188,6 @@ impl Subject {
             writer,
             listing: None,
             flaw: None,
-            rested: Instant::now(),
         };
         if let Some(writer) = subject.writer.as_mut().filter(|_| since > 0) {
             writer.started = writer.started.max(wall_time(since));
@@ -207,6 +214,7 @@ impl Subject {
         if self.listing.as_ref().is_some_and(Listing::is_dump) {
             return;
         }
+        writer.retry_folder();
         let mut found = writer.open_map();
         if matches!(found, Err(Flaw::Owner { .. })) {
             writer.follow_user();
@@ -239,10 +247,15 @@ impl Subject {
     }
 
     /// Reads one slice.
-    fn advance(&mut self, search: &mut Search, is_patient: bool) -> Option<Answer> {
-        let burst = if is_patient { PATIENT_BURST } else { BURST };
-        let spent = self.rested.saturating_duration_since(Instant::now()) / REST_PER_WORK;
-        if spent > burst {
+    fn advance(
+        &mut self,
+        search: &mut Search,
+        is_patient: bool,
+        allowance: &mut Allowance,
+    ) -> Option<Answer> {
+        let user = self.writer.as_ref().map_or(0, |writer| writer.uid);
+        let spent = allowance.spent(user, is_patient);
+        if spent > 1.0 && self.listing.as_ref().is_some_and(|it| it.unread() > TRIFLE) {
             self.flaw = Some(Flaw::TooLarge);
         }
         let mut is_last = true;
@@ -251,18 +264,19 @@ impl Subject {
         if let Some(listing) = self.listing.as_mut().filter(|_| is_worth_it) {
             let before = cpu_time();
             let has_more = listing.read_slice(search);
-            let took = cpu_time().saturating_sub(before);
-            self.rested = self.rested.max(Instant::now()) + took * REST_PER_WORK;
+            if spent <= 1.0 {
+                allowance.charge(user, cpu_time().saturating_sub(before));
+            }
             match has_more {
                 Ok(true) => return None,
                 Err(flaw) => self.flaw = Some(flaw),
                 Ok(false) => {
                     let missed = search.finish(&listing.code);
                     // Half of the time is kept for what the file gains.
-                    if listing.code.lacks_hot && !missed.is_empty() && spent < burst / 2 {
+                    if listing.code.lacks_hot && !missed.is_empty() && spent < 0.5 {
                         listing.rewind();
-                        let named = std::mem::replace(search, Search::new(missed)).named;
-                        (search.named, is_last) = (named, false);
+                        search.retry(missed);
+                        is_last = false;
                     }
                 }
             }
@@ -288,6 +302,7 @@ impl Subject {
         Answer {
             frames: frames.collect(),
             is_last,
+            has_file: self.listing.is_some(),
             is_hopeful: self.listing.is_some() || SystemTime::now() < writer.started + YOUTH,
             writes_late: writer.is_jvm || has_dump,
             trouble: trouble.map(|flaw| {

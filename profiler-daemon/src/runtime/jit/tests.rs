@@ -1,12 +1,16 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::Duration;
 
+use profiler_tests::wait_for;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::code::{Change, Code, Record};
+use super::allowance::Allowance;
+use super::code::{Change, Code, MAX_NAME, Record};
 use super::listing::{Listing, Search, Wanted};
-use super::name;
+use super::{Jit, MAX_FOLLOWED, name};
 
 fn listing(is_dump: bool) -> (File, Listing) {
     let file = tempfile::tempfile().unwrap();
@@ -114,6 +118,51 @@ fn names_lose_tiers_and_addresses() {
         let found = format!("{}|{}|{}", line.function, line.file, line.line);
         assert_eq!(found, expected);
     }
+}
+
+#[test]
+fn names_are_cut_once_decoded_and_an_answer_has_only_so_many() {
+    let (file, mut map) = listing(false);
+    for number in 0..600 {
+        append(&file, format!("{:x} 8 {number}", 8 + number * 8));
+        append(&file, [&[0xff; MAX_NAME][..], b"\n"].concat());
+    }
+    let asked = Vec::from_iter((1..=600).map(|number| (1, number * 8)));
+    let found = names(&mut map, &asked);
+    assert!(found.split(',').all(|name| name.len() <= MAX_NAME));
+    assert_eq!(found.split(',').filter(|name| *name != "-").count(), 512);
+    assert!(!names(&mut map, &[(1, 8); 600]).contains('-'));
+}
+
+#[test]
+fn one_user_cannot_spend_all_the_time_but_several_can() {
+    let mut allowance = Allowance::default();
+    allowance.charge(1, Duration::from_secs(7));
+    assert!(allowance.spent(1, false) > 1.0 && allowance.spent(2, false) < 1.0);
+    allowance.charge(2, Duration::from_secs(7));
+    assert!(allowance.spent(3, false) > 1.0 && allowance.spent(3, true) < 1.0);
+}
+
+#[test]
+fn an_unsampled_program_makes_room_and_keeps_its_slot() {
+    // No process has such an id.
+    const FIRST: u32 = 1 << 23;
+    let mut jit = Jit::new(Arc::new(|| ()));
+    for pid in (FIRST..).take(MAX_FOLLOWED) {
+        jit.slot(pid, 1).unwrap();
+    }
+    let late = jit.slot(FIRST - 1, 1).unwrap();
+    assert!(!jit.follow(late), "all are still being looked at");
+    for _ in 0..MAX_FOLLOWED {
+        let (slot, answer) = wait_for("an answer", || jit.reader.next());
+        jit.take(slot, answer);
+    }
+    assert!(jit.follow(late));
+    let (&slot, spare) = jit.programs.iter().find(|it| !it.1.is_followed).unwrap();
+    assert_eq!(jit.slot(spare.pid, 2), Some(slot));
+    assert!(jit.follow(slot));
+    let followed = jit.programs.values().filter(|it| it.is_followed).count();
+    assert_eq!((followed, jit.followed), (MAX_FOLLOWED, MAX_FOLLOWED));
 }
 
 proptest! {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 
 use super::listing::Listing;
 use crate::kernel::now;
@@ -82,10 +82,10 @@ pub struct Writer {
     pid: u32,
     /// In its own PID namespace.
     inner_pid: u32,
-    uid: u32,
+    pub uid: u32,
     pub started: SystemTime,
     /// Its own `/tmp`, which may be unmounted when it ends.
-    folder: Option<Arc<OwnedFd>>,
+    folder: Result<Arc<OwnedFd>, Flaw>,
     pub is_jvm: bool,
     pub dump: Option<Map>,
 }
@@ -96,7 +96,7 @@ impl Writer {
         let tid = procfs::live_thread(pid)?;
         let (inner_pid, uid) = procfs::inner_pid_and_uid(tid)?;
         let started = SystemTime::now().checked_sub(procfs::age(pid)?)?;
-        let folder = under_root(tid, "tmp".into()).ok().map(Arc::new);
+        let folder = under_root(tid, "tmp".into()).map(Arc::new);
         let maps = procfs::maps(pid, tid);
         let is_jvm = |map: &Map| map.path.to_string_lossy().contains("/libjvm.so");
         Some(Self {
@@ -123,7 +123,11 @@ impl Writer {
     }
 
     pub fn open_map(&self) -> Result<Listing, Flaw> {
-        let folder = self.folder.clone().ok_or(Flaw::Missing)?;
+        let folder = match &self.folder {
+            Ok(folder) => Arc::clone(folder),
+            Err(Flaw::Stalled) => return Err(Flaw::Stalled),
+            Err(_) => return Err(Flaw::Missing),
+        };
         self.open(find(folder, self.map_name().into())?, false)
     }
 
@@ -161,12 +165,25 @@ impl Writer {
 
     /// A process may change its user after it has first generated code.
     pub fn follow_user(&mut self) {
-        let is_ours = |age| SystemTime::now() - age <= self.started + SLACK;
         if let Some((_, uid)) = procfs::inner_pid_and_uid(self.pid)
-            && procfs::age(self.pid).is_some_and(is_ours)
+            && self.has_its_id()
         {
             self.uid = uid;
         }
+    }
+
+    /// A stall may pass.
+    pub fn retry_folder(&mut self) {
+        if matches!(self.folder, Err(Flaw::Stalled))
+            && let Some(tid) = procfs::live_thread(self.pid)
+            && self.has_its_id()
+        {
+            self.folder = under_root(tid, "tmp".into()).map(Arc::new);
+        }
+    }
+
+    fn has_its_id(&self) -> bool {
+        procfs::age(self.pid).is_some_and(|age| SystemTime::now() - age <= self.started + SLACK)
     }
 }
 
@@ -175,10 +192,22 @@ fn under_root(tid: u32, path: PathBuf) -> Result<OwnedFd, Flaw> {
     find(root.map_err(io::Error::from)?.into(), path)
 }
 
+/// A lookup may cross mounts, so a stall says nothing of the device where it starts. It counts
+/// against lookups from that mount alone, and those of dumps, whose paths are absolute, apart.
+fn lookup_key(folder: &OwnedFd, path: &Path) -> stall::Device {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let mount = fs::statx(folder, "", flags, StatxFlags::MNT_ID).map_or(0, |it| it.stx_mnt_id);
+    // Major 0 is always guarded, and no real minor has the top bit.
+    (
+        0,
+        1 << 31 | (mount as u32) << 1 | u32::from(path.is_absolute()),
+    )
+}
+
 /// Refers to a file without opening it, which on a FIFO or a device could block or do harm.
 fn find(folder: Arc<OwnedFd>, path: PathBuf) -> Result<OwnedFd, Flaw> {
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-    let device = stall::device_of(&folder);
+    let device = lookup_key(&folder, &path);
     let open = move || fs::openat2(&folder, path, HANDLE, Mode::empty(), resolve);
     let found = stall::guard(device, open).ok_or(Flaw::Stalled)?;
     Ok(found.map_err(io::Error::from)?)
