@@ -5,11 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use aya::maps::Map;
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
+use perf_event_open_sys::bindings::PERF_FORMAT_TOTAL_TIME_RUNNING;
 use profiler_common::config::CLOCK_IN_GROUP;
 
 use super::host::{self, lack};
@@ -18,6 +20,9 @@ use super::plan::Counter;
 use super::programs::Programs;
 use super::{perf, syscalls};
 use crate::failpoint;
+
+/// Groups that share a PMU take turns of a few milliseconds.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 pub struct Group {
     /// Each with the map of its events.
@@ -58,7 +63,27 @@ impl Group {
             events: BTreeMap::new(),
         };
         cpus.iter().try_for_each(|&cpu| group.add(cpu))?;
+        if counters.iter().any(|counter| counter.is_hardware) && !group.gets_a_turn()? {
+            let names = Vec::from_iter(counters.iter().map(|counter| counter.name)).join(", ");
+            let problem = format!("other programs hold the counters that {names} need together");
+            return Err(lack(true, problem, "Give fewer --counters").into());
+        }
         Ok(group)
+    }
+
+    /// Whether it runs on every CPU. The kernel accepts a group that fits an unused PMU, even if
+    /// pinned events leave it no room.
+    fn gets_a_turn(&self) -> Result<bool> {
+        let deadline = Instant::now() + LONGEST_TURN;
+        for leader in self.events.values().filter_map(|events| events.first()) {
+            while perf::time_running(leader.as_fd()).context("cannot read a counter")? == 0 {
+                if Instant::now() > deadline {
+                    return Ok(false);
+                }
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        }
+        Ok(true)
     }
 
     /// The leader is enabled last, so nothing counts unless every member could join.
@@ -66,6 +91,7 @@ impl Group {
         let mut events: Vec<OwnedFd> = Vec::new();
         for (counter, map) in &self.members {
             let mut attributes = perf::counting(*counter);
+            attributes.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING.into();
             attributes.set_disabled(events.is_empty().into());
             let leader = events.first().map(AsFd::as_fd);
             let opened = failpoint::check("open a member of a group")

@@ -1,7 +1,8 @@
 //! Opens perf events and attaches programs to them. aya's own way hides their descriptors, and knows
 //! no groups, cookies or side-band records.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use anyhow::Result;
@@ -93,6 +94,14 @@ pub fn enable(event: BorrowedFd, is_on: bool) -> io::Result<()> {
         ..0 => Err(io::Error::last_os_error()),
         _ => Ok(()),
     }
+}
+
+/// In nanoseconds, for an event whose `read_format` has that alone.
+pub fn time_running(event: BorrowedFd) -> io::Result<u64> {
+    let mut words = [0u64; 2];
+    File::from(event.try_clone_to_owned()?).read_exact(bytemuck::bytes_of_mut(&mut words))?;
+    let [_count, running] = words;
+    Ok(running)
 }
 
 /// An event that runs a program until this is dropped.
