@@ -62,7 +62,7 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
         ["test", "--lint"] => test::all("", true)?,
         ["test", filter] if !filter.starts_with('-') => test::all(filter, false)?,
         // What `test` runs in the background.
-        ["chores", stage, ref flags @ ..] => test::chores(stage == "early", flags == ["--lint"])?,
+        ["chores", stage, ref flags @ ..] => test::chores(stage, flags == ["--lint"])?,
         ["bench", name, ref args @ ..] => bench::run(name, args)?,
         ["soak"] => test::soak("20")?,
         ["soak", minutes] => test::soak(minutes)?,

@@ -47,14 +47,27 @@ pub fn all(filter: &str, with_lint: bool) -> Result<()> {
     })?;
     let [mut others, mut long_waits, mut fleets] = host_lanes(filter)?;
 
-    let late = start("late")?;
-    step("host tests", || run(&mut others))?;
+    let (daemon_tests, late) = thread::scope(|scope| {
+        // Cargo can name the program only while no other build holds its lock.
+        let builds = scope.spawn(|| {
+            start("units")?.finish()?;
+            anyhow::Ok((build::daemon_tests()?, start("late")?))
+        });
+        step("host tests", || run(&mut others))?;
+        builds.join().expect("a build does not panic")
+    })?;
     step("unit tests, and host tests that wait", || {
         thread::scope(|scope| {
-            let lanes = [&mut long_waits, &mut fleets];
-            let lanes = lanes.map(|lane| scope.spawn(|| run_quietly(lane)));
+            let mut lanes = Vec::from(
+                [&mut long_waits, &mut fleets].map(|lane| scope.spawn(|| run_quietly(lane))),
+            );
+            // These mostly wait for the kernel.
+            for name in APART.iter().filter(|name| name.contains(filter)) {
+                let program = &daemon_tests;
+                lanes.push(scope.spawn(move || run_quietly(as_root(program, &[])?.arg(name))));
+            }
             step("chores", || early.finish().and_then(|()| late.finish()))?;
-            unit_tests(filter)?;
+            run(build::unit_tests().args(["--", "--skip", "record::tests::", filter]))?;
             (lanes.into_iter()).try_for_each(|lane| lane.join().expect("a run does not panic"))
         })
     })?;
@@ -97,18 +110,6 @@ fn run_quietly(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Those that run [`APART`] mostly wait for the kernel, so they run beside the others.
-fn unit_tests(filter: &str) -> Result<()> {
-    let program = build::daemon_tests()?;
-    let run_apart = |name| run(as_root(&program, &[])?.arg(name));
-    thread::scope(|scope| {
-        let chosen = APART.iter().filter(|name| name.contains(filter));
-        let apart = Vec::from_iter(chosen.map(|name| scope.spawn(move || run_apart(name))));
-        run(build::unit_tests().args(["--", "--skip", "record::tests::", filter]))?;
-        (apart.into_iter()).try_for_each(|one| one.join().expect("a run does not panic"))
-    })
-}
-
 fn fetch_tools() -> Result<()> {
     tools::table::fetch_all()?;
     vm::fetch_all()?;
@@ -117,8 +118,11 @@ fn fetch_tools() -> Result<()> {
 
 /// The work that only needs a compiler, and so can wait for idle CPUs. The early part uses nothing
 /// of the release build, and so can start beside it.
-pub fn chores(is_early: bool, with_lint: bool) -> Result<()> {
-    if is_early {
+pub fn chores(stage: &str, with_lint: bool) -> Result<()> {
+    if stage == "units" {
+        return step("unit test build", || build::daemon_tests().map(drop));
+    }
+    if stage == "early" {
         for name in ["host", "guest"] {
             build::test_binary(name)?;
         }
@@ -129,7 +133,6 @@ pub fn chores(is_early: bool, with_lint: bool) -> Result<()> {
         }
         return Ok(());
     }
-    step("unit test build", || build::daemon_tests().map(drop))?;
     step("arm64 build", || {
         cross::profiler()?;
         (["guest", "pmu"].into_iter()).try_for_each(|name| cross::test_binary(name).map(drop))

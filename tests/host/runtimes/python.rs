@@ -70,7 +70,10 @@ fn every_version_has_right_stacks_and_agrees_with_py_spy() {
             ]);
             namespace.run(spy.arg(&theirs)).success();
             pooled += &fs::read_to_string(&theirs).unwrap();
-            let theirs = Folded::parse(&pooled);
+            // On a busy machine it finds the script outside `handle` far more often than it is there.
+            let is_handling =
+                |stack: &Stack| stack.frames.iter().any(|it| it.starts_with("handle "));
+            let theirs = Folded::parse(&pooled).only(is_handling);
             ["heavy", "medium", "light"].into_iter().all(|hot| {
                 let named = |frame: &String| frame.split(' ').next() == Some(hot);
                 let is_in = |stack: &Stack| stack.frames.iter().any(named);
