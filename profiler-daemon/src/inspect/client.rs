@@ -1,13 +1,10 @@
 //! The inspector's questions, as the daemon asks them.
 //!
-//! The client decides which files the child holds, so a new child is brought up to date simply by
-//! opening a file again. A file is blamed for a child's death only if it had that child to itself.
+//! A file is blamed for a child's death only if it had that child to itself.
 
-use std::fs::{File, Metadata};
 use std::num::NonZeroUsize;
-use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lru::LruCache;
@@ -16,13 +13,12 @@ use profiler_common::thread_labels::Layout;
 
 use super::connection::{Connection, Failure};
 use super::debuginfod::{Debuginfod, Fetcher};
-use super::protocol::{Description, MAX_BATCH, MAX_TEXT, Request, Role};
-use super::{Depth, Found, Names, Python, Source, answer, hex, search};
+use super::protocol::{MAX_BATCH, MAX_TEXT, Request};
+use super::session::{Identity, Opened, Session, failure_in};
+use super::{Depth, Found, Names, Python, Source, answer};
 use crate::profile::{Frame, FrameKind, Module};
-use crate::stall::{self, Stalled};
+use crate::stall::Stalled;
 
-/// Each takes at most six of the child's 256 descriptors.
-const MAX_OPEN_FILES: usize = 40;
 /// What the child may spend on one request.
 const CPU_TIME: Duration = Duration::from_secs(10);
 const MAX_IDENTITIES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -35,43 +31,6 @@ enum Question {
     Find,
     Labels,
     Python,
-}
-
-/// What the child has told us of a file that it holds.
-#[derive(Clone)]
-struct Opened {
-    module: Arc<Module>,
-    length: u64,
-    has_dwarf: bool,
-    /// Its debug file came from debuginfod.
-    downloaded: bool,
-    flaw: Option<Arc<str>>,
-}
-
-/// What a file was when it was first opened. A child that opens it later cannot know that.
-#[derive(Clone, PartialEq, Eq)]
-struct Identity {
-    length: u64,
-    build_id: Vec<u8>,
-    /// Only without a build id, so that a `touch` does no harm.
-    modified: Option<SystemTime>,
-}
-
-impl Identity {
-    fn of(metadata: &Metadata, build_id: &[u8]) -> Self {
-        Self {
-            length: metadata.len(),
-            build_id: build_id.to_vec(),
-            modified: metadata.modified().ok().filter(|_| build_id.is_empty()),
-        }
-    }
-}
-
-/// A running child, and the files it holds.
-struct Session {
-    connection: Connection,
-    open: LruCache<u32, Opened>,
-    rested: bool,
 }
 
 /// Answers questions about files, through a child that starts on first use. Calls block.
@@ -123,7 +82,7 @@ impl Inspector {
     ///
     /// [`Depth::Dwarf`] fails where the DWARF is too large; [`Depth::Symbols`] still works then.
     pub fn names(&mut self, source: &Source, offsets: &[u32], depth: Depth) -> Result<Names> {
-        let held = self.session.as_ref().and_then(|s| s.open.peek(&source.id));
+        let held = self.session.as_ref().and_then(|s| s.held(source.id));
         let mut downloaded = held.is_some_and(|opened| opened.downloaded);
         let names = self.inquire(source, Question::Names(depth), |connection, opened| {
             downloaded = opened.downloaded;
@@ -188,10 +147,7 @@ impl Inspector {
 
     /// Lets the child give back memory. It costs nothing if nothing was asked since the last call.
     pub fn rest(&mut self) {
-        if let Some(session) = self.session.as_mut().filter(|session| !session.rested) {
-            session.rested = true;
-            self.tell(&Request::Rest);
-        }
+        self.tell(Session::rest);
     }
 
     /// Ends the child. The next question starts another.
@@ -228,16 +184,13 @@ impl Inspector {
     }
 
     fn close(&mut self, id: u32) {
-        if let Some(session) = &mut self.session
-            && session.open.pop(&id).is_some()
-        {
-            self.tell(&Request::Close { id });
-        }
+        self.tell(|session| session.close(id));
     }
 
-    fn tell(&mut self, request: &Request) {
+    /// Does something that has no reply, if a child runs.
+    fn tell(&mut self, tell: impl FnOnce(&mut Session) -> Result<()>) {
         if let Some(session) = &mut self.session
-            && session.connection.tell(request).is_err()
+            && tell(session).is_err()
         {
             self.abandon();
         }
@@ -264,7 +217,6 @@ impl Inspector {
                 Some(session) => session,
                 none => none.insert(Session::start(self.cpu_time)?),
             };
-            session.rested = false;
             let result = session
                 .open(source, &mut self.identities, self.fetcher.as_mut())
                 .and_then(|opened| ask(&mut session.connection, &opened));
@@ -293,143 +245,9 @@ impl Inspector {
     }
 }
 
-impl Session {
-    fn start(cpu_time: Duration) -> Result<Self> {
-        Ok(Self {
-            connection: Connection::start(cpu_time)?,
-            open: LruCache::unbounded(),
-            rested: true,
-        })
-    }
-
-    /// Has the child open a file, with the best debug files to be had.
-    fn open(
-        &mut self,
-        source: &Source,
-        identities: &mut LruCache<u32, Identity>,
-        mut fetcher: Option<&mut Fetcher>,
-    ) -> Result<Opened> {
-        let id = source.id;
-        if let Some(opened) = self.open.get(&id) {
-            return Ok(opened.clone());
-        }
-        if self.open.len() >= MAX_OPEN_FILES
-            && let Some((id, _)) = self.open.pop_lru()
-        {
-            self.connection.tell(&Request::Close { id })?;
-        }
-        let file = Arc::clone(&source.file);
-        let device = stall::device_of(&file);
-        let metadata = stall::guard(device, move || file.metadata()).ok_or(Stalled)??;
-        let file = Some(source.file.as_fd());
-        let mut known = answer::description(self.connection.ask(&Request::Open { id }, file)?)?;
-        let build_id = known.build_id.clone();
-        let identity = Identity::of(&metadata, &build_id);
-        let unchanged = *identities.get_or_insert(id, || identity.clone()) == identity;
-        if !unchanged {
-            self.connection.tell(&Request::Close { id })?;
-        }
-        ensure!(unchanged, "the file changed after it was mapped");
-
-        let mut holder = source.path.to_path_buf();
-        let mut flaw = known
-            .is_damaged
-            .then(|| "it is truncated or corrupt".into());
-        if !known.has_dwarf {
-            for (path, file) in search::files(source, search::debug_paths(&source.path, &known)) {
-                match self.attach(id, Role::Debug, file, &mut known)? {
-                    Ok(()) if known.has_dwarf => {
-                        holder = path;
-                        break;
-                    }
-                    Err(why) if flaw.is_none() => {
-                        flaw = Some(format!("{} is ignored: {why:#}", path.display()).into());
-                    }
-                    _ => {}
-                }
-            }
-        }
-        let downloaded = !known.has_dwarf
-            && self.attach_download(id, Role::Debug, &build_id, &mut fetcher, &mut known)?;
-
-        if let Some(link) = known.shared_link.clone() {
-            for (_, file) in search::files(source, search::shared_paths(&holder, &link)) {
-                if self.attach(id, Role::Shared, file, &mut known)?.is_ok() {
-                    break;
-                }
-            }
-            if known.shared_link.is_some() {
-                self.attach_download(id, Role::Shared, &link.build_id, &mut fetcher, &mut known)?;
-            }
-        }
-
-        if stall::is_stalled(device) {
-            // A debug file may have been passed over.
-            self.connection.tell(&Request::Close { id })?;
-            return Err(Stalled.into());
-        }
-
-        let opened = Opened {
-            module: Arc::new(Module {
-                path: source.path.to_string_lossy().into(),
-                build_id: hex(&build_id).into(),
-            }),
-            length: metadata.len(),
-            has_dwarf: known.has_dwarf,
-            downloaded,
-            flaw: flaw.filter(|_| !known.has_dwarf),
-        };
-        self.open.put(id, opened.clone());
-        Ok(opened)
-    }
-
-    /// Offers a candidate, and says why it was not taken, if so. The outer error is the child's end.
-    fn attach(
-        &mut self,
-        id: u32,
-        role: Role,
-        file: Result<File>,
-        known: &mut Description,
-    ) -> Result<Result<()>> {
-        let request = Request::Attach { id, role };
-        let reply = file.and_then(|file| self.connection.ask(&request, Some(file.as_fd())));
-        if reply.is_err() && failure_in(&reply).is_none() {
-            return Ok(reply.map(drop));
-        }
-        *known = answer::description(reply?)?;
-        Ok(Ok(()))
-    }
-
-    /// Offers what debuginfod has delivered for a build id, or else orders it.
-    fn attach_download(
-        &mut self,
-        id: u32,
-        role: Role,
-        build_id: &[u8],
-        fetcher: &mut Option<&mut Fetcher>,
-        known: &mut Description,
-    ) -> Result<bool> {
-        let Some(fetcher) = fetcher else {
-            return Ok(false);
-        };
-        let Some(file) = fetcher.get_or_order(id, build_id) else {
-            return Ok(false);
-        };
-        let attached = self.attach(id, role, Ok(file), known)?.is_ok();
-        if !attached {
-            fetcher.reject(build_id);
-        }
-        Ok(attached)
-    }
-}
-
 /// Whether a question that failed with this error may well succeed later.
 pub fn may_pass(error: &anyhow::Error) -> bool {
     error.is::<Stalled>() || (error.downcast_ref().copied()).is_some_and(Failure::is_from_outside)
-}
-
-fn failure_in<T>(result: &Result<T>) -> Option<Failure> {
-    result.as_ref().err()?.downcast_ref().copied()
 }
 
 fn ask_frames(
