@@ -11,6 +11,7 @@ mod failpoint;
 mod fleet;
 #[cfg(feature = "internals")]
 pub mod fuzz;
+mod handle;
 mod history;
 mod inspect;
 mod kernel;

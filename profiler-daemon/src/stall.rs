@@ -36,7 +36,7 @@ pub fn device_of(file: impl AsFd) -> Device {
     status.map_or((0, 0), |s| (s.stx_dev_major, s.stx_dev_minor))
 }
 
-/// Only one without a block device of its own can have a server behind it.
+/// One with a block device of its own is taken to have no server behind it, though `fuseblk` has.
 fn is_local(device: Device) -> bool {
     device.0 != 0
 }

@@ -5,19 +5,18 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use rustix::fs::{Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
+use rustix::fs::ResolveFlags;
 
 use super::protocol::{Description, SharedLink};
 use super::{Source, hex};
-use crate::stall;
+use crate::{handle, stall};
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// Their files look regular, but reading one can block or have effects: proc, sysfs, debugfs,
@@ -74,20 +73,10 @@ pub fn files(
         })
 }
 
-/// Resolves a path without opening what is there, so no device driver or FIFO notices.
 fn locate(root: Option<&OwnedFd>, path: &Path) -> Option<File> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
     let found = match root {
-        None => rustix::fs::open(path, flags, Mode::empty()),
-        Some(root) => {
-            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-            // A rename anywhere on the host makes the kernel give up on `..`.
-            std::iter::repeat_with(|| {
-                rustix::fs::openat2(root, path, flags, Mode::empty(), resolve)
-            })
-            .take(8)
-            .find(|result| !matches!(result, Err(Errno::AGAIN)))?
-        }
+        None => handle::at(path),
+        Some(root) => handle::under(root, path, ResolveFlags::NO_MAGICLINKS),
     };
     found.ok().map(File::from)
 }
@@ -98,12 +87,7 @@ fn open_if_harmless(place: &File, found: &Metadata, program: &Metadata) -> Resul
     ensure!(ordinary, "it is not a regular file");
     let permitted = found.mode() & libc::S_IROTH != 0 || [0, found.uid()].contains(&program.uid());
     ensure!(permitted, "it is another user's, and not readable by all");
-    // Not blocking, in case someone holds a lease on it.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let path = format!("/proc/self/fd/{}", place.as_raw_fd());
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    let mut magic = [0; 4];
-    let is_elf = file.read_exact_at(&mut magic, 0).is_ok() && magic == object::elf::ELFMAG;
-    ensure!(is_elf, "it is not an ELF file");
+    let file = handle::open(place)?;
+    ensure!(handle::is_elf(&file), "it is not an ELF file");
     Ok(file)
 }

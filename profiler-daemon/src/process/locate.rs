@@ -2,16 +2,15 @@
 //! the same inode, and must not have been written since.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{
-    self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, StatxTimestamp,
-};
+use rustix::fs::{self, AtFlags, FileType, ResolveFlags, Statx, StatxFlags, StatxTimestamp};
 
 use super::procfs;
+use crate::handle;
 use crate::kernel::side_band::{Inode, Map};
 use crate::kernel::{inode_generation, now};
 
@@ -61,28 +60,11 @@ pub struct Root {
 
 impl Root {
     pub fn of(pid: u32) -> Option<Self> {
-        let folder = handle(&format!("/proc/{pid}/root"))?;
+        let folder = handle::of_root(pid).ok()?;
         let status = status(&folder)?;
         let identity = (status.stx_mnt_id, status.stx_ino);
         Some(Self { folder, identity })
     }
-
-    fn find(&self, path: &Path) -> Option<OwnedFd> {
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        fs::openat2(
-            &self.folder,
-            path,
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-            resolve,
-        )
-        .ok()
-    }
-}
-
-/// Refers to a file without opening it, which on a FIFO or a device could block or do harm.
-fn handle(path: &str) -> Option<OwnedFd> {
-    fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
 }
 
 /// What is known of a mapped file.
@@ -114,8 +96,7 @@ impl Wanted {
 
     /// Through the mapping itself, which works for deleted files too.
     fn in_mapping(&self, map: &Map) -> Option<File> {
-        let path = format!("/proc/{}/map_files/{:x}-{:x}", map.tid, map.start, map.end);
-        self.open(handle(&path)?, true)
+        self.open(handle::of_mapping(map.tid, map.start..map.end).ok()?, true)
     }
 
     /// Through any mapping that the process has of it now.
@@ -129,7 +110,8 @@ impl Wanted {
 
     /// By its path. `is_theirs` says that this is the root of the process or of its nearest parent.
     fn under(&self, root: &Root, is_theirs: bool) -> Option<File> {
-        self.open(root.find(&self.path)?, is_theirs)
+        let found = handle::under(&root.folder, &self.path, ResolveFlags::NO_MAGICLINKS);
+        self.open(found.ok()?, is_theirs)
     }
 
     fn open(&self, handle: OwnedFd, is_theirs: bool) -> Option<File> {
@@ -141,18 +123,11 @@ impl Wanted {
         if !is_regular || !is_same || self.was_written_since(&status) {
             return None;
         }
-        // Without NONBLOCK, a lease on the file would make us wait.
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        let file = fs::open(
-            format!("/proc/self/fd/{}", handle.as_raw_fd()),
-            flags,
-            Mode::empty(),
-        )
-        .ok()?;
+        let file = handle::open(handle).ok()?;
         // ext4 and others give a deleted file's number to the very next one.
         let is_reused = self.inode.generation != 0
             && inode_generation(file.as_fd()).is_some_and(|found| found != self.inode.generation);
-        (!is_reused).then(|| file.into())
+        (!is_reused).then_some(file)
     }
 
     /// These file systems give `stat` another device than they give mappings, and overlayfs may put

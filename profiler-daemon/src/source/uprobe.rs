@@ -1,8 +1,5 @@
 //! Finds the function of a uprobe. The file is parsed by an inspector, like any other.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,11 +7,13 @@ use anyhow::{Result, bail};
 
 use super::BadSource;
 use super::nearest::among;
+use crate::handle;
 use crate::inspect::{Found, Inspector, Source};
 use crate::kernel::plan::Kind;
 
 pub fn find(path: &str, function: &str) -> Result<Kind> {
-    let file = open(path).map_err(|error| BadSource(format!("cannot open {path}: {error}")))?;
+    let file = handle::at(path).and_then(handle::open_if_regular);
+    let file = file.map_err(|error| BadSource(format!("cannot open {path}: {error}")))?;
     let source = Source {
         id: 0,
         file: Arc::new(file),
@@ -36,13 +35,4 @@ pub fn find(path: &str, function: &str) -> Result<Kind> {
             "cannot probe {function:?} in {path}: {error:#}"
         ))),
     }
-}
-
-/// Opening a device or a pipe could have effects, or never end.
-fn open(path: &str) -> io::Result<File> {
-    if !std::fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let mut options = File::options();
-    options.read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }

@@ -7,7 +7,6 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
@@ -19,7 +18,7 @@ use super::Tracker;
 use super::locate::{Root, Stamp, Wanted};
 use crate::kernel::side_band::{Inode, Map};
 use crate::kernel::{now, own_vdso};
-use crate::stall;
+use crate::{handle, stall};
 
 #[cfg(test)]
 mod tests;
@@ -148,7 +147,7 @@ impl Files {
                 (is_stalled, _) => self.add(map.inode, path, is_stalled),
             };
         };
-        if name.starts_with(b"/memfd:") && !is_elf(&found.file) {
+        if name.starts_with(b"/memfd:") && !handle::is_elf(&found.file) {
             // How some JITs get a writable and an executable view of their code.
             return FileId::ANONYMOUS;
         }
@@ -361,11 +360,6 @@ fn fileless(map: &Map, name: &[u8]) -> Option<FileId> {
         let last = map.offset.saturating_add(map.end.saturating_sub(map.start));
         (last > u32::MAX.into()).then_some(FileId::UNKNOWN)
     }
-}
-
-fn is_elf(file: &File) -> bool {
-    let mut magic = [0; 4];
-    file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"\x7fELF"
 }
 
 fn vdso_file() -> Option<OpenFile> {

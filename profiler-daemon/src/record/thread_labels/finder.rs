@@ -4,9 +4,8 @@
 //! in a library is published for one run of a program, since its addresses differ with each.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::num::NonZero;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -17,14 +16,13 @@ use lru::LruCache;
 use profiler_common::FileId;
 use profiler_common::thread_labels::{CUSTOM_LIBRARY, Layout, run_key};
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::fs::{Mode, OFlags};
 
 use crate::inspect::{Inspector, Source, may_pass};
 use crate::kernel::side_band::Event;
 use crate::kernel::{Layouts, MAX_LAYOUTS};
 use crate::process::{Image, Processes, procfs};
 use crate::record::lane::{Job, Lane};
-use crate::stall;
+use crate::{handle, stall};
 
 const MAX_FILES: NonZero<usize> = NonZero::new(8192).unwrap();
 const MAX_PROGRAMS: NonZero<usize> = NonZero::new(MAX_LAYOUTS as usize).unwrap();
@@ -219,12 +217,13 @@ impl Finder {
     }
 
     fn ask_if_new(&mut self, path: &Path) -> Option<()> {
-        let handle = handle(path)?;
+        let handle = handle::at(path).ok()?;
         let identity = self.layouts.identity(handle.as_fd())?;
         if self.programs.get(&identity).is_some() {
             return None;
         }
-        let file = stall::guard(stall::device_of(&handle), move || reopen(&handle))??;
+        let device = stall::device_of(&handle);
+        let file = stall::guard(device, move || handle::open_if_regular(handle))?.ok()?;
         let source = Source {
             id: self.own_id,
             file: file.into(),
@@ -299,7 +298,7 @@ impl Finder {
         mut layout: Layout,
         processes: &Processes,
     ) -> Option<()> {
-        let program = handle(program_of(pid)?.as_ref())?;
+        let program = handle::at(program_of(pid)?).ok()?;
         let identity = self.layouts.identity(program.as_fd())?;
         let is_done = self.runs.get(&pid).is_some_and(|run| run.0 == identity);
         if is_done || self.run_keys.len() >= MAX_LAYOUTS as usize {
@@ -347,20 +346,4 @@ fn is_library(path: &Path) -> bool {
 
 fn program_of(pid: u32) -> Option<String> {
     Some(format!("/proc/{}/exe", procfs::live_thread(pid)?))
-}
-
-/// Refers to a file without opening it.
-fn handle(path: &Path) -> Option<File> {
-    let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    handle.ok().map(File::from)
-}
-
-fn reopen(handle: &File) -> Option<File> {
-    handle.metadata().ok().filter(|it| it.is_file())?;
-    // Without NONBLOCK, a lease on the file would make us wait.
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    rustix::fs::open(path, flags, Mode::empty())
-        .ok()
-        .map(File::from)
 }

@@ -2,24 +2,23 @@
 //! file in `/tmp`, and we can read every file, so it must be shown to be that process's own.
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::fs::{self, AtFlags, ResolveFlags, StatxFlags};
 
 use super::listing::Listing;
 use crate::kernel::now;
 use crate::kernel::side_band::Map;
 use crate::process::procfs;
-use crate::stall;
+use crate::{handle, stall};
 
 /// The times of files and of the starts of processes are each up to 10 ms behind.
 pub const SLACK: Duration = Duration::from_millis(20);
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// Why a file is not used.
 #[derive(Debug)]
@@ -133,8 +132,7 @@ impl Writer {
 
     pub fn open_dump(&self) -> Result<Listing, Flaw> {
         let map = self.dump.as_ref().ok_or(Flaw::Missing)?;
-        let path = format!("/proc/{}/map_files/{:x}-{:x}", self.pid, map.start, map.end);
-        let mapped = fs::open(path, HANDLE, Mode::empty());
+        let mapped = handle::of_mapping(self.pid, map.start..map.end);
         let handle = mapped.or_else(|_| under_root(self.pid, map.path.clone()))?;
         self.open(handle, true)
     }
@@ -153,12 +151,8 @@ impl Writer {
             } else if status.nlink() > 1 {
                 return Err(Flaw::Linked);
             }
-            // Without NONBLOCK, a lease on the file would make us wait.
-            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-            let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-            let file = fs::open(path, flags, Mode::empty()).map_err(io::Error::from)?;
             let identity = (status.dev(), status.ino());
-            Ok(Listing::new(file.into(), identity, is_dump))
+            Ok(Listing::new(handle::open(handle)?, identity, is_dump))
         };
         stall::guard(stall::device_of(&handle), move || open(handle.into())).ok_or(Flaw::Stalled)?
     }
@@ -188,8 +182,7 @@ impl Writer {
 }
 
 fn under_root(tid: u32, path: PathBuf) -> Result<OwnedFd, Flaw> {
-    let root = fs::open(format!("/proc/{tid}/root"), HANDLE, Mode::empty());
-    find(root.map_err(io::Error::from)?.into(), path)
+    find(handle::of_root(tid)?.into(), path)
 }
 
 /// A lookup may cross mounts, so a stall says nothing of the device where it starts. It counts
@@ -204,11 +197,8 @@ fn lookup_key(folder: &OwnedFd, path: &Path) -> stall::Device {
     )
 }
 
-/// Refers to a file without opening it, which on a FIFO or a device could block or do harm.
 fn find(folder: Arc<OwnedFd>, path: PathBuf) -> Result<OwnedFd, Flaw> {
-    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
     let device = lookup_key(&folder, &path);
-    let open = move || fs::openat2(&folder, path, HANDLE, Mode::empty(), resolve);
-    let found = stall::guard(device, open).ok_or(Flaw::Stalled)?;
-    Ok(found.map_err(io::Error::from)?)
+    let find = move || handle::under(&folder, &path, ResolveFlags::NO_SYMLINKS);
+    Ok(stall::guard(device, find).ok_or(Flaw::Stalled)??)
 }

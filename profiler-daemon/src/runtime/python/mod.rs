@@ -5,7 +5,6 @@ mod codes;
 mod files;
 mod lines;
 
-use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use profiler_common::python::Interpreter;
 use profiler_common::tables::Mapping;
 
 use super::{Progress, Runtime, Wake};
+use crate::handle;
 use crate::inspect::{self, Inspector, Source};
 use crate::kernel::host::Lack;
 use crate::kernel::side_band::Event;
@@ -166,10 +166,10 @@ pub fn lacks(pid: u32) -> Vec<Lack> {
     let maps = process.maps.iter().zip(0..);
     let mut maps = maps.filter(|(map, _)| map.path == process.exe || is_named_so(&map.path));
     let lack = maps.find_map(|(map, id)| {
-        let mapped = format!("/proc/{}/map_files/{:x}-{:x}", map.tid, map.start, map.end);
+        let mapped = handle::of_mapping(map.tid, map.start..map.end);
         let source = Source {
             id,
-            file: File::open(mapped).ok()?.into(),
+            file: mapped.and_then(handle::open_if_regular).ok()?.into(),
             path: map.path.as_path().into(),
             root: None,
         };
