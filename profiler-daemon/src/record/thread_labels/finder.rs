@@ -1,12 +1,10 @@
 //! Has the inspector find out which programs have labels, and tells the kernel.
 //!
-//! A layout is published under the identity of the very file that it was read from. One that is
-//! in a library is published for one run of a program, since its addresses differ with each.
+//! A layout is published under the identity of the very file that it was read from.
 
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -14,9 +12,10 @@ use anyhow::Result;
 use indexmap::IndexSet;
 use lru::LruCache;
 use profiler_common::FileId;
-use profiler_common::thread_labels::{CUSTOM_LIBRARY, Layout, run_key};
-use rustc_hash::{FxHashMap, FxHashSet};
+use profiler_common::thread_labels::{CUSTOM_LIBRARY, Layout};
+use rustc_hash::FxHashSet;
 
+use super::runs::{Runs, is_library, program_of};
 use crate::inspect::{Inspector, Source, may_pass};
 use crate::kernel::side_band::Event;
 use crate::kernel::{Layouts, MAX_LAYOUTS};
@@ -64,9 +63,7 @@ pub struct Finder {
     files: LruCache<FileId, Known>,
     /// The identities that have been asked about for having labels.
     programs: LruCache<u64, ()>,
-    /// The identity and the key of each process that has its labels in a library.
-    runs: FxHashMap<u32, (u64, u64)>,
-    run_keys: FxHashSet<u64>,
+    runs: Runs,
     /// Processes to look at, and those that wait for an answer first.
     due: IndexSet<u32>,
     waiting: IndexSet<u32>,
@@ -74,6 +71,7 @@ pub struct Finder {
     open_questions: usize,
     /// Counts down, to stay clear of the ids of mapped files.
     own_id: u32,
+    /// See [`Self::take_late`].
     late: FxHashSet<u32>,
 }
 
@@ -83,8 +81,7 @@ impl Finder {
             layouts,
             files: LruCache::sparse(MAX_FILES),
             programs: LruCache::sparse(MAX_PROGRAMS),
-            runs: FxHashMap::default(),
-            run_keys: FxHashSet::default(),
+            runs: Runs::default(),
             due: IndexSet::new(),
             waiting: IndexSet::new(),
             questions: VecDeque::new(),
@@ -127,19 +124,14 @@ impl Finder {
     /// Call it once `processes` has the event.
     pub fn follow(&mut self, event: &Event, processes: &Processes) {
         match *event {
-            Event::Fork { pid, parent } => match self.runs.get(&parent) {
-                Some(&run) if self.runs.len() < 16 * MAX_PROCESSES => {
-                    self.runs.insert(pid, run);
+            Event::Fork { pid, parent } => {
+                let is_known = self.runs.fork(pid, parent);
+                // Its parent may be gone by the time that it is looked at.
+                if !is_known && (self.waiting.contains(&parent) || self.due.contains(&parent)) {
+                    self.want(pid);
                 }
-                _ => {
-                    self.runs.remove(&pid);
-                    // Its parent may be gone by the time that it is looked at.
-                    if self.waiting.contains(&parent) || self.due.contains(&parent) {
-                        self.want(pid);
-                    }
-                }
-            },
-            Event::Exec { pid } => drop(self.runs.remove(&pid)),
+            }
+            Event::Exec { pid } => self.runs.forget(pid),
             Event::Map(ref map) => {
                 // Exec maps the program first, or after a stack that is executable.
                 let is_early = |image: &Image| image.space.count() <= 2;
@@ -149,8 +141,7 @@ impl Finder {
                     self.want(map.pid);
                 }
             }
-            // An exec may have been missed, so each run is looked at anew.
-            Event::Gap { .. } => self.runs.values_mut().for_each(|run| run.0 = 0),
+            Event::Gap { .. } => self.runs.doubt(),
             _ => {}
         }
     }
@@ -187,7 +178,12 @@ impl Finder {
                     let is_asked = self.ask_if_new(program_of(pid)?.as_ref()).is_some();
                     self.waiting.extend(is_asked.then_some(pid));
                 }
-                Known::Library(layout) => drop(self.publish_run(pid, file, layout, processes)),
+                Known::Library(layout) => {
+                    let run = self
+                        .runs
+                        .publish(pid, (file, layout), &mut self.layouts, processes);
+                    self.late.extend(run.map(|()| pid));
+                }
             }
         }
         Some(())
@@ -291,36 +287,6 @@ impl Finder {
         }
     }
 
-    fn publish_run(
-        &mut self,
-        pid: u32,
-        library: FileId,
-        mut layout: Layout,
-        processes: &Processes,
-    ) -> Option<()> {
-        let program = handle::at(program_of(pid)?).ok()?;
-        let identity = self.layouts.identity(program.as_fd())?;
-        let is_done = self.runs.get(&pid).is_some_and(|run| run.0 == identity);
-        if is_done || self.run_keys.len() >= MAX_LAYOUTS as usize {
-            return None;
-        }
-        // The process may have gone on to another program since its record was written.
-        let process = procfs::read(pid, pid)?;
-        let mappings = processes.tracker.latest(pid)?.space.at(u64::MAX);
-        let mapping = (mappings.iter()).find(|mapping| mapping.place.file() == library)?;
-        let map = (process.maps.iter())
-            .find(|map| map.start == mapping.start && is_library(&map.path))?;
-        let origin = map.start.wrapping_sub(map.offset);
-        layout.offset_address = layout.offset_address.wrapping_add(origin);
-        layout.version_address = layout.version_address.wrapping_add(origin);
-        let key = run_key(identity, process.start_stack);
-        self.layouts.publish(key, layout);
-        self.run_keys.insert(key);
-        self.runs.insert(pid, (identity, key));
-        self.late.insert(pid);
-        Some(())
-    }
-
     /// The processes that were running before their layout was published, since the last call.
     pub fn take_late(&mut self) -> FxHashSet<u32> {
         std::mem::take(&mut self.late)
@@ -328,22 +294,6 @@ impl Finder {
 
     /// Withdraws the layouts of runs that have ended.
     pub fn release(&mut self) {
-        self.runs.retain(|&pid, _| procfs::is_running(pid));
-        let in_use: FxHashSet<u64> = self.runs.values().map(|&(_, key)| key).collect();
-        for &key in self.run_keys.difference(&in_use) {
-            self.layouts.withdraw(key);
-        }
-        self.run_keys = in_use;
+        self.runs.release(&mut self.layouts);
     }
-}
-
-/// The ABI's rule, but that a version may follow `.so`.
-fn is_library(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().as_bytes();
-    let has = |part: &[u8]| name.windows(part.len()).any(|window| window == part);
-    has(b"customlabels.node") || (has(b"libcustomlabels") && has(b".so"))
-}
-
-fn program_of(pid: u32) -> Option<String> {
-    Some(format!("/proc/{}/exe", procfs::live_thread(pid)?))
 }

@@ -2,6 +2,7 @@
 //! of the bytes that the kernel reads there.
 
 mod finder;
+mod runs;
 mod sets;
 
 pub use finder::{Finder, Question};
