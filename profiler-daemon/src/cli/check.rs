@@ -14,7 +14,7 @@ use crate::kernel::host::{self, Lack};
 use crate::kernel::{Sampler, Sampling, raise_descriptor_limit};
 use crate::process::procfs;
 use crate::record::Options;
-use crate::runtime::Runtimes;
+use crate::runtime;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -112,7 +112,7 @@ fn survey_process(id: u32) -> Result<Vec<Lack>> {
         let problem = "it is a 32-bit process, so its stacks are cut at their first frame";
         return Ok(vec![host::lack(false, problem, "Run a 64-bit build")]);
     }
-    Ok(Runtimes::new(Arc::new(|| ())).lacks(pid))
+    Ok(runtime::lacks(pid))
 }
 
 /// Starts an inspector in its sandbox, and has it read our own program.

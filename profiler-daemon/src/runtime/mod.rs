@@ -70,11 +70,6 @@ pub trait Runtime: Send {
 
     /// For the recording's status.
     fn warnings(&self) -> Vec<String>;
-
-    /// What a running process lacks for its frames to be named. It may block.
-    fn lacks(&self, _pid: u32) -> Vec<Lack> {
-        Vec::new()
-    }
 }
 
 /// All of them, called as one.
@@ -150,10 +145,11 @@ impl Runtimes {
     pub fn warnings(&self) -> Vec<String> {
         self.0.iter().flat_map(|it| it.warnings()).collect()
     }
+}
 
-    /// It needs no kernel, and so no [interpreters](Self::with_interpreters).
-    pub fn lacks(&self, pid: u32) -> Vec<Lack> {
-        let lacks = self.0.iter().flat_map(|it| it.lacks(pid));
-        lacks.chain(python::lacks(pid)).collect()
-    }
+/// What a running process lacks for its frames to be named. Blocks.
+pub fn lacks(pid: u32) -> Vec<Lack> {
+    let mut lacks = jit::lacks(pid);
+    lacks.extend(python::lacks(pid));
+    lacks
 }

@@ -4,7 +4,8 @@ use std::fs;
 
 use profiler_common::Place;
 
-use super::writer::{Flaw, Writer};
+use super::flaw::Flaw;
+use super::writer::Writer;
 use crate::export::printable;
 use crate::kernel::host::{Lack, lack};
 use crate::kernel::side_band::Map;
@@ -18,7 +19,7 @@ const VARIABLES: [&str; 4] = [
     "_JAVA_OPTIONS=",
 ];
 
-pub fn of(pid: u32) -> Vec<Lack> {
+pub fn lacks(pid: u32) -> Vec<Lack> {
     let (Some(writer), Some(tid)) = (Writer::of(pid), procfs::live_thread(pid)) else {
         return Vec::new();
     };

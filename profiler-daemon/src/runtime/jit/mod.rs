@@ -5,12 +5,15 @@
 
 mod allowance;
 mod code;
+mod flaw;
 mod jitdump;
 mod lacks;
 mod listing;
 mod name;
 mod perf_map;
 mod reader;
+mod search;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -24,13 +27,14 @@ use profiler_common::tables::Mapping;
 use rustc_hash::FxHashMap;
 
 use super::{Progress, Runtime, Wake};
-use crate::kernel::host::Lack;
 use crate::kernel::side_band::{Event, Map};
 use crate::process::Processes;
 use crate::profile::Frame;
-use listing::Wanted;
-use reader::{Answer, Job, Question, Reader};
+use reader::{Job, Reader};
+use search::Wanted;
+use subject::{Answer, Question};
 
+pub use lacks::lacks;
 #[cfg(feature = "internals")]
 pub use listing::fuzz;
 
@@ -57,12 +61,14 @@ struct Program {
     has_sent_dump: bool,
     /// The latest, until the next question.
     dump: Option<Map>,
+    /// It has no file and is not expected to get one, so its frames lose their addresses.
     is_hopeless: bool,
     writes_late: bool,
     /// Not yet asked for, by window.
     wanted: BTreeMap<u64, Vec<Wanted>>,
-    /// The oldest window in the question that is open.
+    /// The oldest window in the question that is open, or `u64::MAX` if no window waits for it.
     asked: Option<u64>,
+    /// The reader is to look for its file again, though no address is wanted.
     is_due_a_look: bool,
     trouble: Option<String>,
 }
@@ -371,9 +377,5 @@ impl Runtime for Jit {
             format!("over {MAX_FOLLOWED} processes generate code; that of the rest is not named")
         });
         troubles.take(MAX_WARNINGS).chain(crowded).collect()
-    }
-
-    fn lacks(&self, pid: u32) -> Vec<Lack> {
-        lacks::of(pid)
     }
 }

@@ -9,7 +9,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::allowance::Allowance;
 use super::code::{Change, Code, MAX_NAME, Record};
-use super::listing::{Listing, Search, Wanted};
+use super::listing::Listing;
+use super::search::{Search, Wanted};
 use super::{Jit, MAX_FOLLOWED, name};
 
 fn listing(is_dump: bool) -> (File, Listing) {

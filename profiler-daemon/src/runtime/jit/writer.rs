@@ -7,10 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{fmt, io};
 
 use rustix::fs::{self, AtFlags, ResolveFlags, StatxFlags};
 
+use super::flaw::Flaw;
 use super::listing::Listing;
 use crate::kernel::now;
 use crate::kernel::side_band::Map;
@@ -19,50 +19,6 @@ use crate::{handle, stall};
 
 /// The times of files and of the starts of processes are each up to 10 ms behind.
 pub const SLACK: Duration = Duration::from_millis(20);
-
-/// Why a file is not used.
-#[derive(Debug)]
-pub enum Flaw {
-    Missing,
-    LeftOver,
-    TakenOver,
-    Linked,
-    Irregular,
-    Owner { file: u32, process: u32 },
-    Stalled,
-    Damaged,
-    TooLarge,
-    Unreadable(io::Error),
-}
-
-impl fmt::Display for Flaw {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Missing => "it does not exist",
-            Self::LeftOver => "it is left over from an earlier process of that id",
-            Self::TakenOver => "a later process of that id has written to it",
-            Self::Linked => "it is reached through a link",
-            Self::Irregular => "it is not a regular file",
-            Self::Owner { file, process } => {
-                return write!(f, "it belongs to user {file}, and the process to {process}");
-            }
-            Self::Stalled => "its file system does not answer",
-            Self::Damaged => "it is damaged",
-            Self::TooLarge => "reading it takes too long",
-            Self::Unreadable(error) => return error.fmt(f),
-        })
-    }
-}
-
-impl From<io::Error> for Flaw {
-    fn from(error: io::Error) -> Self {
-        match error.raw_os_error() {
-            Some(libc::ENOENT) => Self::Missing,
-            Some(libc::ELOOP) => Self::Linked,
-            _ => Self::Unreadable(error),
-        }
-    }
-}
 
 /// A runtime maps its jitdump as code, for the one purpose of being seen to.
 pub fn is_dump(map: &Map) -> bool {
