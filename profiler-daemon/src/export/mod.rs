@@ -10,7 +10,6 @@ mod lines;
 mod pprof;
 #[cfg(test)]
 pub mod tests;
-mod text;
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -19,12 +18,12 @@ use std::path::Path;
 use crate::profile::Profile;
 use column::{Column, joined};
 
+pub use crate::profile::printable;
 pub use html::{PageData, SERVED_PAGE};
 pub use lines::Lines;
 #[cfg(test)]
 pub use pprof::wire as pprof_wire;
 pub use pprof::write_as as write_pprof_as;
-pub use text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {

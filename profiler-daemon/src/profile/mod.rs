@@ -8,6 +8,7 @@ mod event;
 mod frame;
 mod labels;
 mod ledger;
+mod text;
 mod window;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub use event::Event;
 pub use frame::{Frame, FrameKind, Line, Module};
 pub use labels::Labels;
 pub use ledger::Ledger;
+pub use text::printable;
 pub use window::{Hit, Window};
 
 /// An index into [`Profile::frames`].

@@ -15,11 +15,10 @@ use super::allowance::Allowance;
 use super::lane::{Job, Lane, MAX_JOBS, NamesJob};
 use super::sources::Sources;
 use crate::budget::memory::{allows_dwarf, share};
-use crate::export::printable;
 use crate::inspect::{Depth, Names as Answer, may_pass};
 use crate::kernel::now;
 use crate::process::{Files, Processes};
-use crate::profile::{Frame, FrameKind, Line, Module};
+use crate::profile::{Frame, FrameKind, Line, Module, printable};
 
 /// Names are kept for this many windows after their last use, or for fewer if there would be
 /// more than [`MAX_FRAMES`] beyond those of unsealed windows.

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use profiler_common::FileId;
 
-use crate::export::printable;
 use crate::inspect::Source;
 use crate::process::Processes;
+use crate::profile::printable;
 
 /// How many bad files are remembered.
 const MAX_FAILURES: NonZero<usize> = NonZero::new(4096).unwrap();

@@ -6,10 +6,10 @@ use profiler_common::Place;
 
 use super::flaw::Flaw;
 use super::writer::Writer;
-use crate::export::printable;
 use crate::kernel::host::{Lack, lack};
 use crate::kernel::side_band::Map;
 use crate::process::procfs;
+use crate::profile::printable;
 
 /// Those from which Node and the JVM take options.
 const VARIABLES: [&str; 4] = [

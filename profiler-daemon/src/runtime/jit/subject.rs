@@ -12,10 +12,9 @@ use super::listing::Listing;
 use super::name;
 use super::search::{Search, Wanted};
 use super::writer::{SLACK, Writer, wall_time};
-use crate::export::printable;
 use crate::kernel::side_band::Map;
 use crate::process::procfs;
-use crate::profile::Frame;
+use crate::profile::{Frame, printable};
 
 /// So little is read even past the allowance, so that a huge file does not cost others their names.
 const TRIFLE: u64 = 16 << 10;

@@ -15,10 +15,10 @@ use lru::LruCache;
 use profiler_common::FileId;
 use profiler_common::python::Interpreter;
 
-use crate::export::printable;
 use crate::inspect::{Inspector, Python, Source, may_pass};
 use crate::kernel::host::{Lack, lack};
 use crate::process::Processes;
+use crate::profile::printable;
 use crate::runtime::Wake;
 
 const MAX_FILES: NonZero<usize> = NonZero::new(4096).unwrap();
