@@ -1,25 +1,22 @@
-//! Downloads debug files by build id, on a thread of its own, into a cache of bounded size.
+//! Decides which debug files to ask debuginfod for, when to ask again, and how long to wait.
 //!
 //! A download is as untrusted as any other file: the child verifies it before use.
 
+mod download;
+
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read};
+use std::fs::{self, File};
 use std::num::NonZeroUsize;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, ensure};
 use lru::LruCache;
 
 use super::hex;
+use download::{Downloads, Outcome, cache_path};
 
-const MAX_FILE_BYTES: u64 = 512 << 20;
-const MAX_CACHE_BYTES: u64 = 2 << 30;
 /// The most files that wait for a download.
 const MAX_WAITING: usize = 1024;
 const MAX_MISSES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -36,20 +33,6 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 pub struct Debuginfod {
     pub url: String,
     pub cache: PathBuf,
-}
-
-enum Outcome {
-    Stored,
-    Missing,
-    Failed(anyhow::Error),
-}
-
-/// The download thread's two ends. It stops when they are dropped.
-struct Downloads {
-    orders: mpsc::Sender<String>,
-    outcomes: mpsc::Receiver<(String, Outcome)>,
-    /// Grows whenever the server sends something.
-    progress: Arc<AtomicU64>,
 }
 
 /// How long a caller has waited.
@@ -197,130 +180,4 @@ impl Fetcher {
             true
         });
     }
-}
-
-impl Downloads {
-    fn start(settings: Debuginfod) -> io::Result<Self> {
-        let (orders, ordered) = mpsc::channel::<String>();
-        let (report, outcomes) = mpsc::channel();
-        let progress = Arc::<AtomicU64>::default();
-        let counter = Arc::clone(&progress);
-        let agent = agent().map_err(io::Error::other)?;
-        let serve = move || {
-            for build_id in ordered {
-                let outcome = download(&agent, &settings, &build_id, &counter);
-                counter.fetch_add(1, Relaxed);
-                if report
-                    .send((build_id, outcome.unwrap_or_else(Outcome::Failed)))
-                    .is_err()
-                {
-                    return;
-                }
-            }
-        };
-        thread::Builder::new()
-            .name("debuginfod".into())
-            .spawn(serve)?;
-        Ok(Self {
-            orders,
-            outcomes,
-            progress,
-        })
-    }
-}
-
-fn agent() -> Result<ureq::Agent> {
-    let config = ureq::Agent::config_builder()
-        .tls_config(crate::tls::for_ureq(None)?)
-        .user_agent(concat!("profiler/", env!("CARGO_PKG_VERSION")))
-        .timeout_connect(Some(Duration::from_secs(10)))
-        // A server may have to unpack a large package before it answers.
-        .timeout_recv_response(Some(Duration::from_secs(90)))
-        .timeout_global(Some(Duration::from_secs(600)))
-        .build();
-    Ok(config.into())
-}
-
-fn cache_path(cache: &Path, build_id: &str) -> PathBuf {
-    cache.join(format!("{build_id}.debug"))
-}
-
-fn download(
-    agent: &ureq::Agent,
-    settings: &Debuginfod,
-    build_id: &str,
-    progress: &AtomicU64,
-) -> Result<Outcome> {
-    let server = settings.url.trim_end_matches('/');
-    let body = match agent
-        .get(format!("{server}/buildid/{build_id}/debuginfo"))
-        .call()
-    {
-        Err(ureq::Error::StatusCode(404)) => return Ok(Outcome::Missing),
-        response => response?.into_body(),
-    };
-    if body.content_length().is_some_and(|n| n > MAX_FILE_BYTES) {
-        return Ok(Outcome::Missing);
-    }
-
-    let cache = &settings.cache;
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(cache);
-    created.with_context(|| format!("cannot create {}", cache.display()))?;
-    evict(cache, MAX_CACHE_BYTES - MAX_FILE_BYTES)?;
-    // By thread, since a capture may fetch the same file at the same time.
-    let thread = rustix::thread::gettid().as_raw_nonzero();
-    let partial = cache.join(format!("{build_id}.{thread}.partial"));
-    let body = Counted(body.into_reader(), progress);
-    let outcome = store(body, &partial, &cache_path(cache, build_id));
-    let _ = fs::remove_file(&partial);
-    outcome
-}
-
-/// Counts the reads of a body.
-struct Counted<'a, Body>(Body, &'a AtomicU64);
-
-impl<Body: Read> Read for Counted<'_, Body> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.1.fetch_add(1, Relaxed);
-        self.0.read(buffer)
-    }
-}
-
-fn store(body: impl Read, partial: &Path, path: &Path) -> Result<Outcome> {
-    let mut file = File::create_new(partial)
-        .with_context(|| format!("cannot create {}", partial.display()))?;
-    let length = io::copy(&mut body.take(MAX_FILE_BYTES + 1), &mut file)?;
-    ensure!(length > 0, "the server sent an empty file");
-    if length > MAX_FILE_BYTES {
-        return Ok(Outcome::Missing);
-    }
-    // The folder keeps others out. This lets the child map the file instead of copying it.
-    file.set_permissions(fs::Permissions::from_mode(0o644))?;
-    file.sync_data()?;
-    fs::rename(partial, path)?;
-    Ok(Outcome::Stored)
-}
-
-/// Removes our least recently used files until the rest fit in `budget` bytes.
-fn evict(cache: &Path, budget: u64) -> Result<()> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(cache)?.flatten() {
-        let path = entry.path();
-        let ours = path
-            .extension()
-            .is_some_and(|end| end == "debug" || end == "partial");
-        if ours && let Ok(metadata) = entry.metadata() {
-            // Each file takes at least a block, which bounds their number too.
-            files.push((metadata.modified()?, metadata.len().max(64 << 10), path));
-        }
-    }
-    files.sort_unstable();
-    let mut total = 0;
-    for (_, length, path) in files.iter().rev() {
-        total += length;
-        if total > budget {
-            let _ = fs::remove_file(path);
-        }
-    }
-    Ok(())
 }
