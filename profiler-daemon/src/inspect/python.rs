@@ -52,8 +52,7 @@ pub fn layout(image: &Image, debug: Option<&Image>) -> Result<Option<Interpreter
         (3, 13..=15) => published(minor, contents(runtime).ok_or_else(unknown)?)?,
         _ => return Err(unknown()),
     };
-    let code = image.segments.iter().find(|segment| segment.executable);
-    let origin = code.map_or(0, |code| code.address.wrapping_sub(code.offsets.start));
+    let origin = image.origin().unwrap_or(0);
     let first = runtime.wrapping_add(layout.first).wrapping_sub(origin);
     let layout = Some(Interpreter { first, ..layout }).filter(fits);
     layout.map(Some).ok_or_else(unknown)

@@ -232,12 +232,7 @@ impl Tracker {
     /// gone, so `is_running` is asked about those whose first has, or whose exit may be lost.
     pub fn release(&mut self, sealed: u64, now: u64, is_running: impl Fn(u32) -> bool) {
         self.images.retain(|&pid, images| {
-            images.drain(
-                ..images
-                    .iter()
-                    .rposition(|image| image.since < sealed)
-                    .unwrap_or(0),
-            );
+            drop_ended(images, sealed);
             images
                 .iter_mut()
                 .for_each(|image| image.space.forget_before(sealed));
@@ -281,18 +276,19 @@ impl Tracker {
                 (middle, kept) = (since, kept + weight);
             }
             self.images.retain(|_, images| {
-                images.drain(
-                    ..images
-                        .iter()
-                        .rposition(|image| image.since < middle)
-                        .unwrap_or(0),
-                );
+                drop_ended(images, middle);
                 images
                     .last()
                     .is_some_and(|image| image.life == Life::Running || image.since >= middle)
             });
         }
     }
+}
+
+/// Drops the images that another had followed before `time`.
+fn drop_ended(images: &mut Vec<Image>, time: u64) {
+    let running = images.iter().rposition(|image| image.since < time);
+    images.drain(..running.unwrap_or(0));
 }
 
 #[cfg(test)]

@@ -62,12 +62,22 @@ impl Headers {
     }
 
     pub fn file_offset(&self, address: u64) -> Option<u64> {
-        self.segments.iter().find_map(|segment| {
-            let within = address.checked_sub(segment.address)?;
-            let offset = segment.offsets.start.checked_add(within)?;
-            segment.offsets.contains(&offset).then_some(offset)
-        })
+        file_offset(&self.segments, address)
     }
+
+    /// The address at which the mapping of the file's code would have offset 0.
+    pub fn origin(&self) -> Option<u64> {
+        let code = self.segments.iter().find(|segment| segment.executable)?;
+        Some(code.address.wrapping_sub(code.offsets.start))
+    }
+}
+
+fn file_offset(segments: &[Segment], address: u64) -> Option<u64> {
+    segments.iter().find_map(|segment| {
+        let within = address.checked_sub(segment.address)?;
+        let offset = segment.offsets.start.checked_add(within)?;
+        segment.offsets.contains(&offset).then_some(offset)
+    })
 }
 
 fn parse<Elf: FileHeader<Endian = LE>>(bytes: &[u8]) -> Result<Headers> {
@@ -163,14 +173,7 @@ fn dynamic_symbols<Elf: FileHeader<Endian = LE>>(
                 .into(),
         )
     };
-    let offset = |tag| {
-        let address = value(tag)?;
-        segments.iter().find_map(|segment| {
-            let within = address.checked_sub(segment.address)?;
-            let offset = segment.offsets.start.checked_add(within)?;
-            segment.offsets.contains(&offset).then_some(offset)
-        })
-    };
+    let offset = |tag| file_offset(segments, value(tag)?);
     let from = |tag| bytes.get(usize::try_from(offset(tag)?).ok()?..);
     let count = match from(elf::DT_HASH) {
         Some(table) => HashTable::<Elf>::parse(LE, table)

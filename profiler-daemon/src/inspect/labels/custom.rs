@@ -41,8 +41,7 @@ pub fn layout(image: &Image, debug: Option<&Image>) -> Option<Layout> {
             ..Layout::default()
         });
     };
-    let code = image.segments.iter().find(|segment| segment.executable)?;
-    let origin = code.address.wrapping_sub(code.offsets.start);
+    let origin = image.origin()?;
     Some(Layout {
         kind: CUSTOM_LIBRARY,
         offset_address: offset.wrapping_sub(origin),

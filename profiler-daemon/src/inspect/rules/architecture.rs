@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use gimli::{CommonInformationEntry, UnwindSection, UnwindTableRow};
+use profiler_common::go::Kind;
 
 use super::frames::Reader;
 use super::layout::{Extent, Layout, Machine};
@@ -31,7 +32,10 @@ pub trait Architecture {
         row: &UnwindTableRow<usize>,
     ) -> Self::Rule;
 
-    /// Adds the rules of a Go function, whose bytes are `code`, up to the address `end`.
+    /// The rule where a routine of Go's runtime that switches stacks is `depth` words deep.
+    fn go_switch(kind: Kind, depth: u8, code: &[u8]) -> Self::Rule;
+
+    /// Adds the rules of any other Go function, whose bytes are `code`, up to the address `end`.
     fn compile_go(function: &go::Function, code: &[u8], end: u64, spans: &mut Spans<Self::Rule>);
 
     /// Overrides the rules of those `wanted` addresses of a segment whose unwind data misleads.

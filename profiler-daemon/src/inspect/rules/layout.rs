@@ -7,22 +7,18 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
-use object::{Endianness, FileKind, Object, ObjectSymbol, SymbolKind, elf};
+use object::{Endianness, FileKind, Object, elf};
 
 /// The most loadable segments, and the most code sections, that are kept. Linkers make a handful.
 const MAX_EXTENTS: usize = 64;
 const MAX_DYNAMIC_TAGS: usize = 1024;
 /// A file with more sections is treated as having none. Linked files have about forty.
 const MAX_SECTIONS: usize = 1024;
-const MAX_SYMBOLS: usize = 1 << 20;
-/// Symbols can share a name, so the names may add up to far more than the file.
-const MAX_NAME_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Machine {
     X86_64,
     Aarch64,
-    I386,
     Foreign,
 }
 
@@ -111,7 +107,6 @@ impl Layout {
             machine: match (header.e_machine(endian), header.is_type_64(), endian) {
                 (elf::EM_X86_64, true, Endianness::Little) => Machine::X86_64,
                 (elf::EM_AARCH64, true, Endianness::Little) => Machine::Aarch64,
-                (elf::EM_386, false, Endianness::Little) => Machine::I386,
                 _ => Machine::Foreign,
             },
             address_size: if header.is_type_64() { 8 } else { 4 },
@@ -210,50 +205,4 @@ impl Layout {
 pub fn sections(file: &[u8]) -> Option<object::File<'_>> {
     let object = object::File::parse(file).ok()?;
     (object.sections().count() <= MAX_SECTIONS).then_some(object)
-}
-
-/// Whether the file defines a function of V8, as Node does.
-pub fn has_v8(file: &[u8]) -> bool {
-    sections(file).is_some_and(|object| {
-        let symbols = (object.dynamic_symbols().chain(object.symbols())).take(MAX_SYMBOLS);
-        let defined = symbols.filter(|it| it.kind() == SymbolKind::Text && !it.is_undefined());
-        let mut bytes = 0;
-        (defined.map_while(|symbol| symbol.name_bytes().ok()))
-            .take_while(|name| {
-                bytes += name.len();
-                bytes <= MAX_NAME_BYTES
-            })
-            .any(|name| name.starts_with(b"_ZN2v8"))
-    })
-}
-
-/// The sorted addresses at which the symbol tables say that a function can be called.
-pub fn function_symbols(file: &[u8]) -> Vec<u64> {
-    let Some(object) = sections(file) else {
-        return Vec::new();
-    };
-    let symbols = object
-        .dynamic_symbols()
-        .chain(object.symbols())
-        .take(MAX_SYMBOLS);
-    let (mut addresses, mut name_bytes) = (Vec::new(), 0);
-    for symbol in symbols.filter(|it| it.kind() == SymbolKind::Text && !it.is_undefined()) {
-        let Ok(name) = symbol.name_bytes() else { break };
-        name_bytes += name.len();
-        if name_bytes > MAX_NAME_BYTES {
-            break;
-        }
-        // `f.cold` is a part of `f` that is jumped to with the frame already built.
-        if !name
-            .split(|&byte| byte == b'.')
-            .skip(1)
-            .any(|suffix| suffix == b"cold")
-        {
-            addresses.push(symbol.address());
-        }
-    }
-    addresses.sort_unstable();
-    addresses.dedup();
-    addresses.shrink_to_fit();
-    addresses
 }

@@ -8,8 +8,10 @@
 mod aarch64;
 mod architecture;
 mod frames;
+mod go;
 mod layout;
 mod spans;
+mod symbols;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
@@ -22,7 +24,7 @@ use anyhow::{Result, ensure};
 use lru::LruCache;
 use profiler_common::page::{PAGE_BYTES, Row};
 
-use super::go;
+use super::go::{Function as GoFunction, Table as GoTable};
 use architecture::{Analysis, Architecture};
 use frames::{Coverage, Frames, Function};
 use layout::{Extent, Layout};
@@ -52,7 +54,7 @@ pub type Unwinder = Compiler<x86_64::X86_64>;
 /// The rules of one file. It owns only indexes, so every call takes the same file's bytes again.
 pub struct Compiler<A> {
     layout: Layout,
-    go: OnceCell<Option<go::Table>>,
+    go: OnceCell<Option<GoTable>>,
     eh_frame: OnceCell<Option<Frames>>,
     debug_frame: OnceCell<Option<Frames>>,
     separate_debug_frame: OnceCell<Option<Frames>>,
@@ -82,7 +84,7 @@ impl<Derived> Work<Derived> {
 
 /// Where the rules of an address come from.
 enum Origin<'a> {
-    Go(go::Function<'a>),
+    Go(GoFunction<'a>),
     /// An entry, in the file with these bytes.
     Described(&'a Frames, &'a [u8], Function),
     /// Instructions that nothing describes.
@@ -190,7 +192,7 @@ impl<A: Architecture> Compiler<A> {
                     let end = function.addresses.end.min(wanted.end);
                     let code = segment.at_addresses(function.addresses.clone());
                     let code = code.map_or(&[][..], |code| code.bytes(elf));
-                    A::compile_go(&function, code, end, &mut spans);
+                    go::compile::<A>(&function, code, end, &mut spans);
                     spans.extend_to(end, A::MISSING);
                 }
                 Origin::Described(frames, file, function) => {
@@ -213,7 +215,7 @@ impl<A: Architecture> Compiler<A> {
                     }
                     bare.extend_to(end, A::MISSING);
                     let is_v8 = code.size >= LEAST_BUILTIN_BYTES
-                        && *self.has_v8.get_or_init(|| layout::has_v8(elf));
+                        && *self.has_v8.get_or_init(|| symbols::has_v8(elf));
                     for (addresses, rule) in bare.iter() {
                         spans.extend_to(addresses.end, if is_v8 { A::in_v8(rule) } else { rule });
                     }
@@ -246,7 +248,7 @@ impl<A: Architecture> Compiler<A> {
             (&self.separate_debug_frame, debug, Frames::debug_frame),
         ];
         let mut gap = segment;
-        if let Some(table) = self.go.get_or_init(|| go::Table::find(elf)) {
+        if let Some(table) = self.go.get_or_init(|| GoTable::find(elf)) {
             gap = match table.locate(elf, address) {
                 Ok(function) => return Origin::Go(function),
                 Err(addresses) => gap.at_addresses(addresses).unwrap_or(gap),
@@ -290,7 +292,7 @@ impl<A: Architecture> Compiler<A> {
         let symbols: &[u64] = if code.size < elf.len() as u64 / SYMBOLS_FROM_ONE_PART_IN {
             &[]
         } else {
-            self.symbols.get_or_init(|| layout::function_symbols(elf))
+            self.symbols.get_or_init(|| symbols::entries(elf))
         };
         let wanted = code.at_addresses(page.clone())?.addresses();
         for window in [code, section].map(|extent| architecture::window(extent, page.clone())) {

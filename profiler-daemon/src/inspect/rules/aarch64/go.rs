@@ -1,5 +1,5 @@
-//! The rules of a Go function, from the depths in Go's table. Those of the runtime that switch stacks
-//! are known by name, and where they do so by an instruction.
+//! The rules of Go's functions on arm64. Those of the runtime that leave their stack are known by
+//! name, and where they do so by an instruction.
 
 use profiler_common::aarch64::{Register, Rule, Slot};
 use profiler_common::go::{Kind, Switch};
@@ -14,6 +14,14 @@ const SEARCHED_INSTRUCTIONS: usize = 256;
 const SET_FP: u32 = 0xd100_23fd;
 const SVC: u32 = 0xd400_0001;
 const RET: u32 = 0xd65f_03c0;
+
+pub fn switch(kind: Kind, depth: u8) -> Rule {
+    let slots = match kind {
+        Kind::CallC => [0, 1],
+        _ => [0; 2],
+    };
+    Rule::Go(Switch { kind, depth, slots })
+}
 
 pub fn compile(function: &Function, code: &[u8], end: u64, spans: &mut Spans<Rule>) {
     let (start, name) = (function.addresses.start, function.routine());
@@ -30,17 +38,9 @@ pub fn compile(function: &Function, code: &[u8], end: u64, spans: &mut Spans<Rul
     let mut add = |until: u64, rule: Rule| spans.extend_to(until.min(end), rule.or_unsupported());
     for (addresses, depth) in function.depths().take_while(|(at, _)| at.start < end) {
         let plain = Rule::of_go(depth);
-        let switch = |kind, slots| match u8::try_from(depth / 8) {
-            Ok(depth) => Rule::Go(Switch { kind, depth, slots }),
-            Err(_) => Rule::Unsupported,
-        };
         let mut plain_until =
             |until: Option<u64>| add(addresses.end.min(until.unwrap_or(0)), plain);
         let rule = match name {
-            "systemstack" => switch(Kind::SystemStack, [0; 2]),
-            "cgocallback" => switch(Kind::Callback, [0; 2]),
-            "asyncPreempt" => switch(Kind::Preempted, [0; 2]),
-            "asmcgocall" => switch(Kind::CallC, [0, 1]),
             // They leave the goroutine for good, with `mov sp, REGISTER`. They have no frame, so any
             // call before that overwrites their return address.
             "mcall" | "morestack" | "gogo" if function.writes_sp => {

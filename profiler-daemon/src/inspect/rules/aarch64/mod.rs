@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use gimli::{CommonInformationEntry, UnwindSection, UnwindTableRow};
 use profiler_common::aarch64::Rule;
+use profiler_common::go::Kind;
 
 use super::architecture::Architecture;
 use super::frames::Reader;
@@ -39,6 +40,10 @@ impl Architecture for Aarch64 {
         row: &UnwindTableRow<usize>,
     ) -> Rule {
         translate::rule(cie, row)
+    }
+
+    fn go_switch(kind: Kind, depth: u8, _code: &[u8]) -> Rule {
+        go::switch(kind, depth)
     }
 
     fn compile_go(function: &Function, code: &[u8], end: u64, spans: &mut Spans<Rule>) {

@@ -1,5 +1,5 @@
-//! The rules of a Go function, from the depths in Go's table. Those of the runtime that switch stacks
-//! are known by name, and where they do so by an instruction.
+//! The rules of Go's functions on x86-64. Those of the runtime that leave their stack are known by
+//! name, and where they do so by an instruction.
 
 use profiler_common::go::{Kind, Switch};
 use profiler_common::x86_64::{Register, Rule, Saved, Slot};
@@ -11,6 +11,17 @@ use crate::inspect::rules::spans::Spans;
 const SEARCHED_BYTES: usize = 1024;
 const R12: u16 = 12;
 
+pub fn switch(kind: Kind, depth: u8, code: &[u8]) -> Rule {
+    let mut places = code[..code.len().min(SEARCHED_BYTES)].windows(4);
+    let slots = match kind {
+        // `sub rsp, 64` makes the room that older versions take.
+        Kind::CallC if places.any(|it| it == b"\x48\x83\xec\x40") => [6, 5],
+        Kind::CallC => [1, 0],
+        _ => [0; 2],
+    };
+    Rule::Go(Switch { kind, depth, slots })
+}
+
 pub fn compile(function: &Function, code: &[u8], end: u64, spans: &mut Spans<Rule>) {
     let (start, name) = (function.addresses.start, function.routine());
     let code = &code[..code.len().min(SEARCHED_BYTES)];
@@ -21,21 +32,9 @@ pub fn compile(function: &Function, code: &[u8], end: u64, spans: &mut Spans<Rul
     let mut add = |until: u64, rule: Rule| spans.extend_to(until.min(end), rule.or_unsupported());
     for (addresses, depth) in function.depths().take_while(|(at, _)| at.start < end) {
         let plain = Rule::of_go(depth);
-        let switch = |kind, slots| match u8::try_from(depth / 8) {
-            Ok(depth) => Rule::Go(Switch { kind, depth, slots }),
-            Err(_) => Rule::Unsupported,
-        };
         let mut plain_until =
             |until: Option<u64>| add(addresses.end.min(until.unwrap_or(0)), plain);
         let rule = match name {
-            "systemstack" => switch(Kind::SystemStack, [0; 2]),
-            "cgocallback" => switch(Kind::Callback, [0; 2]),
-            "asyncPreempt" => switch(Kind::Preempted, [0; 2]),
-            // `sub rsp, 64` makes the room that older versions take.
-            "asmcgocall" => match after(4, |it| it == b"\x48\x83\xec\x40") {
-                Some(_) => switch(Kind::CallC, [6, 5]),
-                None => switch(Kind::CallC, [1, 0]),
-            },
             // They leave the goroutine for good, with `mov rsp, [REGISTER + 56]` or `mov rsp, [rbx]`.
             "mcall" | "morestack" | "gogo" if function.writes_sp => {
                 let switched = after(4, |it| matches!(it, [0x48 | 0x49, 0x8b, 0x60..0x68, 56]));

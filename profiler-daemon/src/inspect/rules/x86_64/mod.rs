@@ -10,6 +10,7 @@ mod translate;
 use std::ops::Range;
 
 use gimli::{CommonInformationEntry, UnwindSection, UnwindTableRow};
+use profiler_common::go::Kind;
 use profiler_common::x86_64::{Register, Rule, Slot};
 
 use super::architecture::Architecture;
@@ -39,6 +40,10 @@ impl Architecture for X86_64 {
         row: &UnwindTableRow<usize>,
     ) -> Rule {
         translate::rule(section, cie, row)
+    }
+
+    fn go_switch(kind: Kind, depth: u8, code: &[u8]) -> Rule {
+        go::switch(kind, depth, code)
     }
 
     fn compile_go(function: &Function, code: &[u8], end: u64, spans: &mut Spans<Rule>) {
