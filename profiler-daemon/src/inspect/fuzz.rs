@@ -47,6 +47,7 @@ pub fn names(elf: &[u8]) {
     answer::description(Reply::Described(subject.describe())).unwrap();
 
     answer::layout(subject.labels()).unwrap();
+    answer::python(subject.python()).unwrap();
     for function in ["main", "a::b(int)", "call@V"] {
         if let Ok(reply) = subject.find(function) {
             answer::found(reply, image.length).unwrap();
@@ -74,6 +75,7 @@ pub fn answers(body: &[u8]) {
     let reply = || protocol::receive_reply(&message[..]).unwrap_or(Reply::Rows(Vec::new()));
     let _ = answer::description(reply());
     let _ = answer::layout(reply());
+    let _ = answer::python(reply());
     let _ = answer::found(reply(), 1 << 20);
     for page in answer::pages(reply(), ASKED).unwrap_or_default() {
         assert_is_page(&page);
