@@ -15,6 +15,7 @@ mod handle;
 mod history;
 mod inspect;
 mod kernel;
+mod pace;
 mod process;
 mod profile;
 mod query;

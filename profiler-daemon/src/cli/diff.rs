@@ -11,7 +11,8 @@ use super::output::Output;
 use super::selection::{BaseArgs, SelectionArgs};
 use super::table::{self, Unit};
 use super::{export, values};
-use crate::export::{Format, printable};
+use crate::export::Format;
+use crate::profile::printable;
 use crate::server::wire;
 
 #[derive(clap::Args)]

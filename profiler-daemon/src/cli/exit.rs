@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use clap::error::{ContextKind, ContextValue};
 
-use crate::export::printable;
+use crate::profile::printable;
 use crate::source::BadSource;
 
 /// A setting that is wrong or refused. Anywhere in an error's chain, it makes the exit status 2.

@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 
 use super::exit::{BadSetting, unless_reader_left};
 use super::settings::DEFAULT_DATA_DIR;
-use crate::export::printable;
 use crate::kernel::{group_id, user_id};
+use crate::profile::printable;
 use crate::server::{Grant, Grantee, Grants};
 
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::client::ServerArgs;
 use super::table::{self, by_reason};
-use crate::export::printable;
+use crate::profile::printable;
 use crate::server::wire::{self, StatusResponse};
 
 #[derive(clap::Args)]

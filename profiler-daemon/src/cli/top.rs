@@ -8,7 +8,7 @@ use super::client::ServerArgs;
 use super::selection::SelectionArgs;
 use super::table::{self, Unit};
 use super::values;
-use crate::export::printable;
+use crate::profile::printable;
 use crate::server::wire;
 
 #[derive(clap::Args)]

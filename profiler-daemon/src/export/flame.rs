@@ -5,10 +5,11 @@ use std::io::{self, Write};
 
 use inferno::flamegraph::{self, Options};
 
+use super::Sides;
 use super::column::Column;
 use super::folded::{Counts, Folded};
-use super::{Sides, printable};
 use crate::profile::Profile;
+use crate::profile::printable;
 use crate::query::{Amount, Whole};
 
 /// A frame with less than one part in this many of all samples is not drawn.

@@ -7,8 +7,9 @@ use std::io::{self, Write};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::{Rounding, Sides, printable};
+use super::{Rounding, Sides};
 use crate::profile::Profile;
+use crate::profile::printable;
 use crate::query::{NameId, Names, Tally};
 
 pub fn write(sides: Sides, out: &mut dyn Write) -> io::Result<()> {

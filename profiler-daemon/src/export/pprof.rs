@@ -12,7 +12,8 @@ use flate2::write::GzEncoder;
 use indexmap::{IndexMap, IndexSet};
 use prost::Message;
 
-use super::{Rounding, Sides, printable};
+use super::{Rounding, Sides};
+use crate::profile::printable;
 use crate::profile::{Frame, Header, Module, Profile};
 use crate::query::{Names, Tally};
 

@@ -11,6 +11,7 @@ mod ledger;
 mod text;
 mod window;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -114,6 +115,11 @@ impl Profile {
 }
 
 impl Header {
+    /// When it was sampled, if that was without a gap.
+    pub fn span(&self) -> Range<Timestamp> {
+        self.start..self.start.checked_add(self.duration).unwrap_or(self.start)
+    }
+
     /// What the lost samples stood for, each at the period of its own window.
     pub fn lost_value(&self) -> u64 {
         let at_period = self.ledger.total_lost().saturating_mul(self.period);

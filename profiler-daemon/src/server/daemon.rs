@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ use tokio::sync::{broadcast, watch};
 
 use super::capture;
 use super::grants::Grants;
-use super::limits::{Limits, Pace, SHUTDOWN_TIME, Slots};
+use super::limits::{Limits, SHUTDOWN_TIME, Slots, WINDOW_CUTS};
 use super::listen::Addresses;
 use super::refusal::Refusal;
 use super::source::Source;
@@ -18,7 +18,8 @@ use crate::budget::Cost;
 use crate::fleet::clickhouse::{self, Store};
 use crate::fleet::push;
 use crate::history::{self, History};
-use crate::profile::{Header, Profile, Window};
+use crate::pace::Pace;
+use crate::profile::{Profile, Window};
 use crate::record;
 
 /// How many windows a stream may fall behind before it skips some.
@@ -62,8 +63,7 @@ pub struct Daemon {
     pub(super) limits_of_users: Limits,
     /// Anyone may ask for metrics, so they must take nothing from callers who were admitted.
     pub(super) scrapes: Slots,
-    /// Of ordinary users' requests that end windows early, and so make history grow faster.
-    pub(super) window_cuts: Pace,
+    window_cuts: Mutex<Pace>,
     pub(super) captures: capture::Slots,
     /// Those of the always-on recording, from which a capture takes its labels and debuginfod.
     options: OnceLock<record::Options>,
@@ -95,7 +95,7 @@ impl Publisher {
             progress.recorder = status;
             progress.windows += 1;
             progress.sealed = Some(Instant::now());
-            progress.last_window = profiles.first().map(|first| span(&first.header));
+            progress.last_window = profiles.first().map(|first| first.header.span());
         });
         // It fails when nobody is watching.
         let _ = self.windows.send(profiles);
@@ -104,15 +104,6 @@ impl Publisher {
 
 /// A window's profiles, of which the first is the timer's.
 pub(super) type Sealed = Arc<[Arc<Profile>]>;
-
-/// When a window was open.
-pub(super) fn span(window: &Header) -> Range<Timestamp> {
-    window.start
-        ..window
-            .start
-            .checked_add(window.duration)
-            .unwrap_or(window.start)
-}
 
 impl Daemon {
     pub fn new(
@@ -158,7 +149,7 @@ impl Daemon {
             limits: Limits::default(),
             limits_of_users: Limits::of_users(),
             scrapes: Slots::new("scrapes", 1, 16),
-            window_cuts: Pace::default(),
+            window_cuts: Mutex::new(WINDOW_CUTS),
             captures: capture::Slots::default(),
             options: OnceLock::new(),
             progress: progress.subscribe(),
@@ -191,6 +182,15 @@ impl Daemon {
 
     pub fn pushes(&self, monitor: push::Monitor) {
         self.pushing.get_or_init(|| monitor);
+    }
+
+    /// Whether an ordinary user may have windows ended now. Asking counts as doing so.
+    pub(super) fn admits_window_cut(&self) -> bool {
+        let mut pace = self
+            .window_cuts
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        pace.admits(Instant::now())
     }
 
     pub(super) fn end_window(&self) {

@@ -17,11 +17,10 @@ use super::limits::REQUEST_BYTES;
 use super::refusal::Refusal;
 use super::source::Source;
 use super::wire::profiler_server::{Profiler, ProfilerServer};
+use super::wire::requests::{keys_of, known, limit_of, measure_of, selection_of};
 use super::{answer, capture, timeline, watch, wire};
-use crate::history::Keys;
-use crate::query::{self, Base, Limit, Measure, Query, Selection};
+use crate::query::{self, Base, Query};
 
-const DEFAULT_ROWS: usize = 20;
 /// For the services that take no token.
 const OPEN_REQUEST_BYTES: usize = 2 << 10;
 
@@ -236,47 +235,4 @@ impl Profiler for Service {
         let responses = capture::start(caller, requests);
         Ok(Response::new(Box::pin(responses.map(|next| Ok(next?)))))
     }
-}
-
-fn selection_of(selection: Option<wire::Selection>) -> Selection {
-    selection.unwrap_or_default().into()
-}
-
-pub(super) fn limit_of(rows: u32) -> Limit {
-    Limit::rows(if rows == 0 {
-        DEFAULT_ROWS
-    } else {
-        rows as usize
-    })
-}
-
-fn measure_of(absolute: bool) -> Measure {
-    if absolute {
-        Measure::Cores
-    } else {
-        Measure::Share
-    }
-}
-
-fn keys_of(mut keys: Vec<String>) -> Result<Keys, Refusal> {
-    if keys.len() > query::MAX_KEYS {
-        let (count, most) = (keys.len(), query::MAX_KEYS);
-        return Err(Refusal::Invalid(format!(
-            "keys: {count} are over the limit of {most}"
-        )));
-    }
-    keys.iter().try_for_each(|key| query::check_key(key))?;
-    keys.sort_unstable();
-    keys.dedup();
-    Ok(if keys.is_empty() {
-        Keys::All
-    } else {
-        Keys::Only(keys)
-    })
-}
-
-/// A value from a newer client is refused, where prost would take it for the default.
-pub(super) fn known<E: TryFrom<i32>>(field: &str, number: i32) -> Result<E, Refusal> {
-    E::try_from(number)
-        .map_err(|_| Refusal::Invalid(format!("{field}: this release has no value {number}")))
 }

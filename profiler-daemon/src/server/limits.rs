@@ -1,14 +1,16 @@
 //! What callers may hold, and for how long. `docs/api.md` states the same figures.
 
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::refusal::Refusal;
 use crate::capture;
+use crate::pace::Pace;
 
-/// On each listener, and again for ordinary users together. Past this, a new connection takes the place of the longest idle.
+/// On each listener, and again for ordinary users together. Past this, a new connection takes the
+/// place of the longest idle.
 pub const CONNECTIONS: usize = 128;
 pub const CONNECTIONS_OF_A_USER: usize = 32;
 pub const CALLS_PER_CONNECTION: u32 = 32;
@@ -26,6 +28,9 @@ pub const DOWNLOAD_TIME: Duration = Duration::from_mins(5);
 pub const SHUTDOWN_TIME: Duration = Duration::from_secs(3);
 /// The most for `seconds` in the pprof URL.
 pub const PROFILE_TIME: Duration = Duration::from_hours(1);
+
+/// Of ordinary users' requests that end windows early, and so make history grow faster.
+pub const WINDOW_CUTS: Pace = Pace::new(10, Duration::from_secs(10));
 
 /// At once: in all, of ordinary users together, and of one.
 pub const CAPTURES: usize = 4;
@@ -74,29 +79,6 @@ impl Limits {
             streams: Slots::new("streams of users", 16, 0),
             quick: Slots::new("requests of users", 1, 64),
         }
-    }
-}
-
-/// Lets a burst pass, and then one for each pause.
-#[derive(Default)]
-pub struct Pace {
-    /// When all that has passed will have been earned back.
-    full_at: Mutex<Option<Instant>>,
-}
-
-impl Pace {
-    const BURST: u32 = 10;
-    const PAUSE: Duration = Duration::from_secs(10);
-
-    pub fn admits(&self) -> bool {
-        let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = Instant::now();
-        let next = full_at.map_or(now, |at| at.max(now)) + Self::PAUSE;
-        let admits = next <= now + Self::BURST * Self::PAUSE;
-        if admits {
-            *full_at = Some(next);
-        }
-        admits
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::answer::{self, Summary};
 use super::caller::Caller;
-use super::daemon::{Daemon, Sealed, span};
+use super::daemon::{Daemon, Sealed};
 use super::refusal::Refusal;
 use super::source::Source;
 use super::stream::{Items, Sender, channel};
@@ -108,7 +108,7 @@ async fn forward(
         let rank = move || {
             let mut query = source.confine(&query)?.into_owned();
             query.range = window.header.start..Timestamp::MAX;
-            let range = span(&window.header);
+            let range = window.header.span();
             let mut profile = select_from(&[window], &query, &answer::functions_and(&[]));
             if !query.is_filtered() {
                 query::add_losses(&mut profile);
@@ -136,7 +136,7 @@ async fn forward(
 pub async fn next(caller: &Caller, length: Duration) -> Result<Range<Timestamp>, Refusal> {
     let _slot = caller.limits().streams.take().await?;
     let cuts_windows = !matches!(caller.daemon.source, Source::Fleet(_));
-    if caller.is_ordinary() && cuts_windows && !caller.daemon.window_cuts.admits() {
+    if caller.is_ordinary() && cuts_windows && !caller.daemon.admits_window_cut() {
         let why =
             "users have asked for the next seconds too often; try again shortly, or use since";
         return Err(Refusal::Busy(why.to_owned()));
@@ -165,7 +165,7 @@ async fn wait_for_next(daemon: &Daemon, length: Duration) -> Result<Range<Timest
                 continue;
             }
             received = windows.recv() => match received {
-                Ok(window) => span(&window[0].header),
+                Ok(window) => window[0].header.span(),
                 Err(RecvError::Lagged(_)) => continue,
                 Err(RecvError::Closed) => break,
             },

@@ -13,32 +13,32 @@ use tracing_subscriber::fmt::FmtContext;
 use tracing_subscriber::fmt::format::{Format, FormatEvent, FormatFields, Writer};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::pace::Pace;
 use crate::server::CAPTURE_LOG;
-
-/// One place may log this many lines at once, and one more for each [`PAUSE`] that passes.
-const BURST: u32 = 20;
-const PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Lines {
     text: Format,
     places: Mutex<HashMap<Identifier, Quota>>,
 }
 
+/// What one place in the code may log.
 struct Quota {
-    /// When all that was logged will have been earned back.
-    full_at: Instant,
+    pace: Pace,
     left_out: u64,
 }
 
 impl Quota {
+    const FULL: Self = Self {
+        pace: Pace::new(20, Duration::from_secs(10)),
+        left_out: 0,
+    };
+
     /// `None` if this line is to be left out, or else how many were since the last.
     fn admit(&mut self, now: Instant) -> Option<u64> {
-        let full_at = self.full_at.max(now) + PAUSE;
-        if full_at > now + BURST * PAUSE {
+        if !self.pace.admits(now) {
             self.left_out += 1;
             return None;
         }
-        self.full_at = full_at;
         Some(std::mem::take(&mut self.left_out))
     }
 }
@@ -57,13 +57,9 @@ impl Lines {
         if *event.metadata().level() > Level::INFO || event.metadata().target() == CAPTURE_LOG {
             return Some(0);
         }
-        let now = Instant::now();
         let mut places = self.places.lock().unwrap_or_else(PoisonError::into_inner);
-        let quota = places.entry(event.metadata().callsite()).or_insert(Quota {
-            full_at: now,
-            left_out: 0,
-        });
-        quota.admit(now)
+        let quota = places.entry(event.metadata().callsite());
+        quota.or_insert(Quota::FULL).admit(Instant::now())
     }
 }
 
@@ -113,10 +109,7 @@ mod tests {
     #[test]
     fn a_flood_gets_the_burst_and_then_a_line_with_its_count_for_each_pause() {
         let start = Instant::now();
-        let mut quota = Quota {
-            full_at: start,
-            left_out: 0,
-        };
+        let mut quota = Quota::FULL;
         let tenths = (0..=200).map(|tenth| start + Duration::from_millis(100 * tenth));
         let admitted = Vec::from_iter(tenths.filter_map(|now| quota.admit(now)));
         assert_eq!(admitted, [&[0; 20][..], &[80, 99]].concat());

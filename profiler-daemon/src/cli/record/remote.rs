@@ -16,7 +16,7 @@ use super::target::Running;
 use super::{Args, ECHO, FULL, NAMING, Recorded, TABLE_ROWS};
 use crate::cli::client::Client;
 use crate::cli::output::Output;
-use crate::export::printable;
+use crate::profile::printable;
 use crate::server::CAPTURE_TIME;
 use crate::server::wire::{self, CaptureEnding, CaptureRequest, CaptureResponse};
 use crate::source::Wanted;

@@ -11,7 +11,7 @@ use ureq::http::header::AUTHORIZATION;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Url;
-use crate::export::printable;
+use crate::profile::printable;
 
 const MAX_SECRET_BYTES: u64 = 16 << 10;
 const SHOWN_CHARS: usize = 500;

@@ -8,10 +8,10 @@ use crate::capture::FREQUENCIES;
 use crate::export::Format;
 use crate::query::{Limit, check_key};
 use crate::record::ThreadLabels;
-use crate::server::grpc::{known, limit_of};
 use crate::server::limits::{CAPTURE_PIDS, CAPTURE_TIME};
 use crate::server::refusal::Refusal;
 use crate::server::wire;
+use crate::server::wire::requests::{known, limit_of};
 use crate::source::Wanted;
 
 const DEFAULT_FREQUENCY: u32 = 99;

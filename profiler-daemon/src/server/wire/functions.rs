@@ -11,9 +11,7 @@ pub fn hot_functions_of(profiles: &[Profile], limit: Limit) -> Vec<wire::HotFunc
     // All may be sent in one message.
     let bytes = limit.bytes / sources().count().max(1);
     let rank = |source: &Profile| {
-        let start = source.header.start;
-        let end = start.checked_add(source.header.duration).unwrap_or(start);
-        let summary = Summary::of(source, start..end);
+        let summary = Summary::of(source, source.header.span());
         hot_functions(
             summary,
             source,

@@ -3,7 +3,7 @@
 
 mod answers;
 mod functions;
-mod requests;
+pub(super) mod requests;
 mod status;
 
 use std::ops::Range;

@@ -1,9 +1,57 @@
 //! The parts of requests: into messages for a client, and out of them for the server.
 
+use crate::history::Keys;
+use crate::query::{Limit, Measure, Selection};
+use crate::server::refusal::Refusal;
 use crate::server::wire;
 use crate::{export, query};
 
-impl From<wire::Selection> for query::Selection {
+const DEFAULT_ROWS: usize = 20;
+
+pub fn selection_of(selection: Option<wire::Selection>) -> Selection {
+    selection.unwrap_or_default().into()
+}
+
+pub fn limit_of(rows: u32) -> Limit {
+    Limit::rows(if rows == 0 {
+        DEFAULT_ROWS
+    } else {
+        rows as usize
+    })
+}
+
+pub fn measure_of(absolute: bool) -> Measure {
+    if absolute {
+        Measure::Cores
+    } else {
+        Measure::Share
+    }
+}
+
+pub fn keys_of(mut keys: Vec<String>) -> Result<Keys, Refusal> {
+    if keys.len() > query::MAX_KEYS {
+        let (count, most) = (keys.len(), query::MAX_KEYS);
+        return Err(Refusal::Invalid(format!(
+            "keys: {count} are over the limit of {most}"
+        )));
+    }
+    keys.iter().try_for_each(|key| query::check_key(key))?;
+    keys.sort_unstable();
+    keys.dedup();
+    Ok(if keys.is_empty() {
+        Keys::All
+    } else {
+        Keys::Only(keys)
+    })
+}
+
+/// A value from a newer client is refused, where prost would take it for the default.
+pub fn known<E: TryFrom<i32>>(field: &str, number: i32) -> Result<E, Refusal> {
+    E::try_from(number)
+        .map_err(|_| Refusal::Invalid(format!("{field}: this release has no value {number}")))
+}
+
+impl From<wire::Selection> for Selection {
     fn from(selection: wire::Selection) -> Self {
         Self {
             since: selection.since,
@@ -16,8 +64,8 @@ impl From<wire::Selection> for query::Selection {
     }
 }
 
-impl From<query::Selection> for wire::Selection {
-    fn from(selection: query::Selection) -> Self {
+impl From<Selection> for wire::Selection {
+    fn from(selection: Selection) -> Self {
         Self {
             since: selection.since,
             until: selection.until,

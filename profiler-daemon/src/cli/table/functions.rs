@@ -1,0 +1,65 @@
+//! The table of hot functions, which `top` and `record` print.
+
+use std::io::{self, Write};
+
+use super::Unit;
+use super::summary::account;
+use crate::profile::printable;
+use crate::query::Ratio;
+use crate::server::wire::HotFunctionsResponse;
+
+/// Prints what each source of a capture took, and its hottest functions.
+pub fn results(sources: &[HotFunctionsResponse], out: &mut dyn Write) -> io::Result<()> {
+    for (at, answer) in sources.iter().enumerate() {
+        let summary = answer.summary.clone().unwrap_or_default();
+        if at > 0 {
+            writeln!(out)?;
+        }
+        if sources.len() > 1 || Unit::of(&answer.summary) != Unit::Cores {
+            write!(out, "{}: ", printable(&summary.event))?;
+        }
+        account(&answer.summary, out)?;
+        functions(answer, out)?;
+    }
+    Ok(())
+}
+
+/// Counters and their ratios are those of the samples in which the function was the leaf.
+pub fn functions(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Result<()> {
+    let (Some(summary), [_, ..]) = (&answer.summary, &answer.functions[..]) else {
+        return Ok(());
+    };
+    let unit = Unit::of(&answer.summary);
+    let counters: Vec<_> = answer.counters.iter().map(|c| c.name.as_str()).collect();
+    let ratios = Ratio::all(&summary.event, &counters);
+    let headings = counters.iter().map(|name| (name.to_uppercase(), 14));
+    let headings: Vec<_> = headings
+        .chain(ratios.iter().map(|r| (r.heading.clone(), 6)))
+        .collect();
+    let line = |cells: Vec<String>| -> String {
+        let cell = |(cell, (heading, least)): (&String, &(String, usize))| {
+            format!("  {:>1$}", printable(cell), heading.len().max(*least))
+        };
+        cells.iter().zip(&headings).map(cell).collect()
+    };
+    let more = line(headings.iter().map(|(text, _)| text.clone()).collect());
+    let [own, total] = ["SELF", "TOTAL"].map(|share| unit.heading(share));
+    writeln!(out, "\n{own}  {total}{more}  FUNCTION")?;
+    for function in &answer.functions {
+        let sums = counters
+            .iter()
+            .map(|&name| function.counters.get(name).map(u64::to_string));
+        let figures = ratios.iter().map(|ratio| {
+            function
+                .ratios
+                .get(&ratio.name)
+                .map(|figure| format!("{figure:.2}"))
+        });
+        let cells = sums.chain(figures).map(|cell| cell.unwrap_or("-".into()));
+        let [own, total] = [function.self_, function.total].map(|amount| unit.columns(amount));
+        let (more, name) = (line(cells.collect()), printable(&function.name));
+        writeln!(out, "{own}  {total}{more}  {name}")?;
+    }
+    let gap = 2 + unit.width() + more.len();
+    unit.remainder(answer.omitted, answer.rest, gap, out)
+}

@@ -1,0 +1,83 @@
+//! The lines above a table: what an answer covers, and what it lacks.
+
+use std::io::{self, Write};
+
+use super::{Unit, by_reason, range};
+use crate::profile::{Event, printable};
+use crate::server::wire::{Amount, Ledger, Summary};
+
+/// Prints what an answer covers, and what it lacks.
+pub fn summary(title: &str, summary: &Option<Summary>, out: &mut dyn Write) -> io::Result<()> {
+    let Some(covered) = summary else {
+        return Ok(());
+    };
+    write!(out, "{title}{}: ", range(covered.range))?;
+    if !Event::named(&covered.event).is_cpu_clock() {
+        write!(out, "{}, ", printable(&covered.event))?;
+    }
+    account(summary, out)?;
+    if covered.total.unwrap_or_default().samples == 0 && covered.kept.is_some() {
+        writeln!(out, "History has data from {}.", range(covered.kept))?;
+    }
+    Ok(())
+}
+
+/// Ends a line with the totals, and adds lines for what they lack.
+pub(super) fn account(summary: &Option<Summary>, out: &mut dyn Write) -> io::Result<()> {
+    let (unit, summary) = (Unit::of(summary), summary.clone().unwrap_or_default());
+    let Amount { samples, value, .. } = summary.total.unwrap_or_default();
+    let (seconds, rate) = (summary.sampled_seconds, unit.rate(summary.total));
+    let total = match unit {
+        Unit::Cores => format!("{rate:.3} cores"),
+        Unit::Threads => format!("{rate:.3} threads"),
+        Unit::Count => format!("{value} events, {rate:.1} a second"),
+    };
+    match samples {
+        0 => writeln!(out, "no samples")?,
+        _ => writeln!(out, "{samples} samples in {seconds:.1} s, {total}")?,
+    }
+    shortfalls(&summary.ledger.unwrap_or_default(), out)?;
+    for note in &summary.notes {
+        writeln!(out, "{}", printable(note))?;
+    }
+    Ok(())
+}
+
+/// Prints a line for each way in which the ledger falls short of every tick walked whole.
+fn shortfalls(ledger: &Ledger, out: &mut dyn Write) -> io::Result<()> {
+    if !ledger.lost.is_empty() {
+        writeln!(
+            out,
+            "Lost samples: {}, beside {} recorded",
+            by_reason(&ledger.lost),
+            ledger.recorded
+        )?;
+    }
+    if let Some(walks) = ledger.walks.as_ref().filter(|walks| !walks.cut.is_empty()) {
+        writeln!(
+            out,
+            "Truncated stacks: {} of {} recorded",
+            by_reason(&walks.cut),
+            ledger.recorded
+        )?;
+    }
+    if let missed @ 1.. = ledger.missed_ticks {
+        writeln!(out, "Ticks that the kernel skipped: about {missed}")?;
+    }
+    if let scaled @ 1.. = ledger.multiplexed {
+        writeln!(
+            out,
+            "Counters were multiplexed: the values of {scaled} samples are scaled by enabled over running time"
+        )?;
+    }
+    if ledger.throttled_ticks > 0 {
+        let share =
+            ledger.fired as f64 / ledger.fired.saturating_add(ledger.throttled_ticks) as f64;
+        writeln!(
+            out,
+            "Throttled by --max-cpu to {:.1}% of the frequency; times allow for that",
+            100.0 * share
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! The columns of an amount, in the unit of its event.
+
+use std::io::{self, Write};
+
+use crate::profile::Event;
+use crate::server::wire::{Amount, Summary};
+
+/// What stands beside a share.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Cores,
+    /// Time that need not be on a CPU, over the time sampled.
+    Threads,
+    Count,
+}
+
+impl Unit {
+    pub fn of(summary: &Option<Summary>) -> Self {
+        match summary.as_ref().map(|summary| Event::named(&summary.event)) {
+            Some(event) if event.includes_waiting() => Self::Threads,
+            Some(event) if !event.measures_time() => Self::Count,
+            _ => Self::Cores,
+        }
+    }
+
+    /// The width of [`Self::columns`].
+    pub fn width(self) -> usize {
+        self.heading("").len()
+    }
+
+    /// What stands over [`Self::columns`].
+    pub fn heading(self, share: &str) -> String {
+        match self {
+            Self::Cores => format!("{share:>7}    CORES"),
+            Self::Threads => format!("{share:>7}  THREADS"),
+            Self::Count => format!("{share:>7} {:>14}", "COUNT"),
+        }
+    }
+
+    /// Percent, and the unit's own figure.
+    pub fn columns(self, amount: Option<Amount>) -> String {
+        let Amount {
+            percent,
+            cores,
+            value,
+            ..
+        } = amount.unwrap_or_default();
+        match self {
+            Self::Cores | Self::Threads => format!("{percent:6.2}% {cores:8.3}"),
+            Self::Count => format!("{percent:6.2}% {value:14}"),
+        }
+    }
+
+    /// The figure that does not depend on the length of a range.
+    pub fn rate(self, amount: Option<Amount>) -> f64 {
+        match self {
+            Self::Cores | Self::Threads => amount.unwrap_or_default().cores,
+            Self::Count => amount.unwrap_or_default().per_second,
+        }
+    }
+
+    /// The row for all that was left out, with `gap` spaces for the columns it has no figure in.
+    pub fn remainder(
+        self,
+        omitted: u64,
+        rest: Option<Amount>,
+        gap: usize,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        match omitted {
+            0 => Ok(()),
+            _ => writeln!(out, "{}{:gap$}  ({omitted} more)", self.columns(rest), ""),
+        }
+    }
+}

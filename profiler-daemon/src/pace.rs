@@ -1,0 +1,29 @@
+//! Lets a burst pass, and then one for each pause.
+
+use std::time::{Duration, Instant};
+
+pub struct Pace {
+    burst: u32,
+    pause: Duration,
+    /// When all that has passed will have been earned back.
+    full_at: Option<Instant>,
+}
+
+impl Pace {
+    pub const fn new(burst: u32, pause: Duration) -> Self {
+        Self {
+            burst,
+            pause,
+            full_at: None,
+        }
+    }
+
+    pub fn admits(&mut self, now: Instant) -> bool {
+        let full_at = self.full_at.map_or(now, |at| at.max(now)) + self.pause;
+        let admits = full_at <= now + self.burst * self.pause;
+        if admits {
+            self.full_at = Some(full_at);
+        }
+        admits
+    }
+}
