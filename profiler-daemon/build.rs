@@ -27,6 +27,7 @@ fn compile_protos() -> Result<(), Box<dyn Error>> {
     // `--json` prints these messages, so the commands and the API have one vocabulary.
     let mut generator = tonic_prost_build::configure()
         .btree_map(".")
+        .enum_attribute("CaptureResponse.kind", "#[derive(serde::Serialize)]")
         .message_attribute(".", "#[derive(serde::Serialize)]");
     for field in ["HotFunction.self", "FunctionChange.self"] {
         generator = generator.field_attribute(field, r#"#[serde(rename = "self")]"#);

@@ -16,7 +16,7 @@ fn the_defaults_are_in_status_and_metrics() {
     let limits = daemon.status()["limits"].take();
     let cores = 0.2_f64.max(thread::available_parallelism().unwrap().get() as f64 / 100.0);
     assert_eq!(
-        [&limits["max_memory_bytes"], &limits["frequency"]],
+        [&limits["max_memory_bytes"], &limits["current_frequency"]],
         [&json!(256 * MIB), &json!(19)]
     );
     assert!(limits["max_cores"].as_f64() >= Some(cores), "{limits}");

@@ -10,6 +10,7 @@ import { unitOf } from "./unit.js";
  * @typedef {object} PageData
  * @property {string} event
  * @property {string} unit
+ * @property {boolean} fires_in_kernel Whether self time goes to the function that entered the kernel.
  * @property {Tables} tree
  * @property {Record<string, string>[]} labels
  * @property {SideData[]} sides The selection, then the base.
@@ -68,6 +69,8 @@ export class Sum {
 
 export class Frame {
   own = new Sum();
+  /** What counts as its self time in a table of functions. */
+  charged = this.own;
   total = new Sum();
   /** @type {Frame[]} */
   children = [];
@@ -120,6 +123,7 @@ export class Profile {
     this.sides = sides;
     this.root = frames[0];
     this.frames = frames.filter((frame) => !frame.total.isEmpty);
+    if (data.fires_in_kernel) chargeCallersOfKernel(this.frames);
     this.functions = this.sumBy(({ symbol }) => (symbol.kind === "process" ? null : symbol));
   }
 
@@ -182,7 +186,7 @@ export class Profile {
           };
           entries.set(symbol, entry);
         }
-        entry.own.add(next.own);
+        entry.own.add(next.charged);
         if (entry.open++ === 0) entry.total.add(next.total);
         if (next.total.value > entry.heaviest) {
           entry.site = next.site;
@@ -193,6 +197,19 @@ export class Profile {
       for (const child of next.children) pending.push(child);
     }
     return [...entries.values()];
+  }
+}
+
+/**
+ * Gives the self time of kernel frames to the function that entered the kernel, where there is one.
+ * @param {Frame[]} frames Each after its parent.
+ */
+function chargeCallersOfKernel(frames) {
+  for (const frame of frames) {
+    frame.charged = new Sum();
+    let caller = frame;
+    while (caller.parent && caller.symbol.kind === "kernel") caller = caller.parent;
+    (caller.symbol.kind === "process" ? frame : caller).charged.add(frame.own);
   }
 }
 

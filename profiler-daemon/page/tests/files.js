@@ -1,6 +1,7 @@
 // The page standing alone, as record, export and diff write it.
 
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import {
   PHASES,
@@ -8,6 +9,7 @@ import {
   assertSameAsDiff,
   cli,
   descendTo,
+  namesOf,
   press,
   samplesInTop,
   samplesOf,
@@ -31,6 +33,15 @@ export const files = {
     await open(page, scene.recorded);
     assert.ok(await page.locator("#timeline").isHidden());
     await assertMarkupIsText(page);
+  },
+
+  async "a wait is the self time of the same function as in the recording's table"(page) {
+    const file = join(scene.folder, "waits.html");
+    const flags = ["record", "-e", "off-cpu", "-o", file, "--", "sleep", "0.5"];
+    const lines = execFileSync(scene.profiler, flags, { encoding: "utf8" }).split("\n");
+    const first = lines[lines.findIndex((line) => line.endsWith("  FUNCTION")) + 1];
+    await open(page, file);
+    assert.equal((await namesOf(page))[0], first.split("  ").at(-1));
   },
 
   async "an export filters as the daemon does, and keeps its view in the URL"(page) {

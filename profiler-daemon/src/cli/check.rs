@@ -48,7 +48,10 @@ impl Args {
                 writeln!(out, "    {fix}")?;
             }
             match (ok, lacks.len()) {
-                (_, 0) if self.pid.is_some() => writeln!(out, "This process lacks nothing.")?,
+                (_, 0) if self.pid.is_some() => writeln!(
+                    out,
+                    "This process lacks nothing. Its files are not checked for symbols."
+                )?,
                 _ if self.pid.is_some() => writeln!(out, "This process has poorer profiles.")?,
                 (true, 0) => writeln!(out, "This host has all that the profiler needs.")?,
                 (true, _) => writeln!(out, "The profiler can run here, with poorer profiles.")?,

@@ -130,7 +130,8 @@ impl ServerArgs {
     fn url(&self) -> Result<String> {
         let Some(url) = self.server.as_ref().filter(|url| !url.is_empty()) else {
             // So that one environment serves both `run` and the commands that ask it.
-            let socket = std::env::var("PROFILER_SOCKET");
+            let socket = std::env::var("PROFILER_SOCKET").ok();
+            let socket = socket.filter(|path| !path.is_empty());
             return Ok(format!(
                 "unix:{}",
                 socket.as_deref().unwrap_or(DEFAULT_SOCKET)

@@ -44,7 +44,14 @@ impl Config {
         config.unread = table.map_err(|error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
             let line = 1 + before.filter(|&byte| byte == b'\n').count();
-            config.wrong(&format!("line {line}: {}", error.message().trim_end()))
+            let why = match text.lines().nth(line - 1).and_then(lookalike) {
+                Some(c) => format!(
+                    "it has U+{:04X}, which only looks like a space or a quote",
+                    u32::from(c)
+                ),
+                None => error.message().trim_end().to_owned(),
+            };
+            config.wrong(&format!("line {line}: {why}"))
         })?;
         Ok(config)
     }
@@ -119,6 +126,11 @@ impl Config {
     fn wrong(&self, why: &str) -> BadSetting {
         BadSetting(format!("{}: {why}", self.path.display()))
     }
+}
+
+/// What comes with text copied from a web page or a word processor.
+fn lookalike(line: &str) -> Option<char> {
+    (line.chars()).find(|&c| !c.is_ascii() && c.is_whitespace() || "‘’“”\u{200b}".contains(c))
 }
 
 fn text(value: &Value) -> Option<String> {

@@ -83,8 +83,12 @@ pub(super) fn changes(answer: &wire::DiffResponse, out: &mut dyn Write) -> io::R
     table::summary("Base      ", &answer.base, out)?;
     table::summary("Selection ", &answer.summary, out)?;
     if answer.functions.is_empty() {
-        return writeln!(out, "\nThere is nothing to compare.");
+        return writeln!(
+            out,
+            "\nThere is nothing to compare. Both sides need samples; without a --base- flag, the base is the range just before --since."
+        );
     }
+    table::explain_self(&answer.summary, out)?;
     let unit = Unit::of(&answer.summary);
     let (measure, width, digits) = match (answer.absolute, unit) {
         (true, Unit::Cores) => ("in cores", 8, 3),

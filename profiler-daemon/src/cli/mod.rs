@@ -70,7 +70,7 @@ enum Command {
     Check(check::Args),
     /// Let a user or group see every process on the socket; with neither, list who can
     Grant(grant::Args),
-    /// Take that back, also from calls in progress
+    /// Take a grant back, also from calls in progress
     Revoke(grant::Args),
     /// Serve the same queries and page for a whole fleet, from ClickHouse
     Serve(Box<serve::Args>),

@@ -19,8 +19,8 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     until: Option<String>,
 
-    /// What made the samples fire [default: cpu-clock]
-    #[arg(long)]
+    /// What made the samples fire: cpu-clock, or one that `run -e` adds [default: cpu-clock]
+    #[arg(short, long)]
     event: Option<String>,
 
     /// A condition on a label: KEY=VALUE, KEY!=VALUE, KEY=~REGEX or KEY!~REGEX; repeatable

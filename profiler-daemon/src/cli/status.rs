@@ -78,7 +78,7 @@ pub(super) fn report(status: &StatusResponse, out: &mut dyn Write) -> io::Result
     line(
         "Stacks",
         format!(
-            "whole {}, kernel only {}, truncated {cut}",
+            "whole {}, kernel only {}, cut {cut}",
             walks.whole, walks.kernel_only
         ),
     )?;
@@ -112,12 +112,12 @@ pub(super) fn report(status: &StatusResponse, out: &mut dyn Write) -> io::Result
     )?;
     let limits = status.limits.unwrap_or_default();
     line("Limits", against_limits(limits))?;
-    if (1..*frequency).contains(&limits.frequency) {
+    if (1..*frequency).contains(&limits.current_frequency) {
         line(
             "Warning",
             format!(
                 "--max-cpu has lowered the frequency to {} Hz",
-                limits.frequency
+                limits.current_frequency
             ),
         )?;
     }

@@ -77,6 +77,8 @@ fn a_wrong_setting_is_named() {
         ("frequency = true", "frequency = true: "),
         ("window = '999ms'", "at least 1s"),
         ("window = 10s", "line 1"),
+        ("\nwindow\u{a0}= '2s'", "line 2: it has U+00A0"),
+        ("window = “2s”", "line 1: it has U+201C"),
         ("retention = '-1d'", "retention = "),
         ("retention = '1s'", "shorter than a window"),
         ("max-disk = 'lots'", "max-disk = "),
@@ -224,6 +226,18 @@ Lost samples: 3 (map_full 3), beside 1000 recorded
     assert_eq!(shown(|out| table::results(&sources, out)), expected);
 }
 
+#[test]
+fn a_table_with_an_unnamed_function_says_how_to_name_it() {
+    for (stack, says) in [
+        ("a;db+0x5d2c90", true),
+        ("a;[vdso]+0x7a0;operator+0xz", false),
+    ] {
+        let sources = wire::hot_functions_of(&[profile(&[(stack, 1)])], Limit::rows(5));
+        let table = shown(|out| table::results(&sources, out));
+        assert_eq!(table.contains("--debuginfod"), says, "{table}");
+    }
+}
+
 #[tokio::test]
 async fn no_table_passes_a_control_character_to_the_terminal() {
     let mut running = Running::start().await;
@@ -338,7 +352,11 @@ fn each_source_has_a_table_in_its_own_unit_with_its_counters() {
     let profiles = [
         timer.clone(),
         faults,
-        valued(profile(&[("a;read", 2)]), "off-cpu", &[25_000_000_000]),
+        valued(
+            profile(&[("a;read;k:schedule", 2)]),
+            "off-cpu",
+            &[25_000_000_000],
+        ),
         valued(timer.clone(), "instructions@cpu-clock", &[6000, 10]),
         valued(timer.clone(), "cycles@cpu-clock", &[4000, 0]),
         valued(timer, "cache-misses@cpu-clock", &[3, 1]),
@@ -357,9 +375,11 @@ Counters were multiplexed: the values of 2 samples are scaled by enabled over ru
 100.00%             50  100.00%             50  h
 
 off-cpu: 2 samples in 10.0 s, 2.500 threads
+Self includes the kernel's frames below a function.
 
    SELF  THREADS    TOTAL  THREADS  FUNCTION
 100.00%    2.500  100.00%    2.500  read
+  0.00%    0.000  100.00%    2.500  schedule_[k]
 ";
     let answers = wire::hot_functions_of(&profiles, Limit::rows(5));
     assert_eq!(shown(|out| table::results(&answers, out)), expected);

@@ -26,7 +26,7 @@ pub struct Args {
     sort: Sort,
 
     /// Show these counters beside each function, and their ratios; needs `run --counters`
-    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with_all = ["stacks", "by"])]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', conflicts_with_all = ["stacks", "by"])]
     counters: Vec<String>,
 
     /// How many rows to list; 0 for all that fit in an answer

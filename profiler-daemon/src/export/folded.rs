@@ -37,7 +37,7 @@ pub struct Folded {
 }
 
 impl Folded {
-    pub fn new(Sides { profile, base }: Sides) -> Self {
+    pub fn new(Sides { profile, base, .. }: Sides) -> Self {
         let mut names = Names::default();
         let mut sums = IndexMap::<Box<[NameId]>, [Tally; 2], FxBuildHasher>::default();
         let sides = [Some(profile), base.map(|(base, _)| base)];

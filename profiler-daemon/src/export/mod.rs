@@ -92,19 +92,8 @@ impl Format {
         }
     }
 
-    /// Writes how `profile` differs from `base`, whose values are first multiplied by `scale`.
-    pub fn write_diff(
-        self,
-        profile: &Profile,
-        base: &Profile,
-        scale: f64,
-        out: &mut dyn Write,
-    ) -> io::Result<()> {
-        let base = Some((base, scale));
-        self.write_sides(Sides { profile, base }, out)
-    }
-
-    fn write_sides(self, sides: Sides, out: &mut dyn Write) -> io::Result<()> {
+    /// Writes an answer, which may be a comparison.
+    pub fn write_sides(self, sides: Sides, out: &mut dyn Write) -> io::Result<()> {
         match self {
             Self::Pprof => pprof::write(sides, out),
             Self::Folded => sides.in_one_column(|counted| folded::write(counted, out)),
@@ -117,17 +106,23 @@ impl Format {
     }
 }
 
-/// A profile and, in a comparison, its base with the factor that makes the two comparable.
+/// What goes into a file.
 #[derive(Clone, Copy)]
-struct Sides<'a> {
-    profile: &'a Profile,
-    base: Option<(&'a Profile, f64)>,
+pub struct Sides<'a> {
+    pub profile: &'a Profile,
+    /// With the factor that makes its values comparable.
+    pub base: Option<(&'a Profile, f64)>,
+    /// What its reader should know. Only pprof and HTML have a place for them.
+    pub notes: &'a [String],
 }
 
 impl<'a> Sides<'a> {
     fn single(profile: &'a Profile) -> Self {
-        let base = None;
-        Self { profile, base }
+        Self {
+            profile,
+            base: None,
+            notes: &[],
+        }
     }
 
     fn in_one_column<T>(self, write: impl FnOnce(Sides) -> T) -> T {
@@ -140,6 +135,7 @@ impl<'a> Sides<'a> {
         write(Sides {
             profile: &column.fill(self.profile),
             base: base.as_ref().map(|(base, scale)| (&**base, *scale)),
+            notes: self.notes,
         })
     }
 }

@@ -26,13 +26,20 @@ pub mod wire {
 const MAPPING_SIZE: u64 = 1 << 40;
 const SAMPLES_PER_BATCH: usize = 256;
 
-pub fn write(Sides { profile, base }: Sides, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    Sides {
+        profile,
+        base,
+        notes,
+    }: Sides,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let base = base.map(|(base, scale)| Rows {
         base_scale: Some(scale),
         ..Rows::of(base, 1)
     });
     let rows: Vec<_> = [Rows::of(profile, 1)].into_iter().chain(base).collect();
-    write_rows(&rows, &[profile.header.event.value_type()], out)
+    write_rows(&rows, &[profile.header.event.value_type()], notes, out)
 }
 
 /// With another name for the event's values.
@@ -40,6 +47,7 @@ pub fn write_as(profile: &Profile, name: &str, out: &mut dyn Write) -> io::Resul
     write_rows(
         &[Rows::of(profile, 1)],
         &[(name, profile.header.event.unit())],
+        &[],
         out,
     )
 }
@@ -69,7 +77,7 @@ pub fn write_all(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
         }
         rows.extend([own].into_iter().chain(apart));
     }
-    write_rows(&rows, &types, out)
+    write_rows(&rows, &types, &[], out)
 }
 
 /// The samples of one profile. They have zeros in all other columns.
@@ -106,7 +114,12 @@ fn has_same_rows(a: &Profile, b: &Profile) -> bool {
 }
 
 /// The first rows give the file its period and times, and the first type is shown by default.
-fn write_rows(rows: &[Rows], types: &[(&str, &str)], out: &mut dyn Write) -> io::Result<()> {
+fn write_rows(
+    rows: &[Rows],
+    types: &[(&str, &str)],
+    notes: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut out = GzEncoder::new(out, Compression::new(3));
     let mut tables = Tables::default();
     tables.text("");
@@ -116,7 +129,11 @@ fn write_rows(rows: &[Rows], types: &[(&str, &str)], out: &mut dyn Write) -> io:
     for rows in rows {
         tables.write_samples(rows, 1 + types.len(), &mut out)?;
     }
-    let rest = tables.finish(&rows[0].profile.header, types);
+    let comment = notes.iter().map(|note| tables.text(note)).collect();
+    let rest = wire::Profile {
+        comment,
+        ..tables.finish(&rows[0].profile.header, types)
+    };
     out.write_all(&rest.encode_to_vec())?;
     out.finish().map(drop)
 }

@@ -7,7 +7,7 @@ use prost::Message;
 use regex::Regex;
 
 use super::pprof::wire;
-use super::{Format, Lines};
+use super::{Format, Lines, Sides};
 use crate::profile::{Hit, LabelsId, Profile, StackId, Window};
 use crate::query::synthetic::{HOSTILE, PERIOD, any_profile, losing, profile, profile_of, valued};
 use crate::query::{Measure, Tally, add_losses};
@@ -24,7 +24,16 @@ fn text(format: Format, profile: &Profile) -> String {
 
 fn compared(format: Format, own: &Profile, base: &Profile, measure: Measure) -> Vec<u8> {
     let mut out = Vec::new();
-    (format.write_diff(own, base, measure.scale(own, base), &mut out)).unwrap();
+    let base = Some((base, measure.scale(own, base)));
+    format
+        .write_sides(
+            Sides {
+                base,
+                ..Sides::single(own)
+            },
+            &mut out,
+        )
+        .unwrap();
     out
 }
 
@@ -67,6 +76,15 @@ fn read_pprof(file: &[u8]) -> wire::Profile {
         );
     }
     pprof
+}
+
+pub fn pprof_comments(file: &[u8]) -> Vec<String> {
+    let pprof = read_pprof(file);
+    (pprof
+        .comment
+        .iter()
+        .map(|&at| pprof.string_table[at as usize].clone()))
+    .collect()
 }
 
 /// Samples and nanoseconds.

@@ -46,6 +46,15 @@ impl Event {
         matches!(self.name(), "wall" | "off-cpu")
     }
 
+    /// Whether nearly all stacks end at one place in the kernel, such as the scheduler or a
+    /// tracepoint. Self time then goes to the function that entered the kernel, which tells more.
+    pub fn fires_in_kernel(&self) -> bool {
+        match self.as_counter().map_or(self.name(), |(_, source)| source) {
+            "wall" | "off-cpu" | "context-switches" => true,
+            source => source.contains(':') && !source.starts_with("uprobe:"),
+        }
+    }
+
     /// Whether a timer takes the samples, so that each is worth its window's period.
     pub fn is_timed(&self) -> bool {
         matches!(self.name(), CPU_CLOCK | "wall")

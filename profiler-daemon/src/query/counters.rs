@@ -36,7 +36,7 @@ pub fn check_counters(names: &[String]) -> Result<(), BadQuery> {
     Ok(())
 }
 
-/// The value of the samples in which each function was the leaf, by its name as a table has it.
+/// The self value of each function, by its name as a table has it.
 pub fn own_values(profile: &Profile) -> HashMap<String, u64> {
     let (mut names, mut values) = (Names::default(), HashMap::new());
     let sums = sum_functions(profile, &mut names);

@@ -17,7 +17,7 @@ pub enum Sort {
 #[derive(Clone, Debug, PartialEq)]
 pub struct HotFunction {
     pub name: String,
-    /// Samples in which it was the leaf.
+    /// Samples in which it was the leaf or, for an event that fires in the kernel, entered that.
     pub own: Amount,
     /// Samples in which it was anywhere on the stack, counted once however it recursed.
     pub total: Amount,
@@ -34,12 +34,14 @@ pub(super) fn sum_functions(profile: &Profile, names: &mut Names) -> Vec<Sums> {
     let stacks = names.read(profile);
     let mut sums = vec![Sums::default(); names.iter().len()];
     let mut last_seen_in = vec![None; sums.len()];
+    let fires_in_kernel = profile.header.event.fires_in_kernel();
     for (stack, tally) in Tally::by_stack(profile) {
-        for (depth, name) in stacks.get(stack).rev().enumerate() {
+        let entering = fires_in_kernel.then(|| stacks.entering_kernel(stack));
+        if let Some(name) = entering.flatten().or_else(|| stacks.get(stack).next_back()) {
+            sums[name as usize].own += tally;
+        }
+        for name in stacks.get(stack) {
             let name = name as usize;
-            if depth == 0 {
-                sums[name].own += tally;
-            }
             if last_seen_in[name].replace(stack) != Some(stack) {
                 sums[name].total += tally;
             }

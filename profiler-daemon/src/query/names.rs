@@ -66,4 +66,11 @@ impl NamedStacks<'_> {
         let names = stack.iter().flat_map(|id| &self.frames[id.0 as usize]);
         names.chain(unknown).copied()
     }
+
+    /// The innermost function outside the kernel, if there is one.
+    pub fn entering_kernel(&self, id: StackId) -> Option<NameId> {
+        let mut stack = self.profile.stacks[id.0 as usize].iter();
+        let frame = stack.rfind(|&&id| self.profile.frame(id).kind != FrameKind::Kernel)?;
+        self.frames[frame.0 as usize].last().copied()
+    }
 }

@@ -143,6 +143,15 @@ pub fn hot_stacks(view: &View, limit: Limit) -> Result<(Summary, Ranking<HotStac
 pub type ByLabel = Vec<(String, Ranking<LabelValue>)>;
 
 pub fn labels(view: &View, keys: Keys, limit: Limit) -> Result<(Summary, ByLabel)> {
+    let (mut summary, labels) = rank_labels(view, keys, limit)?;
+    let whole = labels.iter().filter(|(_, values)| values.omitted == 0);
+    let grouped = whole.map(|(key, values)| (&**key, values.rows.iter().map(|row| &row.value)));
+    summary.notes.extend(hints::absent_labels(view, grouped)?);
+    summary.notes.truncate(MAX_NOTES);
+    Ok((summary, labels))
+}
+
+fn rank_labels(view: &View, keys: Keys, limit: Limit) -> Result<(Summary, ByLabel)> {
     let Of::Fleet(scope) = &view.of else {
         let found = read(view, only(keys.clone()))?;
         let keys = match keys {
@@ -167,7 +176,6 @@ pub fn labels(view: &View, keys: Keys, limit: Limit) -> Result<(Summary, ByLabel
         let values = query::by_label(&profile, &key, Limit { bytes, ..limit });
         labels.push((key, values));
     }
-    summary.notes.truncate(MAX_NOTES);
     Ok((summary, labels))
 }
 

@@ -13,7 +13,7 @@ use super::caller::Caller;
 use super::limits;
 use super::refusal::Refusal;
 use super::stream::{Feed, Items, channel};
-use crate::export::Format;
+use crate::export::{Format, Sides};
 use crate::history::Detail;
 use crate::query::{BadQuery, Measure, Query};
 
@@ -36,11 +36,12 @@ pub async fn start(
         Format::Folded | Format::Svg => answer::functions_and(&["comm"]),
     };
     start_with(caller, detail, contents, move |own, base, out| {
-        let own = &own.profile;
-        match base {
-            None => format.write(own, out),
-            Some((base, scale)) => format.write_diff(own, &base.profile, *scale, out),
-        }
+        let sides = Sides {
+            profile: &own.profile,
+            base: base.map(|(base, scale)| (&base.profile, *scale)),
+            notes: &own.summary.notes,
+        };
+        format.write_sides(sides, out)
     })
     .await
 }

@@ -50,7 +50,8 @@ impl Grant {
             _ => return None,
         };
         let name = words.next().unwrap_or_default().to_owned();
-        Some(Self { to, name })
+        // After a lone carriage return, further grants would pass for the name.
+        (!name.contains('\r')).then_some(Self { to, name })
     }
 }
 
@@ -134,8 +135,9 @@ fn read(path: &Path) -> Result<Vec<Grant>> {
     let lines = (1..).zip(text.lines());
     (lines.filter(|(_, line)| !line.trim().is_empty()))
         .map(|(number, line)| {
-            Grant::parse(line)
-                .with_context(|| format!("line {number} is not `user ID` or `group ID`"))
+            Grant::parse(line).with_context(|| {
+                format!("line {number} is not one `user ID` or `group ID` and a newline")
+            })
         })
         .collect()
 }

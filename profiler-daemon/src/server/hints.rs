@@ -1,4 +1,4 @@
-//! Says why nothing was selected, and what could have been.
+//! Says why nothing was selected, or nothing has a label, and what could have been asked.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -30,14 +30,7 @@ pub fn why_empty(
         ]);
     };
     if sampled.duration.is_zero() && !query.event.is_cpu_clock() {
-        source.flush();
-        let events = source.events(kept.since..kept.until)?;
-        if !events.contains(&query.event) {
-            let (name, known) = (query.event.name(), listed(events.iter().map(Event::name)));
-            bail!(BadQuery(format!(
-                "event: {name:?} is not recorded (see `profiler run -e`); history has {known}"
-            )));
-        }
+        require_event(source, &query.event)?;
     }
     let is_fleet = matches!(source, Source::Fleet(_));
     let picks_nodes = is_fleet && query.matchers.iter().any(|matcher| matcher.key == "node");
@@ -80,6 +73,55 @@ pub fn why_empty(
     Ok([why.to_owned()].into_iter().chain(found).collect())
 }
 
+/// A [`BadQuery`] if there is history, and none of it is of this event.
+pub fn require_event(source: &Source, event: &Event) -> Result<()> {
+    source.flush();
+    let Some(kept) = source.kept() else {
+        return Ok(());
+    };
+    let events = source.events(kept.since..kept.until)?;
+    if !events.contains(event) {
+        let (name, known) = (event.name(), listed(events.iter().map(Event::name)));
+        bail!(BadQuery(format!(
+            "event: {name:?} is not recorded (see `profiler run -e`); history has {known}"
+        )));
+    }
+    Ok(())
+}
+
+/// For keys that samples were grouped by, each with the values that were found.
+pub fn absent_labels<'a, Values: Iterator<Item = &'a String>>(
+    view: &View,
+    grouped: impl IntoIterator<Item = (&'a str, Values)>,
+) -> Result<Option<String>> {
+    let absent = grouped
+        .into_iter()
+        .filter_map(|(key, values)| values.map(String::as_str).eq([""]).then_some(key));
+    let absent = Vec::from_iter(absent);
+    if absent.is_empty() {
+        return Ok(None);
+    }
+    let (known, _) = keys_of(view)?;
+    let (absent, known) = (
+        absent.join(" or "),
+        listed(known.iter().map(String::as_str)),
+    );
+    Ok(Some(format!(
+        "No selected sample has the label {absent}. They have: {known}."
+    )))
+}
+
+/// With the profile that they were taken from, where there is one.
+fn keys_of(view: &View) -> Result<(Vec<String>, Option<Profile>)> {
+    Ok(match &view.of {
+        Of::Fleet(scope) => (scope.keys()?, None),
+        Of::Local(history) => {
+            let all = history.select(&view.query, only(Keys::All))?;
+            (query::label_keys(&all), Some(all))
+        }
+    })
+}
+
 /// For a counter that has no window in the view's range.
 pub fn no_counter(view: &View, name: &str) -> Result<BadQuery> {
     let (events, event) = (
@@ -109,13 +151,7 @@ fn suggest(source: &Source, query: &Query, range: Range<Timestamp>) -> Result<Ve
         ..Query::all(range)
     };
     let view = source.view(&unfiltered)?;
-    let (known, all) = match &view.of {
-        Of::Fleet(scope) => (scope.keys()?, None),
-        Of::Local(history) => {
-            let all = history.select(&view.query, only(Keys::All))?;
-            (query::label_keys(&all), Some(all))
-        }
-    };
+    let (known, all) = keys_of(&view)?;
     let mut keys: Vec<&str> = query.matchers.iter().map(|matcher| &*matcher.key).collect();
     if keys.is_empty() {
         keys.push("comm");

@@ -59,11 +59,11 @@ pub fn render(status: &Status) -> String {
 
     page.one("kernel_memory_bytes", "Size of the BPF maps and perf rings.", recorder.kernel_bytes);
     page.one("bpf_seconds_total", "Time in the BPF program.", recorder.kernel_time.as_secs_f64());
-    page.one("memory_bytes", "All that counts against the limit on memory.", cost.memory_bytes);
+    page.one("memory_usage_bytes", "All that counts against the limit on memory.", cost.memory_bytes);
     page.one("memory_limit_bytes", "The limit on memory.", memory::limit().unwrap_or(0));
     page.one("memory_evictions_total", "Times that caches were dropped for lack of memory.", recorder.limited.evictions);
     if let Some(limit) = recorder.limited.max_cores {
-        page.one("cpu_cores", "What counted against the limit on CPU time in the last minute.", recorder.limited.cores);
+        page.one("cpu_usage_cores", "What counted against the limit on CPU time in the last minute.", recorder.limited.cores);
         page.one("cpu_limit_cores", "The limit on CPU time.", limit);
     }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::answer::{self, Summary};
+use super::hints;
 use super::source::{Of, Source};
 use crate::history::{self, Bucket, Keys, Span};
 use crate::query::{Amount, Query, Tally, Whole};
@@ -61,6 +62,8 @@ pub fn timeline(
         0
     };
     timeline.series.truncate(shown);
+    let grouped = by.map(|key| (key, timeline.series.iter()));
+    summary.notes.extend(hints::absent_labels(&view, grouped)?);
     let step = |bucket: &Bucket| step_of(bucket, shown, has_losses, summary.whole);
     Ok(Timeline {
         steps: timeline.buckets.iter().map(step).collect(),

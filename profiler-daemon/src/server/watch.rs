@@ -14,7 +14,7 @@ use super::daemon::{Daemon, Sealed};
 use super::refusal::Refusal;
 use super::source::Source;
 use super::stream::{Items, Sender, channel};
-use super::{own, upcoming};
+use super::{hints, own, upcoming};
 use crate::history::select_from;
 use crate::profile::Event;
 use crate::query::{self, HotFunction, Limit, Query, Ranking, Selection, Sort};
@@ -33,14 +33,24 @@ pub async fn resolve(caller: &Caller, selection: Selection) -> Result<Query, Ref
     }
     let resolve = move || Ok(selection.resolve(&ZonedDateTime::now())?);
     let query: Query = caller.limits().quick.run(resolve).await?;
-    let events = (caller.daemon.capture_options()).map(|options| options.plan.events());
-    let source = (query.event.as_counter()).map_or(query.event.name(), |(_, source)| source);
-    match events {
-        Some(events) if !events.contains(&Event::named(source)) => {
-            Err(not_sampled(&query, &events))
-        }
-        _ => Ok(query),
+    if query.event.is_cpu_clock() {
+        return Ok(query);
     }
+    if let Some(options) = caller.daemon.capture_options() {
+        let mut events = options.plan.events();
+        for source in events.clone() {
+            events.extend(options.plan.group.iter().map(|it| source.counter(it.name)));
+        }
+        if !events.contains(&query.event) {
+            return Err(not_sampled(&query, &events));
+        }
+    } else if let Source::Fleet(_) = caller.daemon.source {
+        let event = query.event.clone();
+        caller
+            .query(move |source| Ok(hints::require_event(source, &event)?))
+            .await?;
+    }
+    Ok(query)
 }
 
 fn not_sampled<'a>(query: &Query, sampled: impl IntoIterator<Item = &'a Event>) -> Refusal {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
 
 use super::files::Files;
@@ -15,6 +15,7 @@ use crate::cli::output::Output;
 use crate::cli::settings::host_name;
 use crate::export::Format;
 use crate::inspect::Debuginfod;
+use crate::kernel::host;
 use crate::query::Limit;
 use crate::record::{Options, ThreadLabels};
 use crate::server::wire;
@@ -41,6 +42,11 @@ pub fn record(args: &Args, wanted: &Wanted, outputs: &[Output]) -> Result<Record
         program: args.target.program(),
         ..Options::default()
     };
+    if !rustix::process::geteuid().is_root() {
+        host::require().map_err(|lack| {
+            anyhow!("{lack}. Or add --server, and a running daemon records for you")
+        })?;
+    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();

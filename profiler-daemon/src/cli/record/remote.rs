@@ -18,6 +18,7 @@ use crate::cli::client::Client;
 use crate::cli::output::Output;
 use crate::profile::printable;
 use crate::server::CAPTURE_TIME;
+use crate::server::wire::capture_response::Kind;
 use crate::server::wire::{self, CaptureEnding, CaptureRequest, CaptureResponse};
 use crate::source::Wanted;
 
@@ -42,7 +43,9 @@ pub fn record(args: &Args, wanted: Wanted, outputs: &[Output]) -> Result<Recorde
     let queued = UnboundedReceiverStream::new(queued);
     let mut responses = client.call(async |api| api.capture(queued).await)?;
     let first = client.next(&mut responses)?;
-    let started = (first.and_then(|first| first.started)).context("the capture did not start")?;
+    let Some(Kind::Started(started)) = first.and_then(|first| first.kind) else {
+        bail!("the capture did not start");
+    };
     for warning in &started.warnings {
         warn!("{}", printable(warning));
     }
@@ -110,15 +113,14 @@ impl Call<'_> {
             };
             let response = response.map_err(|status| self.client.explain(status))?;
             let response = response.context("the capture ended without a result")?;
-            if let Some(progress) = response.progress.filter(|_| self.stops.is_empty()) {
-                let elapsed = Duration::try_from_secs_f64(progress.seconds).unwrap_or_default();
-                super::show_progress(&self.progress, elapsed, progress.samples);
-            }
-            if let Some(piece) = response.piece {
-                self.write(&piece)?;
-            }
-            if let Some(result) = response.result {
-                return Ok(result);
+            match response.kind {
+                Some(Kind::Progress(progress)) if self.stops.is_empty() => {
+                    let elapsed = Duration::try_from_secs_f64(progress.seconds).unwrap_or_default();
+                    super::show_progress(&self.progress, elapsed, progress.samples);
+                }
+                Some(Kind::Piece(piece)) => self.write(&piece)?,
+                Some(Kind::Result(result)) => return Ok(result),
+                _ => {}
             }
         }
     }

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use super::Unit;
 use super::summary::account;
-use crate::profile::printable;
+use crate::profile::{Event, printable};
 use crate::query::Ratio;
-use crate::server::wire::HotFunctionsResponse;
+use crate::server::wire::{HotFunctionsResponse, Summary};
 
 /// Prints what each source of a capture took, and its hottest functions.
 pub fn results(sources: &[HotFunctionsResponse], out: &mut dyn Write) -> io::Result<()> {
@@ -24,11 +24,12 @@ pub fn results(sources: &[HotFunctionsResponse], out: &mut dyn Write) -> io::Res
     Ok(())
 }
 
-/// Counters and their ratios are those of the samples in which the function was the leaf.
+/// Counters and their ratios are those of the function's own samples.
 pub fn functions(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Result<()> {
     let (Some(summary), [_, ..]) = (&answer.summary, &answer.functions[..]) else {
         return Ok(());
     };
+    explain_self(&answer.summary, out)?;
     let unit = Unit::of(&answer.summary);
     let counters: Vec<_> = answer.counters.iter().map(|c| c.name.as_str()).collect();
     let ratios = Ratio::all(&summary.event, &counters);
@@ -61,5 +62,31 @@ pub fn functions(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Resu
         writeln!(out, "{own}  {total}{more}  {name}")?;
     }
     let gap = 2 + unit.width() + more.len();
-    unit.remainder(answer.omitted, answer.rest, gap, out)
+    unit.remainder(answer.omitted, answer.rest, gap, out)?;
+    if answer.functions.iter().any(|it| is_unnamed(&it.name)) {
+        writeln!(
+            out,
+            "\nFILE+0xOFFSET has no symbol. For names, install the file's debug package, or record with --debuginfod."
+        )?;
+    }
+    Ok(())
+}
+
+/// Says so where self is not the leaf.
+pub fn explain_self(summary: &Option<Summary>, out: &mut dyn Write) -> io::Result<()> {
+    match summary
+        .as_ref()
+        .is_some_and(|it| Event::named(&it.event).fires_in_kernel())
+    {
+        true => writeln!(out, "Self includes the kernel's frames below a function."),
+        false => Ok(()),
+    }
+}
+
+/// What is in brackets, like `[vdso]`, is no file, and has no package.
+fn is_unnamed(name: &str) -> bool {
+    let parts = name.rsplit_once("+0x");
+    parts.is_some_and(|(file, offset)| {
+        !file.starts_with('[') && u64::from_str_radix(offset, 16).is_ok()
+    })
 }

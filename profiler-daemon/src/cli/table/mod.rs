@@ -15,7 +15,7 @@ use super::exit::unless_reader_left;
 use crate::profile::printable;
 use crate::server::wire::{self, TimeRange};
 
-pub use functions::{functions, results};
+pub use functions::{explain_self, functions, results};
 pub use summary::summary;
 pub use unit::Unit;
 

@@ -56,7 +56,7 @@ fn shortfalls(ledger: &Ledger, out: &mut dyn Write) -> io::Result<()> {
     if let Some(walks) = ledger.walks.as_ref().filter(|walks| !walks.cut.is_empty()) {
         writeln!(
             out,
-            "Truncated stacks: {} of {} recorded",
+            "Cut stacks: {} of {} recorded",
             by_reason(&walks.cut),
             ledger.recorded
         )?;

@@ -11,7 +11,7 @@ use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
 use super::call_tree::{Call, CallTree, Room};
-use crate::profile::{Labels, Ledger, Profile, Sample};
+use crate::profile::{Event, Labels, Ledger, Profile, Sample};
 use crate::query::Tally;
 
 const ROOM: Room = Room {
@@ -26,11 +26,13 @@ const MAX_LABEL_BYTES: usize = 8 << 20;
 pub struct PageData<'a> {
     event: &'a str,
     unit: &'static str,
+    /// As [`Event::fires_in_kernel`], for each of the events that it joins.
+    fires_in_kernel: bool,
     tree: CallTree,
     labels: Vec<BTreeMap<&'a str, &'a str>>,
     /// The selection, then the base.
     sides: Vec<Side<'a>>,
-    notes: Vec<String>,
+    pub(super) notes: Vec<String>,
     /// Whether a comparison opens in cores.
     pub(super) absolute: bool,
 }
@@ -79,6 +81,8 @@ impl<'a> PageData<'a> {
         Self {
             event: event.name(),
             unit: event.unit(),
+            fires_in_kernel: (event.name().split(", "))
+                .all(|one| Event::named(one).fires_in_kernel()),
             tree,
             labels: labels.into_iter().map(pairs).collect(),
             sides: readers.into_iter().map(Reader::finish).collect(),

@@ -51,8 +51,16 @@ static SCRIPT: LazyLock<String> = LazyLock::new(|| {
 /// The page that asks a server for its data.
 pub static SERVED_PAGE: LazyLock<String> = LazyLock::new(|| start("'self'") + &end());
 
-pub(super) fn write(Sides { profile, base }: Sides, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(
+    Sides {
+        profile,
+        base,
+        notes,
+    }: Sides,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut data = PageData::new(profile, base.map(|(base, _)| base));
+    data.notes.extend_from_slice(notes);
     data.absolute = base.is_some_and(|(base, scale)| scale != Measure::Share.scale(profile, base));
     out.write_all(start("'none'").as_bytes())?;
     out.write_all(br#"<script type="application/json" id="data">"#)?;

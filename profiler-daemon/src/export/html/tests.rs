@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::call_tree::Room;
 use super::{PageData, SCRIPT};
-use crate::export::Format;
+use crate::export::{Format, Sides};
 use crate::profile::Profile;
 use crate::query::synthetic::{any_profile, profile, profile_of};
 use crate::query::{Limit, Sort, Tally, hot_functions};
@@ -90,7 +90,11 @@ fn a_comparison_remembers_its_measure() {
     let (own, base) = (profile(&[("app;f", 20)]), profile(&[("app;g", 10)]));
     for (scale, absolute) in [(2.0, false), (1.0, true)] {
         let mut html = Vec::new();
-        (Format::Html.write_diff(&own, &base, scale, &mut html)).unwrap();
+        let sides = Sides {
+            base: Some((&base, scale)),
+            ..Sides::single(&own)
+        };
+        Format::Html.write_sides(sides, &mut html).unwrap();
         assert_eq!(embedded(&html)["absolute"], absolute);
     }
 }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::profile::Profile;
-use crate::query::synthetic::{any_profile, profile};
+use crate::query::synthetic::{any_profile, profile, valued};
 use crate::query::{
     Amount, Limit, Measure, Sort, Tally, by_label, diff, hot_functions, hot_stacks,
 };
@@ -37,6 +37,38 @@ fn self_goes_to_the_innermost_function_and_recursion_counts_once() {
     ];
     assert_eq!(rows(Sort::Own).collect::<Vec<_>>(), by_self);
     assert_eq!(rows(Sort::Total).next().unwrap(), "main 0 100 1");
+}
+
+#[test]
+fn an_event_that_fires_in_the_kernel_gives_self_to_the_function_that_entered_it() {
+    let stacks = profile(&[
+        ("a;main>>read;k:sys_read;k:schedule", 1),
+        ("a;main;poll;k:schedule", 1),
+        ("kthread;k:worker;k:schedule", 1),
+    ]);
+    let own = |event| {
+        let profile = valued(stacks.clone(), event, &[5, 3, 2]);
+        let rows = hot_functions(&profile, Sort::Own, Limit::rows(ALL)).rows;
+        let rows = rows.iter().filter(|f| f.own.value > 0);
+        Vec::from_iter(rows.map(|f| format!("{} {}", f.name, f.own.value))).join(", ")
+    };
+    for event in [
+        "off-cpu",
+        "wall",
+        "context-switches",
+        "sched:*",
+        "cycles@wall",
+    ] {
+        assert_eq!(own(event), "read 5, poll 3, schedule_[k] 2", "{event}");
+    }
+    for event in [
+        "cpu-clock",
+        "page-faults",
+        "uprobe:/a:f",
+        "context-switches@cpu-clock",
+    ] {
+        assert_eq!(own(event), "schedule_[k] 10", "{event}");
+    }
 }
 
 #[test]

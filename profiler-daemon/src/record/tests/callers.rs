@@ -11,6 +11,7 @@ use tonic::transport::Channel;
 
 use super::{Options, each, maps, shell_loop};
 use crate::server::tests::Running;
+use crate::server::wire::capture_response::Kind;
 use crate::server::wire::profiler_client::ProfilerClient;
 use crate::server::wire::{CaptureRequest, Ledger, StatusRequest};
 
@@ -77,7 +78,7 @@ impl Served {
                 .block_on(responses.message())
                 .map(Option::unwrap)
         };
-        assert!(next()?.started.is_some());
+        assert!(matches!(next()?.kind, Some(Kind::Started(_))));
         let used = maps();
         assert!(!used.is_empty());
         self.maps.extend(used);
@@ -96,7 +97,7 @@ impl Served {
             ..CaptureRequest::default()
         });
         loop {
-            if let Some(mut result) = next()?.result {
+            if let Some(Kind::Result(mut result)) = next()?.kind {
                 return Ok(result.events.remove(0).summary.unwrap().ledger);
             }
         }

@@ -24,6 +24,7 @@ use super::download::Pieces;
 use super::limits;
 use super::refusal::Refusal;
 use super::stream::{Feed, Items, Sender, channel};
+use super::wire::capture_response::Kind;
 use super::wire::{self, CaptureEnding as Ending, CaptureResponse as Response};
 use crate::budget::memory;
 use crate::capture::{self, Halt, Outcome, Targets};
@@ -93,13 +94,7 @@ async fn serve(
         let _slot = slot;
         deliver(&caller, &feed, &order, ending?, outcome?)
     });
-    let result = Some(result.await?);
-    sender
-        .send(Response {
-            result,
-            ..Response::default()
-        })
-        .await
+    sender.send(Kind::Result(result.await?).into()).await
 }
 
 fn unreadable(status: tonic::Status) -> Refusal {
@@ -186,9 +181,8 @@ fn bad_source_or_failure(error: anyhow::Error) -> Refusal {
 
 fn file(caller: &Caller, feed: Feed<Response>, format: Format, deadline: Instant) -> File {
     let format = wire::Format::from(format).into();
-    Pieces::new(caller, feed, deadline, move |data| Response {
-        piece: Some(wire::CapturePiece { format, data }),
-        ..Response::default()
+    Pieces::new(caller, feed, deadline, move |data| {
+        Kind::Piece(wire::CapturePiece { format, data }).into()
     })
 }
 
@@ -200,13 +194,8 @@ impl Running {
         requests: &mut Requests,
         sender: &Sender<Response>,
     ) -> Result<Ending, Refusal> {
-        let (began, started) = (Instant::now(), Some(std::mem::take(&mut self.started)));
-        sender
-            .send(Response {
-                started,
-                ..Response::default()
-            })
-            .await?;
+        let (began, started) = (Instant::now(), std::mem::take(&mut self.started));
+        sender.send(Kind::Started(started).into()).await?;
         let mut stop = pin!(stop_requested(requests));
         let mut progress = interval_at(began + PROGRESS, PROGRESS);
         loop {
@@ -216,11 +205,11 @@ impl Running {
                 () = caller.daemon.sampling_ended() => return Ok(Ending::Shutdown),
                 () = sleep(POLL) => {}
                 _ = progress.tick() => {
-                    let progress = Some(wire::CaptureProgress {
+                    let progress = Kind::Progress(wire::CaptureProgress {
                         seconds: began.elapsed().as_secs_f64(),
                         samples: self.capture.samples(),
                     });
-                    sender.offer(Response { progress, ..Response::default() });
+                    sender.offer(progress.into());
                 }
             }
             match self.capture.halt() {

@@ -165,7 +165,11 @@ async fn on_the_socket_credentials_and_a_sound_file_of_grants_decide_whatever_th
     assert_eq!(role(other, &[granted]), Role::User(other));
 
     let file = running.dir.path().join("grants");
-    for (text, mode) in [("group 7\n", 0o664), ("group 7\nuser alice\n", 0o644)] {
+    for (text, mode) in [
+        ("group 7\n", 0o664),
+        ("group 7\nuser alice\n", 0o644),
+        ("group 7 a\ruser 8\r", 0o644),
+    ] {
         fs::write(&file, text).unwrap();
         fs::set_permissions(&file, fs::Permissions::from_mode(mode)).unwrap();
         assert_eq!(role(other, &[7]), Role::User(other));

@@ -2,7 +2,7 @@ use prost::Message;
 use tonic::Code;
 
 use super::{Running, ago};
-use crate::export::tests::{folded_total, pprof_totals};
+use crate::export::tests::{folded_total, pprof_comments, pprof_totals};
 use crate::query::synthetic::{losing, profile, profile_of};
 use crate::query::{self, Limit, Sort};
 use crate::server::answer::Summary;
@@ -169,6 +169,47 @@ async fn an_empty_answer_says_what_has_data() {
         said.starts_with("No window starts in this range") && said.contains("\"db\""),
         "{said}"
     );
+}
+
+#[tokio::test]
+async fn grouping_by_a_label_that_nothing_has_names_those_that_there_are() {
+    let running = with_history().await;
+    let mut api = running.local().await;
+    let hint = ["No selected sample has the label name. They have: comm, uid."];
+    for (key, expected) in [("name", &hint[..]), ("comm", &[])] {
+        let request = wire::LabelsRequest {
+            keys: vec![key.into()],
+            ..Default::default()
+        };
+        let labels = api.labels(request).await.unwrap().into_inner();
+        assert_eq!(labels.summary.unwrap().notes, expected);
+        let request = wire::TimelineRequest {
+            by: key.into(),
+            ..Default::default()
+        };
+        let timeline = api.timeline(request).await.unwrap().into_inner();
+        assert_eq!(timeline.summary.unwrap().notes, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_file_carries_the_notes_of_its_answer() {
+    let running = with_history().await;
+    let reply = running
+        .get("/debug/pprof/profile?since=15m&where=comm%3Ddbb")
+        .await;
+    let comments = pprof_comments(&reply.body);
+    assert!(
+        comments[0].contains("none passes the filters"),
+        "{comments:?}"
+    );
+    let request = wire::ExportProfileRequest {
+        selection: matching("comm=dbb"),
+        format: wire::Format::Html.into(),
+        ..Default::default()
+    };
+    let page = String::from_utf8(running.export(request).await).unwrap();
+    assert!(page.contains(&format!(r#""notes":["{}","#, comments[0])));
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@
 //! the commands that print its answers see these.
 
 mod answers;
+#[cfg(test)]
+mod compatibility;
 mod functions;
 pub(super) mod requests;
 mod status;
@@ -39,6 +41,12 @@ fn rfc_3339<S: Serializer>(
     out: S,
 ) -> Result<S::Ok, S::Error> {
     time.map(|time| read_time(Some(time))).serialize(out)
+}
+
+impl From<capture_response::Kind> for CaptureResponse {
+    fn from(kind: capture_response::Kind) -> Self {
+        Self { kind: Some(kind) }
+    }
 }
 
 impl From<Range<Timestamp>> for TimeRange {

@@ -67,7 +67,7 @@ impl From<Status> for wire::StatusResponse {
                 memory_evictions: recorder.limited.evictions,
                 max_cores: recorder.limited.max_cores.unwrap_or(0.0),
                 cores: recorder.limited.cores,
-                frequency: recorder.limited.frequency,
+                current_frequency: recorder.limited.frequency,
             }),
             history: Some(history.into()),
             side_band_lost: recorder.side_band_lost,
