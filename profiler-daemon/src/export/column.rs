@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Rounding;
 use crate::profile::{Builder, Event, Frame, FrameId, Header, Profile};
-use crate::query::Tally;
+use crate::query::Weight;
 
 /// What the one column holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,11 +55,11 @@ fn in_microseconds(profile: &Profile) -> Profile {
 fn evened(profile: &Profile) -> Profile {
     let mut profile = profile.clone();
     let mut valued: Vec<_> = profile.samples.iter_mut().filter(|s| s.value > 0).collect();
-    let total: Tally = valued.iter().map(|sample| Tally::from(&**sample)).sum();
+    let total: Weight = valued.iter().map(|sample| Weight::from(&**sample)).sum();
     let (mut value, mut counted) = (0, 0);
     for sample in &mut valued {
         value += u128::from(sample.value);
-        let due = value * u128::from(total.samples) / u128::from(total.value.max(1));
+        let due = value * u128::from(total.count) / u128::from(total.value.max(1));
         (sample.count, counted) = ((due - counted) as u64, due);
     }
     profile.samples.retain(|sample| sample.count > 0);

@@ -23,7 +23,7 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="1200" heig
 /// `sides` has the widths as counts, and `sources` are what those were made from.
 pub fn write(sides: Sides, sources: &[&Profile], out: &mut dyn Write) -> io::Result<()> {
     let whole = Whole::of(sides.profile);
-    if whole.total.samples == 0 {
+    if whole.total.count == 0 {
         return writeln!(out, "{EMPTY}");
     }
     let header = &sides.profile.header;
@@ -32,7 +32,7 @@ pub fn write(sides: Sides, sources: &[&Profile], out: &mut dyn Write) -> io::Res
         None => event.into_owned(),
         Some(_) => format!("{event}: red grew, blue shrank"),
     };
-    let samples: u64 = sources.iter().map(|s| Whole::of(s).total.samples).sum();
+    let samples: u64 = sources.iter().map(|s| Whole::of(s).total.count).sum();
     let totals: Vec<_> = sources.iter().map(|source| total(source)).collect();
     options.subtitle = Some(format!(
         "{samples} samples in {:.1} s from {:.0}, {}",
@@ -52,10 +52,10 @@ pub fn write(sides: Sides, sources: &[&Profile], out: &mut dyn Write) -> io::Res
     // puts `f.cold` between `f` and `f;g` and so draws `f` twice.
     options.flame_chart = true;
     let folded = Folded::new(sides);
-    let mut least = (whole.total.samples / RESOLUTION).max(1);
+    let mut least = (whole.total.count / RESOLUTION).max(1);
     let lines = loop {
         // With nothing left but the roots, there is no coarser graph to try.
-        let room = if least > whole.total.samples {
+        let room = if least > whole.total.count {
             usize::MAX
         } else {
             crate::budget::memory::share(MAX_TEXT)

@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 use super::{Rounding, Sides};
 use crate::profile::Profile;
 use crate::profile::printable;
-use crate::query::{NameId, Names, Tally};
+use crate::query::{NameId, Names, Weight};
 
 pub fn write(sides: Sides, out: &mut dyn Write) -> io::Result<()> {
     let folded = Folded::new(sides);
@@ -39,13 +39,13 @@ pub struct Folded {
 impl Folded {
     pub fn new(Sides { profile, base, .. }: Sides) -> Self {
         let mut names = Names::default();
-        let mut sums = IndexMap::<Box<[NameId]>, [Tally; 2], FxBuildHasher>::default();
+        let mut sums = IndexMap::<Box<[NameId]>, [Weight; 2], FxBuildHasher>::default();
         let sides = [Some(profile), base.map(|(base, _)| base)];
         for (side, profile) in sides.into_iter().flatten().enumerate() {
-            fold(profile, &mut names, |stack, tally| {
+            fold(profile, &mut names, |stack, weight| {
                 match sums.get_mut(stack) {
-                    Some(sums) => sums[side] += tally,
-                    None => sums.entry(stack.into()).or_default()[side] = tally,
+                    Some(sums) => sums[side] += weight,
+                    None => sums.entry(stack.into()).or_default()[side] = weight,
                 }
             });
         }
@@ -57,16 +57,14 @@ impl Folded {
         // The base may have been sampled at another rate, so it is counted by its value, in
         // samples of the other side.
         let samples_per_value = base.map_or(0.0, |(base, scale)| {
-            let total = [profile, base].map(Tally::of);
+            let total = [profile, base].map(Weight::of);
             let total = total.into_iter().find(|total| total.value > 0);
-            total.map_or(0.0, |total| {
-                scale * total.samples as f64 / total.value as f64
-            })
+            total.map_or(0.0, |total| scale * total.count as f64 / total.value as f64)
         });
         let mut rounding = Rounding::default();
         let stacks = sums.into_iter().map(|(stack, [own, base])| {
             let base = rounding.next(base.value as f64 * samples_per_value);
-            let samples = own.samples;
+            let samples = own.count;
             (stack, Counts { base, samples })
         });
         Self {
@@ -91,7 +89,7 @@ impl Folded {
 }
 
 /// Passes on every sample's stack, led by its process's name, in names that are safe to write.
-fn fold(profile: &Profile, safe: &mut Names, mut add: impl FnMut(&[NameId], Tally)) {
+fn fold(profile: &Profile, safe: &mut Names, mut add: impl FnMut(&[NameId], Weight)) {
     let mut raw = Names::default();
     let stacks = raw.read(profile);
     let functions: Vec<_> = raw.iter().map(|name| safe.id(&field(name))).collect();

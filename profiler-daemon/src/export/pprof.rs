@@ -15,7 +15,7 @@ use prost::Message;
 use super::{Rounding, Sides};
 use crate::profile::printable;
 use crate::profile::{Frame, Header, Module, Profile};
-use crate::query::{Names, Tally};
+use crate::query::{Names, Weight};
 
 pub mod wire {
     include!(concat!(env!("OUT_DIR"), "/perftools.profiles.rs"));
@@ -140,14 +140,14 @@ fn write_rows(
 
 /// The executable with the most samples or, where labels do not name one, the first file.
 fn main_program(profile: &Profile) -> Option<&Module> {
-    let mut by_exe = HashMap::<&str, Tally>::new();
+    let mut by_exe = HashMap::<&str, Weight>::new();
     for sample in &profile.samples {
         let exe = profile.labels(sample.labels).get("exe");
         *by_exe.entry(exe).or_default() += sample.into();
     }
     let modules = profile.frames.iter().filter_map(|f| f.module.as_deref());
     modules.rev().max_by_key(|module| {
-        let value = by_exe.get(&*module.path).map(|tally| tally.value);
+        let value = by_exe.get(&*module.path).map(|weight| weight.value);
         (
             value,
             !module.path.starts_with('['),

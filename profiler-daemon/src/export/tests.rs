@@ -10,7 +10,7 @@ use super::pprof::wire;
 use super::{Format, Lines, Sides};
 use crate::profile::{Hit, LabelsId, Profile, StackId, Window};
 use crate::query::synthetic::{HOSTILE, PERIOD, any_profile, losing, profile, profile_of, valued};
-use crate::query::{Measure, Tally, add_losses};
+use crate::query::{Measure, Weight, add_losses};
 
 fn bytes(format: Format, profile: &Profile) -> Vec<u8> {
     let mut out = Vec::new();
@@ -246,10 +246,10 @@ proptest! {
 
     #[test]
     fn every_format_holds_every_sample(profile in any_profile()) {
-        let total = Tally::of(&profile);
-        prop_assert_eq!(folded_total(&text(Format::Folded, &profile)), total.samples);
-        prop_assert_eq!(svg_total(&text(Format::Svg, &profile)), total.samples);
-        let expected = [total.samples as i64, total.value as i64];
+        let total = Weight::of(&profile);
+        prop_assert_eq!(folded_total(&text(Format::Folded, &profile)), total.count);
+        prop_assert_eq!(svg_total(&text(Format::Svg, &profile)), total.count);
+        let expected = [total.count as i64, total.value as i64];
         prop_assert_eq!(pprof_totals(&bytes(Format::Pprof, &profile)), expected);
     }
 
@@ -258,7 +258,7 @@ proptest! {
         prop_assume!(!own.samples.is_empty() && !base.samples.is_empty());
         prop_assert_eq!(pprof_totals(&compared(Format::Pprof, &own, &base, Measure::Share)), [0, 0]);
         let svg = String::from_utf8(compared(Format::Svg, &own, &base, Measure::Share)).unwrap();
-        prop_assert_eq!(svg_total(&svg), Tally::of(&own).samples);
+        prop_assert_eq!(svg_total(&svg), Weight::of(&own).count);
     }
 }
 

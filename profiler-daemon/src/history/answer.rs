@@ -17,9 +17,8 @@ use super::extent::{Extent, timestamp};
 use super::folder::Name;
 use super::scan::{Scan, Unreadable, View};
 use super::timeline::{Buckets, Timeline};
-use super::weights::Weight;
 use crate::profile::{Event, Profile};
-use crate::query::{Query, Tally};
+use crate::query::{Query, Weight};
 
 /// The sums that a short ranking of a long range is made from. It is many more than are listed,
 /// since one row of the ranking may be several: the same names in other builds, say.
@@ -56,7 +55,7 @@ impl History {
     }
 
     /// Enough of [`Self::answer`] to rank `rows` stacks, and the sum of what it lacks.
-    pub fn heaviest(&self, query: &Query, detail: Detail, rows: usize) -> Result<(Answer, Tally)> {
+    pub fn heaviest(&self, query: &Query, detail: Detail, rows: usize) -> Result<(Answer, Weight)> {
         let sum = |view: &View| self.sum(view, query, detail.clone(), rows);
         let ((mut answer, unlisted), left_out) = self.read(sum);
         let note = |name| format!("History file {name} cannot be read; see `profiler status`.");
@@ -121,7 +120,7 @@ impl History {
         query: &Query,
         detail: Detail,
         rows: usize,
-    ) -> Result<(Answer, Tally), Unreadable> {
+    ) -> Result<(Answer, Weight), Unreadable> {
         let mut scan = Scan {
             query,
             aggregate: Aggregate::for_answer(query, detail),
@@ -130,19 +129,18 @@ impl History {
             takes_folded: false,
         };
         let cut = scan.run(&self.shared, view)?;
-        let mut unlisted = Tally::default();
+        let mut unlisted = Weight::default();
         if scan.takes_folded && scan.aggregate.shed.has_folded_stacks() {
             // The rare stacks of the range's two ends would only slow the caller down.
             if rows <= CANDIDATES / 10 {
-                let Weight { count, value } = scan.aggregate.sums.keep_heaviest(CANDIDATES);
-                (unlisted.samples, unlisted.value) = (count, value);
+                unlisted = scan.aggregate.sums.keep_heaviest(CANDIDATES);
             } else {
                 scan.aggregate.shed_rare(QUERY_BUDGET / 8);
             }
         }
         let (profile, shed) = scan.aggregate.finish();
         let mut notes = shed.notes();
-        notes.extend((unlisted.samples > 0).then(|| UNLISTED.to_owned()));
+        notes.extend((unlisted.count > 0).then(|| UNLISTED.to_owned()));
         notes.extend(cut.iter().map(|extent| {
             let span = extent.span();
             let fate = if query.range.contains(&span.since) {

@@ -30,7 +30,6 @@ mod tests;
 mod timeline;
 mod tree;
 mod upkeep;
-mod weights;
 mod writer;
 
 use std::path::Path;
@@ -46,7 +45,6 @@ pub use retention::Limits;
 pub use shed::OTHER;
 pub use status::{Span, Status};
 pub use timeline::{Bucket, Buckets, Timeline};
-pub use weights::Weight;
 
 use crate::profile::Profile;
 use catalog::Shared;

@@ -11,8 +11,8 @@ use super::detail::{Keys, Stacks};
 use super::places::Places;
 use super::sums::{Key, NO_LEAF};
 use super::tree::{Graft, ROOT, Renumbering};
-use super::weights::{Weight, heaviest};
-use crate::profile::{Frame, FrameKind, Labels, Line};
+use crate::profile::{Frame, Labels};
+use crate::query::{Weight, heaviest_values};
 
 /// The frame, and the label value, that stands for what was too rare to keep.
 pub const OTHER: &str = "[other]";
@@ -184,8 +184,7 @@ impl Aggregate {
             return false;
         };
         let (key, quarter) = (key.to_owned(), values.len() / 4);
-        let kept = heaviest(values, quarter).0.into_iter();
-        let kept: HashSet<String> = kept.map(|(value, _)| value).collect();
+        let kept = HashSet::<String>::from_iter(heaviest_values(values, quarter));
         let other = Arc::<str>::from(OTHER);
         let fold = |(k, value): &(Arc<str>, Arc<str>)| match **k == *key && !kept.contains(&**value)
         {
@@ -246,15 +245,9 @@ impl Aggregate {
         let mut old = take(&mut self.sums);
         old.tree.freeze();
         self.generation += 1;
-        let (sums, lines) = (&mut self.sums, [Line::function(OTHER)].into());
+        let sums = &mut self.sums;
         sums.places = old.places;
-        let other = Frame {
-            kind: FrameKind::Marker,
-            module: None,
-            offset: 0,
-            lines,
-        };
-        let other = sums.places.locate(&other);
+        let other = sums.places.locate(&Frame::marker(OTHER));
         let other = sums.places.add(other);
         let (mut graft, mut sets) = (Graft::default(), Renumbering::default());
         for (key, weight) in old.weights {

@@ -1,12 +1,11 @@
 //! What history says of itself.
 
 use jiff::Timestamp;
-use serde::Serialize;
 
 use super::catalog::Shared;
 use super::extent::Extent;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     /// What can be queried, window by window or as roll-ups.
     pub kept: Option<Span>,
@@ -24,7 +23,7 @@ pub struct Status {
 }
 
 /// From the start of the earliest window to the end of the latest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     pub since: Timestamp,
     pub until: Timestamp,

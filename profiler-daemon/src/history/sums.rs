@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::places::Places;
 use super::tree::{ROOT, Renumbering, Tree};
-use super::weights::Weight;
 use crate::profile::{FrameId, Header, Labels, LabelsId, Profile, Sample, StackId};
+use crate::query::Weight;
 
 /// The leaf of the empty stack.
 pub const NO_LEAF: u32 = u32::MAX;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::shed::OTHER;
-use super::weights::{Weight, heaviest};
 use crate::profile::{Header, Labels, Profile};
+use crate::query::{Weight, heaviest_values};
 
 const MAX_BUCKETS: i64 = 2000;
 const MAX_SERIES: usize = 20;
@@ -63,11 +63,10 @@ impl Buckets {
                 .or_default() += sample.into();
         }
         values.remove(OTHER);
-        let series = heaviest(values, MAX_SERIES).0.into_iter();
         Self {
             step,
             by: by.to_owned(),
-            series: series.map(|(value, _)| value).collect(),
+            series: heaviest_values(values, MAX_SERIES),
             buckets: BTreeMap::new(),
         }
     }

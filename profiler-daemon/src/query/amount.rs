@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use crate::profile::{Profile, Sample, StackId};
 
-/// A sum of samples.
+/// A number of samples and the sum of their values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub samples: u64,
+pub struct Weight {
+    pub count: u64,
     /// In the event's unit.
     pub value: u64,
 }
 
-impl Tally {
+impl Weight {
     pub fn of(profile: &Profile) -> Self {
         profile.samples.iter().map(Self::from).sum()
     }
@@ -30,37 +30,38 @@ impl Tally {
     }
 }
 
-impl From<&Sample> for Tally {
+impl From<&Sample> for Weight {
     fn from(sample: &Sample) -> Self {
         Self {
-            samples: sample.count,
+            count: sample.count,
             value: sample.value,
         }
     }
 }
 
-impl AddAssign for Tally {
+impl AddAssign for Weight {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
-        self.samples += other.samples;
-        self.value += other.value;
+        self.count = self.count.saturating_add(other.count);
+        self.value = self.value.saturating_add(other.value);
     }
 }
 
-impl Sub for Tally {
+impl Sub for Weight {
     type Output = Self;
 
     fn sub(self, part: Self) -> Self {
         Self {
-            samples: self.samples.saturating_sub(part.samples),
+            count: self.count.saturating_sub(part.count),
             value: self.value.saturating_sub(part.value),
         }
     }
 }
 
-impl Sum for Tally {
-    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
-        tallies.fold(Self::default(), |mut sum, tally| {
-            sum += tally;
+impl Sum for Weight {
+    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
+        weights.fold(Self::default(), |mut sum, weight| {
+            sum += weight;
             sum
         })
     }
@@ -83,7 +84,7 @@ pub struct Amount {
 /// What an [`Amount`] is measured against.
 #[derive(Clone, Copy, Debug)]
 pub struct Whole {
-    pub total: Tally,
+    pub total: Weight,
     pub duration: Duration,
     /// Whether values are nanoseconds.
     pub is_time: bool,
@@ -92,15 +93,15 @@ pub struct Whole {
 impl Whole {
     pub fn of(profile: &Profile) -> Self {
         Self {
-            total: Tally::of(profile),
+            total: Weight::of(profile),
             duration: profile.header.duration,
             is_time: profile.header.event.measures_time(),
         }
     }
 
-    pub fn amount(&self, part: Tally) -> Amount {
+    pub fn amount(&self, part: Weight) -> Amount {
         Amount {
-            samples: part.samples,
+            samples: part.count,
             value: part.value,
             cores: match self.is_time {
                 true => ratio(part.value as f64, self.duration.as_nanos() as f64),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::amount::Tally;
+use super::amount::Weight;
 use super::functions::sum_functions;
 use super::names::Names;
 use super::ranking::shorten;
@@ -91,9 +91,9 @@ impl<'a> Ratio<'a> {
     }
 
     /// For a function with these samples of the event, and these sums of the counters.
-    pub fn of(&self, own: Tally, counters: &BTreeMap<String, u64>) -> Option<f64> {
+    pub fn of(&self, own: Weight, counters: &BTreeMap<String, u64>) -> Option<f64> {
         let sum = |name| counters.get(name).copied().unwrap_or(own.value);
-        let whole = self.whole.map_or(own.samples, sum);
+        let whole = self.whole.map_or(own.count, sum);
         (whole > 0).then(|| self.times * sum(self.part) as f64 / whole as f64)
     }
 }

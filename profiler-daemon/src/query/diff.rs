@@ -3,7 +3,7 @@
 //! Each side is divided by its own total or its own time, so neither the length of a range nor
 //! the sampling rate shows as a change.
 
-use super::amount::{Amount, Tally, Whole, ratio};
+use super::amount::{Amount, Weight, Whole, ratio};
 use super::functions::sum_functions;
 use super::names::Names;
 use super::ranking::{Limit, shorten};
@@ -51,8 +51,8 @@ impl Measure {
     /// then binomial, and a number of cores Poisson, which overstates the noise of a thread that
     /// is always busy. One sample of the coarser side is added, or a single sample in a short
     /// range would stand out against a long one.
-    fn noise(self, sides: [(Tally, &Side); 2]) -> f64 {
-        let sum = |term: &dyn Fn(Tally, &Side) -> f64| -> f64 {
+    fn noise(self, sides: [(Weight, &Side); 2]) -> f64 {
+        let sum = |term: &dyn Fn(Weight, &Side) -> f64| -> f64 {
             sides.iter().map(|&(part, side)| term(part, side)).sum()
         };
         let pooled = ratio(
@@ -96,13 +96,13 @@ struct Side {
     whole: Whole,
     value_per_sample: f64,
     /// Self time, by name.
-    functions: Vec<Tally>,
+    functions: Vec<Weight>,
 }
 
 impl Side {
     fn new(profile: &Profile, names: &mut Names) -> Self {
         let whole = Whole::of(profile);
-        let mean = whole.total.value.checked_div(whole.total.samples);
+        let mean = whole.total.value.checked_div(whole.total.count);
         let sums = sum_functions(profile, names);
         Self {
             whole,

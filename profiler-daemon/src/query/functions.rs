@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::amount::{Amount, Tally, Whole};
+use super::amount::{Amount, Weight, Whole};
 use super::names::{NameId, Names};
 use super::ranking::{Limit, Ranking, shorten};
 use crate::profile::Profile;
@@ -25,8 +25,8 @@ pub struct HotFunction {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sums {
-    pub own: Tally,
-    pub total: Tally,
+    pub own: Weight,
+    pub total: Weight,
 }
 
 /// The sums of every function in `names`, by its id, once the profile's have been added.
@@ -35,15 +35,15 @@ pub(super) fn sum_functions(profile: &Profile, names: &mut Names) -> Vec<Sums> {
     let mut sums = vec![Sums::default(); names.iter().len()];
     let mut last_seen_in = vec![None; sums.len()];
     let fires_in_kernel = profile.header.event.fires_in_kernel();
-    for (stack, tally) in Tally::by_stack(profile) {
+    for (stack, weight) in Weight::by_stack(profile) {
         let entering = fires_in_kernel.then(|| stacks.entering_kernel(stack));
         if let Some(name) = entering.flatten().or_else(|| stacks.get(stack).next_back()) {
-            sums[name as usize].own += tally;
+            sums[name as usize].own += weight;
         }
         for name in stacks.get(stack) {
             let name = name as usize;
             if last_seen_in[name].replace(stack) != Some(stack) {
-                sums[name].total += tally;
+                sums[name].total += weight;
             }
         }
     }
@@ -55,7 +55,7 @@ pub fn hot_functions(profile: &Profile, sort: Sort, limit: Limit) -> Ranking<Hot
     let mut names = Names::default();
     let sums = sum_functions(profile, &mut names);
     let mut all: Vec<(NameId, Sums)> = (0..).zip(sums).collect();
-    all.retain(|(_, sums)| sums.total != Tally::default());
+    all.retain(|(_, sums)| sums.total != Weight::default());
     all.sort_unstable_by_key(|&(name, Sums { own, total })| {
         let weight = match sort {
             Sort::Own => (own.value, total.value),

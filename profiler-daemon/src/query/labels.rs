@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
-use super::amount::{Amount, Tally, Whole};
+use super::amount::{Amount, Weight, Whole};
 use super::ranking::{Limit, Ranking, shorten};
 use crate::profile::Profile;
 
@@ -25,20 +25,30 @@ pub fn label_keys(profile: &Profile) -> Vec<String> {
 }
 
 pub fn by_label(profile: &Profile, key: &str, limit: Limit) -> Ranking<LabelValue> {
-    let mut sums = HashMap::<&str, Tally>::new();
+    let mut sums = HashMap::<&str, Weight>::new();
     for sample in &profile.samples {
         *sums
             .entry(profile.labels(sample.labels).get(key))
             .or_default() += sample.into();
     }
-    let mut all: Vec<_> = sums.into_iter().collect();
-    all.sort_unstable_by_key(|&(value, tally)| (Reverse(tally.value), value));
     let whole = Whole::of(profile);
-    let rows = all.into_iter().map(|(value, tally)| {
-        let (value, amount) = (shorten(value), whole.amount(tally));
-        (tally, value.len(), LabelValue { value, amount })
+    let rows = by_weight(sums).into_iter().map(|(value, weight)| {
+        let (value, amount) = (shorten(value), whole.amount(weight));
+        (weight, value.len(), LabelValue { value, amount })
     });
     Ranking::take(rows, whole, limit)
+}
+
+/// The first `most` values, heaviest first.
+pub fn heaviest_values(values: HashMap<&str, Weight>, most: usize) -> Vec<String> {
+    let heaviest = by_weight(values).into_iter().take(most);
+    heaviest.map(|(value, _)| value.to_owned()).collect()
+}
+
+fn by_weight(values: HashMap<&str, Weight>) -> Vec<(&str, Weight)> {
+    let mut all: Vec<_> = values.into_iter().collect();
+    all.sort_unstable_by_key(|&(value, weight)| (Reverse(weight.value), value));
+    all
 }
 
 /// The keys share the limit's bytes equally.

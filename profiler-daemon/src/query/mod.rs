@@ -20,11 +20,11 @@ pub mod synthetic;
 mod tests;
 mod time;
 
-pub use amount::{Amount, Tally, Whole};
+pub use amount::{Amount, Weight, Whole};
 pub use counters::{COUNTER_BYTES, Ratio, check_counters, own_values};
 pub use diff::{Change, Measure, diff};
 pub use functions::{HotFunction, Sort, hot_functions};
-pub use labels::{LabelValue, MAX_KEYS, by_label, by_labels, label_keys};
+pub use labels::{LabelValue, MAX_KEYS, by_label, by_labels, heaviest_values, label_keys};
 pub use losses::add_losses;
 pub use names::{NameId, Names, kernel_name};
 pub use ranking::{Limit, ROW_BYTES, Ranking, shorten};

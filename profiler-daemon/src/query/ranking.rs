@@ -2,7 +2,7 @@
 //!
 //! Whatever is cut, the rows and the rest add up to the whole.
 
-use super::amount::{Amount, Tally, Whole};
+use super::amount::{Amount, Weight, Whole};
 
 /// The most that the rows of one answer may take, which keeps it under gRPC's usual 4 MiB.
 const MAX_BYTES: usize = 3 << 20;
@@ -48,7 +48,7 @@ pub struct Ranking<Row> {
 impl<Row> Ranking<Row> {
     /// Takes each row with its part of the whole and the bytes of its text.
     pub(super) fn take(
-        sorted: impl ExactSizeIterator<Item = (Tally, usize, Row)>,
+        sorted: impl ExactSizeIterator<Item = (Weight, usize, Row)>,
         whole: Whole,
         limit: Limit,
     ) -> Self {

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxBuildHasher;
 
-use super::amount::{Amount, Tally, Whole};
+use super::amount::{Amount, Weight, Whole};
 use super::names::{NameId, NamedStacks, Names};
 use super::ranking::{Limit, MAX_TEXT, Ranking, shorten, shorten_to};
 use crate::profile::{Profile, StackId};
@@ -37,14 +37,14 @@ pub fn hot_stacks_of(profile: &Profile, whole: Whole, limit: Limit) -> Ranking<H
         .collect();
     // Growing would hash every stack again.
     let mut sums =
-        HashMap::<_, Tally, _>::with_capacity_and_hasher(profile.samples.len(), FxBuildHasher);
+        HashMap::<_, Weight, _>::with_capacity_and_hasher(profile.samples.len(), FxBuildHasher);
     for sample in &profile.samples {
         let (comm, id) = (comms[sample.labels.0 as usize], sample.stack);
         *sums.entry(ByName { comm, id, stacks }).or_default() += sample.into();
     }
     let mut all: Vec<_> = sums.into_iter().collect();
     let text = |id| names.get(id);
-    let order = |(a, of_a): &(ByName, Tally), (b, of_b): &(ByName, Tally)| {
+    let order = |(a, of_a): &(ByName, Weight), (b, of_b): &(ByName, Weight)| {
         let first_difference = || a.names().zip(b.names()).find(|(a, b)| a != b);
         of_b.value
             .cmp(&of_a.value)
@@ -59,13 +59,13 @@ pub fn hot_stacks_of(profile: &Profile, whole: Whole, limit: Limit) -> Ranking<H
         all.select_nth_unstable_by(shown, order);
     }
     all[..shown].sort_unstable_by(order);
-    let rows = all.iter().map(|(stack, tally)| {
+    let rows = all.iter().map(|(stack, weight)| {
         let frames = fit(stacks.get(stack.id).map(text).collect());
         let comm = shorten(text(stack.comm));
         let bytes = comm.len() + frames.iter().map(|f| f.len() + NAME_BYTES).sum::<usize>();
-        let amount = whole.amount(*tally);
+        let amount = whole.amount(*weight);
         (
-            *tally,
+            *weight,
             bytes,
             HotStack {
                 comm,

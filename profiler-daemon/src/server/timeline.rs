@@ -10,7 +10,7 @@ use super::answer::{self, Summary};
 use super::hints;
 use super::source::{Of, Source};
 use crate::history::{self, Bucket, Keys, Span};
-use crate::query::{Amount, Query, Tally, Whole};
+use crate::query::{Amount, Query, Weight, Whole};
 
 const ROUND_SECONDS: [u64; 18] = [
     1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400,
@@ -89,15 +89,11 @@ fn round_step(
 }
 
 fn step_of(bucket: &Bucket, series: usize, has_losses: bool, whole: Whole) -> Step {
-    let tally = |weight: &history::Weight| Tally {
-        samples: weight.count,
-        value: weight.value,
-    };
-    let lost = has_losses.then_some(Tally {
-        samples: bucket.lost,
+    let lost = has_losses.then_some(Weight {
+        count: bucket.lost,
         value: bucket.lost_value,
     });
-    let parts = bucket.weights.iter().chain([&bucket.other]).map(tally);
+    let parts = bucket.weights.iter().chain([&bucket.other]).copied();
     let duration = bucket.duration;
     let whole = Whole { duration, ..whole };
     Step {
@@ -105,7 +101,7 @@ fn step_of(bucket: &Bucket, series: usize, has_losses: bool, whole: Whole) -> St
         sampled: duration,
         total: whole.amount(parts.chain(lost).sum()),
         series: (bucket.weights.iter().take(series))
-            .map(|w| whole.amount(tally(w)))
+            .map(|&weight| whole.amount(weight))
             .collect(),
         lost: bucket.lost,
     }

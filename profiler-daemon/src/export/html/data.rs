@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::call_tree::{Call, CallTree, Room};
 use crate::profile::{Event, Labels, Ledger, Profile, Sample};
-use crate::query::Tally;
+use crate::query::Weight;
 
 const ROOM: Room = Room {
     nodes: 200_000,
@@ -105,7 +105,7 @@ fn has_room_for_labels(profiles: &[&Profile]) -> bool {
 fn in_drawn_order<'a>(profiles: &[&'a Profile]) -> impl Iterator<Item = (usize, &'a Sample)> {
     let mut all = Vec::new();
     for (side, profile) in profiles.iter().enumerate() {
-        let total = Tally::of(profile).samples as f64;
+        let total = Weight::of(profile).count as f64;
         for sample in &profile.samples {
             let mut hasher = DefaultHasher::new();
             all.len().hash(&mut hasher);
@@ -122,7 +122,7 @@ struct Reader<'a> {
     profile: &'a Profile,
     /// By frame, once a stack has needed it.
     calls: Vec<Option<Box<[Call]>>>,
-    rows: IndexMap<(u32, u32), Tally, FxBuildHasher>,
+    rows: IndexMap<(u32, u32), Weight, FxBuildHasher>,
 }
 
 impl<'a> Reader<'a> {
@@ -149,7 +149,7 @@ impl<'a> Reader<'a> {
 
     fn finish(self) -> Side<'a> {
         let header = &self.profile.header;
-        let row = |((node, set), sum): ((u32, u32), Tally)| (node, set, sum.samples, sum.value);
+        let row = |((node, set), sum): ((u32, u32), Weight)| (node, set, sum.count, sum.value);
         Side {
             start: header.start,
             seconds: header.duration.as_secs_f64(),

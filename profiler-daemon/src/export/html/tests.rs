@@ -8,7 +8,7 @@ use super::{PageData, SCRIPT};
 use crate::export::{Format, Sides};
 use crate::profile::Profile;
 use crate::query::synthetic::{any_profile, profile, profile_of};
-use crate::query::{Limit, Sort, Tally, hot_functions};
+use crate::query::{Limit, Sort, Weight, hot_functions};
 
 fn embedded(html: &[u8]) -> Value {
     let html = str::from_utf8(html).unwrap();
@@ -65,7 +65,7 @@ proptest! {
         profile in any_profile(), nodes in 1..40_usize, text in 0..200_usize,
     ) {
         let data = within(nodes, text, &profile);
-        prop_assert_eq!(samples(&data, |_| true), Tally::of(&profile).samples);
+        prop_assert_eq!(samples(&data, |_| true), Weight::of(&profile).count);
         prop_assert!(data["tree"]["nodes"].as_array().unwrap().len() <= nodes * 9 / 4 + 1);
         let elided = samples(&data, |stack| stack.contains(&"[…]"));
         prop_assert_eq!(elided > 0, data["notes"][0].is_string());

@@ -10,8 +10,8 @@ use super::ids::{self, NONE};
 use super::schema::{LABEL_COLUMNS, SKETCH_RATE, TALLY_MASK};
 use super::sql;
 use crate::fleet::push::Window;
-use crate::history::Weight;
 use crate::profile::{Frame, FrameId, Labels, Profile};
+use crate::query::Weight;
 
 /// How many ids make one of the two generations of [`Sent`].
 const GENERATION_IDS: usize = 100_000;
@@ -247,9 +247,7 @@ fn by_set<'a, Row: 'a, Value: Encode>(
 }
 
 fn total(rows: &[(StackIds, Weight)]) -> Weight {
-    let mut total = Weight::default();
-    rows.iter().for_each(|&(_, weight)| total += weight);
-    total
+    rows.iter().map(|&(_, weight)| weight).sum()
 }
 
 /// Each path and function, with the sum of its rows.

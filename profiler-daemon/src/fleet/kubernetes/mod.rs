@@ -6,7 +6,6 @@ mod objects;
 #[cfg(test)]
 mod tests;
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::{BufRead, BufReader, Read};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -75,8 +74,7 @@ impl Watcher {
                 pause = FIRST_PAUSE;
             }
             // Or every node would come back to a restarted server at once.
-            let jitter = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-            thread::sleep(pause.mul_f64(0.5 + jitter / 2.0));
+            thread::sleep(pause.mul_f64(0.5 + super::random() / 2.0));
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }

@@ -3,7 +3,6 @@
 //! Its cursor passes a window only once that is delivered or counted. It holds one batch at a
 //! time, and none between tries, so a backlog costs no memory.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use super::cursor::Cursor;
 use super::destination::{Destination, Outcome, Window};
 use super::status::SharedStatus;
 use crate::budget::memory::share;
+use crate::fleet::random;
 use crate::history::{Next, Position, Replay};
 use crate::profile::Profile;
 
@@ -168,8 +168,7 @@ impl Pusher {
 }
 
 fn end(window: &Window) -> Timestamp {
-    let header = &window.profile.header;
-    (header.start.checked_add(header.duration)).unwrap_or(header.start)
+    window.profile.header.span().end
 }
 
 /// An estimate of the memory held. Names are shared with the decoder.
@@ -179,9 +178,4 @@ fn size(window: &Profile) -> usize {
         + 24 * window.samples.len()
         + 150 * window.frames.len()
         + 500 * window.labels.len()
-}
-
-/// From 0 to 1.
-fn random() -> f64 {
-    RandomState::new().hash_one(0) as f64 / u64::MAX as f64
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::columns::{Cursor, split, unpack};
 use super::{Damage, NO_FUNCTION, OTHER_FUNCTION, USUAL_FUNCTION};
 use crate::history::places::{Place, PlaceLine};
-use crate::history::weights::Weight;
 use crate::profile::{FrameKind, Labels};
+use crate::query::Weight;
 
 const DANGLING: Damage = Damage("a number points outside its dictionary");
 

@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use super::columns::{Column, pack};
 use super::{Block, NO_FUNCTION, OTHER_FUNCTION, USUAL_FUNCTION};
 use crate::budget::memory::share;
-use crate::history::weights::Weight;
 use crate::profile::{Frame, FrameId, FrameKind, Labels, Profile};
+use crate::query::Weight;
 
 /// A segment is full at this many chains of callers, or this many other entries. Their tables
 /// then take about 20 MiB, and are short of doubling again.

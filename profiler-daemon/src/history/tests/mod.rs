@@ -17,9 +17,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use regex::Regex;
 
-use super::{Detail, History, Keys, Limits, Stacks, Weight};
+use super::{Detail, History, Keys, Limits, Stacks};
 use crate::profile::{Builder, Frame, FrameKind, Header, Ledger, Line, Module, Profile, Sample};
-use crate::query::{Matcher, Query};
+use crate::query::{Matcher, Query, Weight};
 
 /// 2027-01-15 08:00:00 UTC. The times of the tests are seconds after it.
 const EPOCH: i64 = 1_800_000_000;

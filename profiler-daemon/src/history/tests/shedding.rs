@@ -142,7 +142,7 @@ fn a_short_ranking_of_a_long_range_keeps_the_hottest_stack_and_the_total() {
     let stacks = by_stack(&answer.profile);
     assert_eq!((stacks.len(), stacks["f4;f12"].count), (5000, 600_000));
     let listed: u64 = stacks.values().map(|weight| weight.count).sum();
-    assert_eq!(listed + unlisted.samples, 3 * 208_000);
+    assert_eq!(listed + unlisted.count, 3 * 208_000);
     assert!(answer.notes[1].contains("left out"), "{:?}", answer.notes);
 }
 

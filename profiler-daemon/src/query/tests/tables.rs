@@ -6,7 +6,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use crate::profile::Profile;
 use crate::query::synthetic::{any_profile, profile, valued};
 use crate::query::{
-    Amount, Limit, Measure, Sort, Tally, by_label, diff, hot_functions, hot_stacks,
+    Amount, Limit, Measure, Sort, Weight, by_label, diff, hot_functions, hot_stacks,
 };
 
 const ALL: usize = usize::MAX;
@@ -172,11 +172,11 @@ proptest! {
     #[test]
     fn every_table_adds_up_to_the_total(profile in any_profile(), rows in 0..40_usize, bytes in 0..9000_usize) {
         let limit = Limit { rows, bytes };
-        let sum = |listed: Vec<Amount>, rest| -> Tally {
+        let sum = |listed: Vec<Amount>, rest| -> Weight {
             let all = listed.into_iter().chain([rest]);
-            all.map(|Amount { samples, value, .. }| Tally { samples, value }).sum()
+            all.map(|Amount { samples, value, .. }| Weight { count: samples, value }).sum()
         };
-        let total = Tally::of(&profile);
+        let total = Weight::of(&profile);
         let none_omitted = Amount::default();
         for limit in [limit, Limit::rows(ALL)] {
             let rest = |rest| if limit.rows == ALL { none_omitted } else { rest };

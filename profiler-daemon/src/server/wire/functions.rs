@@ -1,7 +1,7 @@
 //! Hot functions with their counters, as messages.
 
 use crate::profile::Profile;
-use crate::query::{self, COUNTER_BYTES, Limit, Ratio, Sort, Tally};
+use crate::query::{self, COUNTER_BYTES, Limit, Ratio, Sort, Weight};
 use crate::server::answer::Summary;
 use crate::server::wire;
 
@@ -45,13 +45,19 @@ pub fn hot_functions(
         }
         answer.counters.push(wire::Counter {
             name: name.to_owned(),
-            total: Tally::of(counter).value,
+            total: Weight::of(counter).value,
         });
     }
     for ratio in Ratio::all(profile.header.event.name(), &names) {
         for function in &mut answer.functions {
             let wire::Amount { samples, value, .. } = function.self_.unwrap_or_default();
-            let figure = ratio.of(Tally { samples, value }, &function.counters);
+            let figure = ratio.of(
+                Weight {
+                    count: samples,
+                    value,
+                },
+                &function.counters,
+            );
             (function.ratios).extend(figure.map(|figure| (ratio.name.clone(), figure)));
         }
     }

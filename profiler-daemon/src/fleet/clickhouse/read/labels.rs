@@ -8,9 +8,9 @@ use super::{Scope, rows_of};
 use crate::fleet::clickhouse::binary::Decode;
 use crate::fleet::clickhouse::schema::LABEL_COLUMNS;
 use crate::fleet::clickhouse::sql;
-use crate::history::{OTHER, Weight};
+use crate::history::OTHER;
 use crate::profile::Labels;
-use crate::query::MAX_KEYS;
+use crate::query::{MAX_KEYS, Weight};
 
 /// The most combinations of values in an answer.
 const MAX_GROUPS: usize = 100_000;
@@ -109,7 +109,7 @@ impl Scope {
         if groups.groups.len() == MAX_GROUPS
             && let Some((_, _, rows, count, value)) = sums(&[], 1)?.pop()
         {
-            let rest = Weight { count, value }.less(listed);
+            let rest = Weight { count, value } - listed;
             let labels = keys.iter().map(|key| (key.as_str(), OTHER)).collect();
             groups.groups.insert(REST, (labels, rest));
             (groups.rows, groups.is_cut) = (rows, true);

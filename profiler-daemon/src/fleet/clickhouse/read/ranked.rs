@@ -14,7 +14,7 @@ use super::samples::{SKETCH, STACK, Sum};
 use super::{BY_SHARD, Scope, rows_of};
 use crate::fleet::clickhouse::schema::{SKETCH_RATE, TALLY_BITS, TALLY_MASK};
 use crate::fleet::clickhouse::sql;
-use crate::history::Weight;
+use crate::query::Weight;
 
 /// How many more candidates than are wanted may be too close to call.
 const MAX_CLOSE: usize = 1000;
@@ -58,7 +58,7 @@ impl Scope {
                 let weight = Weight { count, value };
                 let new = || (labels_of(keys, values), Weight::default());
                 groups.groups.entry(group).or_insert_with(new).1 += weight;
-                rest = rest.less(weight);
+                rest = rest - weight;
                 sums.push(Sum {
                     group,
                     callers: (path, None),

@@ -13,9 +13,9 @@ use super::names::{Chain, other};
 use super::{Scope, rows_of};
 use crate::fleet::clickhouse::ids::FOLDED;
 use crate::fleet::clickhouse::sql;
-use crate::history::{Answer, Detail, Keys, OTHER, Stacks, UNLISTED, Weight};
+use crate::history::{Answer, Detail, Keys, OTHER, Stacks, UNLISTED};
 use crate::profile::{Builder, Sample};
-use crate::query::Tally;
+use crate::query::Weight;
 
 /// The most combinations of stack and labels in an answer.
 const MAX_SUMS: usize = 250_000;
@@ -124,7 +124,7 @@ impl Scope {
 
     /// At least the heaviest `rows` combinations of function names and these labels, and the sum of
     /// those that the answer lacks. Much quicker than [`Self::answer`] over a large selection.
-    pub fn heaviest(&self, keys: &[String], rows: usize) -> Result<(Answer, Tally)> {
+    pub fn heaviest(&self, keys: &[String], rows: usize) -> Result<(Answer, Weight)> {
         let (sums, groups) = self.without_copies(|| {
             let all = self.groups(&[])?;
             // Stacks that differ only in what was inlined are listed as one.
@@ -143,12 +143,11 @@ impl Scope {
         let mut notes = Vec::new();
         let (builder, rest) = self.build(&sums, &groups, &mut notes)?;
         notes.extend((!rest.is_empty()).then(|| UNLISTED.to_owned()));
-        let tally = |(_, weight): (_, Weight)| Tally {
-            samples: weight.count,
-            value: weight.value,
-        };
         let profile = builder.finish(self.header.clone());
-        Ok((Answer { profile, notes }, rest.into_iter().map(tally).sum()))
+        Ok((
+            Answer { profile, notes },
+            rest.into_iter().map(|(_, weight)| weight).sum(),
+        ))
     }
 
     /// The sketch picks by number of samples, and would miss one long wait among many short ones.
@@ -178,14 +177,17 @@ impl Scope {
             Stacks::Full => (&["row_stack", "row_leaf"][..], "r.6 AS leaf", "r.5, leaf"),
         };
         let columns = [&BY_NAMES[..], positions].concat();
-        let exact = if positions.is_empty() { "[]" } else { "[r.5]" };
+        let exact = if positions.is_empty() {
+            "emptyArrayUInt64()"
+        } else {
+            "[r.5]"
+        };
         let sql = format!(
             "{} SELECT {} AS grp, {path} AS callers, {exact}, {ids}, sum(r.3), sum(r.4) AS weight \
              {} GROUP BY grp, callers, {grouped} ORDER BY weight DESC LIMIT {most}",
             rows_of(&columns),
             group_of(keys),
             self.sets(keys, &columns, true),
-            exact = exact.replace("[]", "emptyArrayUInt64()"),
         );
         let mut sums = Vec::new();
         self.each(&sql, |row: (u64, u64, Vec<u64>, u64, u64, u64)| {
@@ -224,7 +226,7 @@ impl Scope {
                 continue;
             };
             let Weight { count, value } = sum.weight;
-            *left = left.less(sum.weight);
+            *left = *left - sum.weight;
             let add_labels = || builder.labels(groups.groups[&group].0.clone());
             let labels = *numbers.entry(group).or_insert_with(add_labels);
             let stack = builder.stack(&names.stack(sum.callers, sum.leaf));

@@ -8,8 +8,9 @@ use anyhow::Result;
 use super::Scope;
 use super::labels::value_of;
 use crate::fleet::clickhouse::sql;
-use crate::history::{Buckets, Detail, Keys, Stacks, Timeline, Weight};
+use crate::history::{Buckets, Detail, Keys, Stacks, Timeline};
 use crate::profile::{Header, Labels};
+use crate::query::Weight;
 
 impl Scope {
     pub fn timeline(&self, step: Duration, by: Option<&str>) -> Result<Timeline> {
