@@ -18,7 +18,6 @@ use std::path::Path;
 use crate::profile::Profile;
 use column::{Column, joined};
 
-pub use crate::profile::printable;
 pub use html::{PageData, SERVED_PAGE};
 pub use lines::Lines;
 #[cfg(test)]
