@@ -174,6 +174,9 @@ fn ask_everything(clickhouse: &ClickHouse, fleet: &Daemon) {
         assert!(samples(&assert_same(fleet, &other, question, until)) > 0);
     }
     run(&mut ask(fleet, &["top", "--event=wall"], until)).assert_fails(2, &["wall", "off-cpu"]);
+    let next_hour = fleet.url("/debug/pprof/profile?seconds=3600&event=wall");
+    let refusal = run(tool("curl").args(["-s", &next_hour])).success();
+    assert!(refusal.contains("is not recorded"), "{refusal}");
 
     drop(other);
 
