@@ -85,7 +85,8 @@ pub(super) fn changes(answer: &wire::DiffResponse, out: &mut dyn Write) -> io::R
     if answer.functions.is_empty() {
         return writeln!(
             out,
-            "\nThere is nothing to compare. Both sides need samples; without a --base- flag, the base is the range just before --since."
+            "\nThere is nothing to compare. Both sides need samples; without a --base- flag, the \
+             base is the range just before --since."
         );
     }
     table::explain_self(&answer.summary, out)?;

@@ -66,7 +66,8 @@ pub fn functions(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Resu
     if answer.functions.iter().any(|it| is_unnamed(&it.name)) {
         writeln!(
             out,
-            "\nFILE+0xOFFSET has no symbol. For names, install the file's debug package, or record with --debuginfod."
+            "\nFILE+0xOFFSET has no name. A file without symbols needs its debug package, or \
+             --debuginfod."
         )?;
     }
     Ok(())
