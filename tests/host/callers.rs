@@ -127,11 +127,15 @@ impl Host {
     }
 }
 
+pub fn has_started(call: &Process) -> bool {
+    call.stdout().contains(r#""started": {"#)
+}
+
 #[track_caller]
 pub fn started(call: Process) -> Process {
     wait_for("a capture to start", || {
         let has_ended = call.has_ended();
-        let has_started = call.stdout().contains(r#""started": {"#);
+        let has_started = has_started(&call);
         assert!(has_started || !has_ended, "{}", call.stderr());
         has_started.then_some(())
     });

@@ -10,7 +10,9 @@ use profiler_tests::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::callers::{ALICE, BOB, Captured, Host, ROOT, as_in_status, assert_refused, started};
+use crate::callers::{
+    ALICE, BOB, Captured, Host, ROOT, as_in_status, assert_refused, has_started, started,
+};
 
 /// A process that becomes `command` once it gets SIGCONT.
 fn held(host: &Host, command: &Command) -> Process {
@@ -319,7 +321,7 @@ fn an_empty_request_gets_what_there_is_when_the_daemon_stops() {
 }
 
 #[test]
-fn a_capture_neither_counts_against_max_cpu_nor_starts_without_memory() {
+fn a_capture_does_not_count_against_max_cpu() {
     let paths = Program::build("paths");
     let host = Host::of(Daemon::start(&["--max-cpu", "100m"]));
     let seconds = || {
@@ -333,8 +335,12 @@ fn a_capture_neither_counts_against_max_cpu_nor_starts_without_memory() {
     let costly = host.daemon.spawn(&paths.command(&["0", "16000000", "50"]));
     let (spent_before, _) = seconds();
     let request = json!({"pids": [costly.pid()], "frequency": 9999, "duration_seconds": 600});
-    let calls = [(); 2].map(|()| host.capture(ROOT, &request));
+    let mut calls = [(); 2].map(|()| host.capture(ROOT, &request));
     wait_for("the captures to cost time", || {
+        // A capture ends by itself once it is full.
+        for call in calls.iter_mut().filter(|call| call.has_ended()) {
+            *call = host.call(ROOT, "Capture", &request);
+        }
         (seconds().0 > spent_before + 1.5).then_some(())
     });
     drop((calls, costly));
@@ -343,13 +349,35 @@ fn a_capture_neither_counts_against_max_cpu_nor_starts_without_memory() {
     let counted = wait_for("a new reading", || {
         Some(seconds().1).filter(|&new| new != stale)
     });
+    println!("{counted} s of {spent}");
     assert!(
         counted > 0.0 && counted < spent / 2.0,
         "{counted} s of {spent}"
     );
+}
 
-    let small = Host::of(Daemon::start(&["--max-memory", "64MiB"]));
-    let refused = small.call(ROOT, "Capture", &json!({})).wait();
+#[test]
+fn a_capture_does_not_start_without_memory() {
+    let host = Host::of(Daemon::start(&["--max-memory", "64MiB"]));
+    let request = json!({"duration_seconds": 600});
+    // A user must leave room for one of root's, and the room for two is all there is.
+    let refused = host.call(ALICE, "Capture", &request).wait();
+    assert_refused(&refused, "ResourceExhausted", "--max-memory");
+
+    // How many of root's fit depends on the daemon's size, but memory runs out before places do.
+    let mut running = Vec::new();
+    let refused = loop {
+        let call = host.call(ROOT, "Capture", &request);
+        wait_for("an answer", || {
+            (call.has_ended() || has_started(&call)).then_some(())
+        });
+        match has_started(&call) {
+            true => running.push(call),
+            false => break call.wait(),
+        }
+        assert!(running.len() < 4, "all have started");
+    };
+    println!("{} have started", running.len());
     assert_refused(&refused, "ResourceExhausted", "--max-memory");
 }
 
