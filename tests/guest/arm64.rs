@@ -4,28 +4,50 @@ use std::fs;
 
 use profiler_tests::{Folded, Program, Stack, guest, record, tool};
 
-/// Runs each mode of a build of frames.c under one recording, as starting one takes long here.
+/// Runs modes of a build of frames.c under one recording, as starting one takes long here. A guest
+/// loses ticks while it waits for a real CPU, so modes with too few samples are run again.
 fn run(build: &str, modes: &[&str]) -> Folded {
+    // Fewer would let two stray samples break a share of 97%.
+    const ENOUGH: u64 = 67;
     guest::require();
     let program = Program::build(build);
-    let script = r#"for mode; do ln -s "$0" "${0%/*}/$mode" && "${0%/*}/$mode" "$mode" 0.4 300 || exit; done"#;
-    let recording = record(
-        &["-F", "199"],
-        tool("sh")
-            .args(["-c", script])
-            .arg(program.path())
-            .args(modes),
-    );
-    assert!(recording.status.success());
-    recording.stacks
+    let script = r#"for mode; do ln -sf "$0" "${0%/*}/$mode" && "${0%/*}/$mode" "$mode" 0.4 300 || exit; done"#;
+    let (mut all, mut lacking) = (Folded::parse(""), modes.to_vec());
+    for _ in 0..5 {
+        let recording = record(
+            &["-F", "199"],
+            tool("sh")
+                .args(["-c", script])
+                .arg(program.path())
+                .args(&lacking),
+        );
+        assert!(recording.status.success());
+        all.stacks.extend(recording.stacks.stacks);
+        lacking.retain(|mode| {
+            let own = of_mode(&all, mode);
+            own.total() < ENOUGH || own.count(is_work) < ENOUGH * 3 / 4
+        });
+        if lacking.is_empty() {
+            break;
+        }
+    }
+    all
+}
+
+/// The kernel keeps 15 bytes of a process's name.
+fn of_mode(all: &Folded, mode: &str) -> Folded {
+    all.only(|stack| stack.comm == mode[..mode.len().min(15)] && !stack.is_kernel_only())
+}
+
+fn is_work(stack: &Stack) -> bool {
+    stack.has("run") || stack.has("burn")
 }
 
 /// Starting a process takes long under emulation, so only cuts are judged over all of it.
 #[track_caller]
 fn assert_whole(all: &Folded, mode: &str, chain: &[&str]) -> Folded {
-    let stacks = all.only(|stack| stack.comm == mode && !stack.is_kernel_only());
+    let stacks = of_mode(all, mode);
     stacks.assert_share(0.97, |stack| !stack.is_cut());
-    let is_work = |stack: &Stack| ["run", "burn"].iter().any(|name| stack.has(name));
     let working = stacks.only(is_work);
     assert!(working.total() >= 40, "{mode}: {stacks:?}");
     working.assert_share(0.9, |stack| stack.calls(chain));
@@ -44,7 +66,11 @@ fn assert_hard_frames_survive(build: &str) -> Folded {
         "recursion",
         "signals",
     ];
-    let all = run(build, &[&MODES[..], &["thread", "spawns"]].concat());
+    // `spawns` runs for half as long as the others.
+    let all = run(
+        build,
+        &[&MODES[..], &["thread", "spawns", "spawns"]].concat(),
+    );
     for mode in MODES {
         let stacks = assert_whole(&all, mode, &["main", "run", mode]);
         match mode {
@@ -58,8 +84,11 @@ fn assert_hard_frames_survive(build: &str) -> Folded {
             _ => {}
         }
     }
-    assert_whole(&all, "thread", &["thread_start", "burn"]);
-    let spawns = all.only(|stack| stack.comm == "spawns" && !stack.is_kernel_only());
+    // The main thread takes a varying time to start the other.
+    let started = all.only(|stack| !stack.calls(&["main", "run", "thread"]));
+    let chain = ["thread_start", "burn"];
+    assert_whole(&started, "thread", &chain).assert_share(0.97, |stack| stack.calls(&chain));
+    let spawns = of_mode(&all, "spawns");
     // This CPU does not mark pages as used by itself, so a fork cannot read its stack at first.
     let forked = |stack: &Stack| stack.has("vfork") && stack.is_cut();
     spawns
@@ -130,7 +159,7 @@ fn generated_code_and_coroutines_are_walked_or_marked() {
         ],
     );
     assert_whole(&all, "coroutine", &["plain", "burn"]);
-    let lost = all.only(|stack| stack.comm == "jit_without_poi" && stack.has("burn"));
+    let lost = of_mode(&all, "jit_without_pointer").only(|stack| stack.has("burn"));
     lost.assert_share(1.0, |stack| {
         stack.calls(&["[truncated]", "[anonymous]", "plain"])
     });

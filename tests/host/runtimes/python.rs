@@ -48,22 +48,22 @@ fn every_version_has_right_stacks_and_agrees_with_py_spy() {
             python.pid().to_string(),
             ["ours.folded", "theirs"].map(|name| folder.path().join(name)),
         );
-        let mut recorder = profiler();
-        recorder.args(["record", "-F", "3989", "-d", "1s", "-p", &pid, "-o"]);
-        namespace.run(recorder.arg(&ours)).success();
+        // Both sample by chance, and py-spy by the wall clock, so they may need more than one look.
+        let (mut own, mut pooled) = (String::new(), String::new());
+        let agrees = (0..12).any(|_| {
+            let mut recorder = profiler();
+            recorder.args(["record", "-F", "3989", "-d", "1s", "-p", &pid, "-o"]);
+            namespace.run(recorder.arg(&ours)).success();
+            own += &fs::read_to_string(&ours).unwrap();
+            let ours = Folded::parse(&own);
+            ours.assert_share(0.99, is_busy);
+            ours.assert_share(0.99, |stack| {
+                let is_interpreter = |frame: &String| frame.starts_with("_PyEval_EvalFrameDefault");
+                stack.frames[0] == "_start"
+                    && stack.calls(&["<module>", "main"])
+                    && !stack.frames.iter().any(is_interpreter)
+            });
 
-        let ours = Folded::parse(&fs::read_to_string(ours).unwrap());
-        ours.assert_share(0.99, is_busy);
-        ours.assert_share(0.99, |stack| {
-            let is_interpreter = |frame: &String| frame.starts_with("_PyEval_EvalFrameDefault");
-            stack.frames[0] == "_start"
-                && stack.calls(&["<module>", "main"])
-                && !stack.frames.iter().any(is_interpreter)
-        });
-
-        // py-spy samples at random, and by the wall clock, so it may need more than one look.
-        let mut pooled = String::new();
-        let agrees = (0..6).any(|_| {
             let mut spy = tool("py-spy");
             spy.args([
                 "record", "-f", "raw", "-F", "-r", "2000", "-d", "1", "-p", &pid, "-o",
