@@ -28,10 +28,11 @@ fn contents(daemon: &Daemon, until: &str) -> String {
 
 #[test]
 fn fifty_kills_lose_no_window_that_was_ever_visible() {
-    const SETTINGS: &[&str] = &["-F", "199"];
+    const SETTINGS: &[&str] = &["-F", "997"];
     let paths = Program::build("paths");
     let mut daemon = Daemon::start(SETTINGS);
-    let _busy = daemon.spawn(&paths.command(&["0", "16000000", "1000"]));
+    // About 200 new stacks a second, for a fifth of a CPU.
+    let _busy = daemon.spawn(&paths.command(&["0", "16000000", "1000", "4000"]));
     let mut seen: Vec<(String, String)> = Vec::new();
     let random = RandomState::new();
     for round in 0..50_u32 {

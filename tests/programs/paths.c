@@ -1,9 +1,11 @@
-// paths FIRST COUNT MICROSECONDS: spends that much CPU time in each of COUNT call paths.
+// paths FIRST COUNT MICROSECONDS [REST]: spends that much CPU time in each of COUNT call paths, and
+// sleeps for REST microseconds after each.
 //
 // Path N calls digit_X for each of the six hex digits of N, lowest first, and then check_X, where X
 // is N modulo 13. So a stack tells which path it is, and whether its leaf belongs to it.
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 typedef void Digit(unsigned path, int place);
 typedef void Check(void);
@@ -34,7 +36,7 @@ static Check *checks[16];
 EACH(DEFINE)
 
 int main(int argc, char **argv) {
-    if (argc != 4)
+    if (argc < 4)
         return 2;
     EACH(ENTER)
     unsigned first = atoi(argv[1]), count = atoi(argv[2]);
@@ -45,6 +47,8 @@ int main(int argc, char **argv) {
     clock_t then = clock();
     for (unsigned done = 1, path = first; done <= count; done++, path++) {
         digits[path & 15](path, 1);
+        if (argc > 4)
+            usleep(atoi(argv[4]));
         if (done % 256 == 0) {
             clock_t now = clock();
             steps = 1 + steps * 256 * microseconds / (now - then + 1);
