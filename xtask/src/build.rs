@@ -1,14 +1,17 @@
 //! Builds the executables that tasks run. Cargo always runs as the user, never through sudo.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::command::{cargo, read};
+use crate::paths;
 
 pub const MESSAGES: &str = "--message-format=json-render-diagnostics";
 
@@ -29,10 +32,20 @@ pub fn test_binary(name: &str) -> Result<PathBuf> {
     executable(name, &[&args[..], &[name]].concat())
 }
 
-/// `cargo test` for the unit tests, on the dependencies of the release build. Our own crates keep
-/// their checks for overflow, and are optimized less, which is quicker to build.
-pub fn unit_tests() -> Command {
+/// The unit tests of one crate.
+pub struct UnitTests {
+    pub name: String,
+    pub program: PathBuf,
+    /// Where cargo would run them.
+    pub folder: PathBuf,
+}
+
+/// Builds the unit tests, on the dependencies of the release build. Our own crates keep their
+/// checks for overflow, and are optimized less, which is quicker to build.
+pub fn unit_tests() -> Result<Vec<UnitTests>> {
     let mut command = cargo();
+    let wrapper = paths::root().join("xtask/src/no-lto.sh");
+    command.env("RUSTC_WORKSPACE_WRAPPER", wrapper);
     command.args(["test", "--release", "--workspace", "--lib"]);
     command.arg("--features=profiler-daemon/kernel");
     // They are what checks the definitions of flags.
@@ -54,12 +67,17 @@ pub fn unit_tests() -> Command {
             ));
         }
     }
-    command
-}
-
-/// The executable of the daemon's unit tests.
-pub fn daemon_tests() -> Result<PathBuf> {
-    product("profiler_daemon", unit_tests().args(["--no-run", MESSAGES]))
+    let of = |message: &Value| {
+        Some(UnitTests {
+            name: message["target"]["name"].as_str()?.into(),
+            program: message["executable"].as_str()?.into(),
+            folder: Path::new(message["manifest_path"].as_str()?)
+                .parent()?
+                .into(),
+        })
+    };
+    let messages = messages(command.args(["--no-run", MESSAGES]))?;
+    Ok(messages.iter().filter_map(of).collect())
 }
 
 fn executable(name: &str, args: &[&str]) -> Result<PathBuf> {
@@ -67,11 +85,25 @@ fn executable(name: &str, args: &[&str]) -> Result<PathBuf> {
 }
 
 /// The executable that a cargo command with [`MESSAGES`] builds.
+///
+/// A task runs each command once, so it can ask again while another build holds cargo's lock.
 pub fn product(name: &str, cargo: &mut Command) -> Result<PathBuf> {
-    read(cargo)?
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+    static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+    let built = || BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+    let key = format!("{name} {cargo:?}");
+    if let Some(path) = built().get(&key) {
+        return Ok(path.clone());
+    }
+    let path = (messages(cargo)?.iter())
         .filter(|message| message["target"]["name"] == name)
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .with_context(|| format!("cargo built no executable named {name}"))
+        .with_context(|| format!("cargo built no executable named {name}"))?;
+    built().insert(key, path.clone());
+    Ok(path)
+}
+
+fn messages(cargo: &mut Command) -> Result<Vec<Value>> {
+    let output = read(cargo)?;
+    let parse = |line| serde_json::from_str(line).ok();
+    Ok(output.lines().filter_map(parse).collect())
 }

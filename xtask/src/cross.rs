@@ -112,7 +112,7 @@ fn cargo_for_arm64(args: &[&str]) -> Result<Command> {
     const OPTIMIZED: [&str; 3] = ["aya-obj", "gimli", "profiler-daemon"];
     let (gcc, mut command) = (compilers()?.join("gcc"), cargo());
     let flags = format!(
-        "target.{TARGET}.rustflags=['--sysroot', {:?}]",
+        "target.{TARGET}.rustflags=['-Clto=off', '--sysroot', {:?}]",
         text(&sysroot()?)?
     );
     // A package that the manifest names would keep its level from there.
@@ -139,6 +139,12 @@ fn cargo_for_arm64(args: &[&str]) -> Result<Command> {
 
 fn text(path: &Path) -> Result<&str> {
     (path.to_str()).with_context(|| format!("{} is not UTF-8", path.display()))
+}
+
+/// Builds all that the guests run.
+pub fn all() -> Result<()> {
+    profiler()?;
+    (["guest", "pmu"].into_iter()).try_for_each(|name| test_binary(name).map(drop))
 }
 
 pub fn profiler() -> Result<PathBuf> {

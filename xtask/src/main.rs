@@ -3,10 +3,12 @@
 mod background;
 mod bench;
 mod build;
+mod chores;
 mod command;
 mod cross;
 mod dist;
 mod ebpf;
+mod failures;
 mod fuzz;
 mod lint;
 mod paths;
@@ -62,7 +64,11 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
         ["test", "--lint"] => test::all("", true)?,
         ["test", filter] if !filter.starts_with('-') => test::all(filter, false)?,
         // What `test` runs in the background.
-        ["chores", stage, ref flags @ ..] => test::chores(stage, flags == ["--lint"])?,
+        ["chore", "early"] => chores::early(false)?,
+        ["chore", "early-lint"] => chores::early(true)?,
+        ["chore", "units"] => chores::units()?,
+        ["chore", "arm64"] => chores::arm64()?,
+        ["chore", "clippy"] => chores::clippy()?,
         ["bench", name, ref args @ ..] => bench::run(name, args)?,
         ["soak"] => test::soak("20")?,
         ["soak", minutes] => test::soak(minutes)?,

@@ -3,21 +3,17 @@
 use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
-use std::thread;
-use std::time::Instant;
+use std::sync::mpsc;
+use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::background::Background;
-use crate::command::{as_root, read, run};
-use crate::{build, cross, dist, ebpf, lint, paths, tools, vm};
-
-/// The unit tests that need root, and each a process to itself.
-const APART: [&str; 3] = [
-    "record::tests::authorization::",
-    "record::tests::failpoints::",
-    "record::tests::restarts::",
-];
+use crate::build::UnitTests;
+use crate::command::{as_root, read, run, step};
+use crate::failures::{self, gather, run_quietly};
+use crate::vm::Machine;
+use crate::{build, cross, dist, ebpf, paths, tools, vm};
 
 /// Host tests that mostly wait, and that compare no samples with CPU time. Each row is a lane.
 const WAITING: [&[&str]; 2] = [
@@ -26,55 +22,85 @@ const WAITING: [&[&str]; 2] = [
         "naming::debuginfod::record_gives_up",
         "service::a_flood_of_warnings",
     ],
-    &["fleet::faults::", "fleet::tables::"],
+    &["fleet::faults::", "fleet::tables::", "history::fifty_kills"],
 ];
 
-/// Runs every kind of test. Most host tests go one at a time and leave much of the machine idle, so
-/// the [`chores`] are done beside them.
+/// Runs every kind of test, also after one has failed. The error sums up all failures.
+///
+/// Most host tests go first, one at a time, with only the [chores](crate::chores) beside them. Then
+/// the x86-64 guests take about one CPU, and the other tests and after them the arm64 guests another.
 pub fn all(filter: &str, with_lint: bool) -> Result<()> {
     // Asks for the password, if one is needed, before there is other output.
     run(&mut as_root("true", &[])?)?;
-    let start = |stage| {
-        let words = ["chores", stage].into_iter();
-        Background::start(&Vec::from_iter(words.chain(with_lint.then_some("--lint"))))
-    };
     let early = thread::scope(|scope| {
         let build = scope.spawn(|| step("release build", || build::profiler().map(drop)));
         step("tools", fetch_tools)?;
-        let early = start("early")?;
-        build.join().expect("a build does not panic")?;
+        let early = Background::start(if with_lint { "early-lint" } else { "early" })?;
+        join(build)?;
         anyhow::Ok(early)
     })?;
-    let [mut others, mut long_waits, mut fleets] = host_lanes(filter)?;
+    let [mut alone, waiting @ ..] = host_lanes(filter)?;
 
-    let (daemon_tests, late) = thread::scope(|scope| {
-        // Cargo can name the program only while no other build holds its lock.
-        let builds = scope.spawn(|| {
-            start("units")?.finish()?;
-            anyhow::Ok((build::daemon_tests()?, start("late")?))
-        });
-        step("host tests", || run(&mut others))?;
-        builds.join().expect("a build does not panic")
-    })?;
-    step("unit tests, and host tests that wait", || {
-        thread::scope(|scope| {
-            let mut lanes = Vec::from(
-                [&mut long_waits, &mut fleets].map(|lane| scope.spawn(|| run_quietly(lane))),
-            );
-            // These mostly wait for the kernel.
-            for name in APART.iter().filter(|name| name.contains(filter)) {
-                let program = &daemon_tests;
-                lanes.push(scope.spawn(move || run_quietly(as_root(program, &[])?.arg(name))));
+    let ((units_built, units), (arm64_built, arm64)) = (mpsc::channel(), mpsc::channel());
+    thread::scope(|scope| {
+        // Cargo can name a program only between two builds, when none holds its lock.
+        let builds = scope.spawn(move || {
+            Background::start("units")?.finish()?;
+            units_built.send(build::unit_tests()?)?;
+            Background::start("arm64")?.finish()?;
+            arm64_built.send(cross::all())?;
+            match with_lint {
+                true => Background::start("clippy")?.finish(),
+                false => Ok(()),
             }
-            step("chores", || early.finish().and_then(|()| late.finish()))?;
-            run(build::unit_tests().args(["--", "--skip", "record::tests::", filter]))?;
-            (lanes.into_iter()).try_for_each(|lane| lane.join().expect("a run does not panic"))
-        })
-    })?;
-    step("guest tests", || {
-        let status = vm::run(&vm::Options::tests(filter))?;
-        ensure!(status == 0, "they ended with status {status}");
-        Ok(())
+        });
+        let host = step("host tests", || failures::run(&mut alone));
+        let x86_64 = scope.spawn(|| step("x86-64 guests", || vm::test(Machine::X86_64, filter)));
+        let others = step("unit tests, and host tests that wait", || {
+            beside_each_other(waiting, &units.recv().context("not built")?, filter)
+        });
+        let arm64 = step("arm64 guests", || {
+            arm64.recv().context("not built")??;
+            vm::test(Machine::Arm64, filter)
+        });
+        let (builds, x86_64) = (join(builds), join(x86_64));
+        gather([early.finish(), builds, x86_64, arm64, others, host])
+    })
+}
+
+fn join(thread: ScopedJoinHandle<Result<()>>) -> Result<()> {
+    thread.join().expect("a task does not panic")
+}
+
+/// Runs the tests that mostly wait, in four lanes of about one length.
+fn beside_each_other(waiting: [Command; 2], units: &[UnitTests], filter: &str) -> Result<()> {
+    let daemon = units.iter().find(|it| it.name == "profiler_daemon");
+    let daemon = &daemon.context("the daemon has no unit tests")?.program;
+    // These need root, and each a process to itself.
+    let apart = |modules: &[&str]| {
+        let names = modules
+            .iter()
+            .map(|name| format!("record::tests::{name}::"));
+        let command = |name| {
+            let mut command = as_root(daemon, &[])?;
+            command.arg(name);
+            anyhow::Ok(command)
+        };
+        (names.filter(|name| name.contains(filter)).map(command)).collect::<Result<Vec<_>>>()
+    };
+    let mut shorter = apart(&["authorization", "failpoints"])?;
+    shorter.extend(units.iter().map(|tests| {
+        let mut command = Command::new(&tests.program);
+        command.current_dir(&tests.folder);
+        command.args(["--skip", "record::tests::", filter]);
+        command
+    }));
+    let lanes =
+        (waiting.map(|lane| vec![lane]).into_iter()).chain([apart(&["restarts"])?, shorter]);
+    thread::scope(|scope| {
+        let start =
+            |mut lane: Vec<_>| scope.spawn(move || gather(lane.iter_mut().map(run_quietly)));
+        gather(Vec::from_iter(lanes.map(start)).into_iter().map(join))
     })
 }
 
@@ -101,52 +127,16 @@ fn host_lanes(filter: &str) -> Result<[Command; 3]> {
     Ok([lane(0)?, lane(1)?, lane(2)?])
 }
 
-/// Shows a command's output when it ends, so that it does not mix with that of others.
-fn run_quietly(command: &mut Command) -> Result<()> {
-    let output = command.output()?;
-    eprint!("{}", String::from_utf8_lossy(&output.stderr));
-    print!("{}", String::from_utf8_lossy(&output.stdout));
-    ensure!(output.status.success(), "some failed ({})", output.status);
-    Ok(())
-}
-
 fn fetch_tools() -> Result<()> {
     tools::table::fetch_all()?;
     vm::fetch_all()?;
     ebpf::toolchain::linker().map(drop)
 }
 
-/// The work that only needs a compiler, and so can wait for idle CPUs. The early part uses nothing
-/// of the release build, and so can start beside it.
-pub fn chores(stage: &str, with_lint: bool) -> Result<()> {
-    if stage == "units" {
-        return step("unit test build", || build::daemon_tests().map(drop));
-    }
-    if stage == "early" {
-        for name in ["host", "guest"] {
-            build::test_binary(name)?;
-        }
-        step("arm64's standard library", || cross::sysroot().map(drop))?;
-        step("BPF objects", ebpf::check)?;
-        if with_lint {
-            step("lint", lint::all_but_the_workspace)?;
-        }
-        return Ok(());
-    }
-    step("arm64 build", || {
-        cross::profiler()?;
-        (["guest", "pmu"].into_iter()).try_for_each(|name| cross::test_binary(name).map(drop))
-    })?;
-    if with_lint {
-        step("clippy", lint::workspace)?;
-    }
-    Ok(())
-}
-
 /// Runs tests/host as root.
 pub fn host(filter: &str) -> Result<()> {
     tools::table::fetch_all()?;
-    run(host_tests(&dist::all()?)?.arg(filter))
+    failures::run(host_tests(&dist::all()?)?.arg(filter))
 }
 
 /// Runs tests/soak.rs as root.
@@ -174,12 +164,4 @@ fn end_to_end(name: &str, variable: (&str, &OsStr)) -> Result<Command> {
         variable,
     ];
     as_root(build::test_binary(name)?, &variables)
-}
-
-fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    eprintln!("==> {name}");
-    let start = Instant::now();
-    work().context(name.to_owned())?;
-    eprintln!("==> {name}: done in {} s", start.elapsed().as_secs());
-    Ok(())
 }

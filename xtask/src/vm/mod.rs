@@ -12,15 +12,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use self::image::Image;
-use self::kernel::{Kernel, Machine};
+use self::kernel::Kernel;
+pub use self::kernel::Machine;
 pub use self::options::Options;
 use self::qemu::Qemu;
 use crate::tools::apt;
-use crate::{build, command, cross, paths};
+use crate::{build, command, cross, failures, paths};
 
 /// Programs that the tests call, where busybox's lack options.
 const UTILITIES: [&str; 3] = ["usr/bin/nsenter", "usr/bin/setpriv", "usr/bin/unshare"];
@@ -41,8 +42,13 @@ const ARM64_FILES: [&str; 10] = [
 /// Fetches all that [`run`] needs for the usual kernels.
 pub fn fetch_all() -> Result<()> {
     Qemu::fetch()?;
+    busybox()?;
     cross::compilers()?;
     (Options::tests("").kernels.iter()).try_for_each(|kernel| kernel.fetch().map(drop))
+}
+
+fn busybox() -> Result<PathBuf> {
+    Ok(apt::unpack("busybox", &["busybox-static"])?.join("bin/busybox"))
 }
 
 /// Runs a guest for each chosen kernel. Returns the first exit status that is not 0, or 0.
@@ -50,12 +56,8 @@ pub fn run(options: &Options) -> Result<u8> {
     let qemu = &Qemu::fetch()?;
     // Guests wait for windows much of the time, so one of each machine runs at once.
     let lane = |machine| {
-        let kernels = options
-            .kernels
-            .iter()
-            .filter(|kernel| kernel.machine == machine);
-        kernels
-            .map(|kernel| boot(qemu, kernel, options))
+        (options.kernels_of(machine))
+            .map(|kernel| Ok(boot(qemu, kernel, options)?.0))
             .collect::<Result<Vec<u8>>>()
     };
     let (x86_64, arm64) = thread::scope(|scope| {
@@ -72,8 +74,24 @@ pub fn run(options: &Options) -> Result<u8> {
         .unwrap_or(0))
 }
 
-/// Where there are several guests, each one's output is shown when it ends.
-fn boot(qemu: &Qemu, kernel: &Kernel, options: &Options) -> Result<u8> {
+/// Runs the tests that match `filter` on each of a machine's usual kernels in turn.
+pub fn test(machine: Machine, filter: &str) -> Result<()> {
+    let (qemu, options) = (Qemu::fetch()?, Options::tests(filter));
+    failures::gather(options.kernels_of(machine).map(|kernel| {
+        let (status, output) = boot(&qemu, kernel, &options)?;
+        let version = kernel.version;
+        ensure!(
+            status == 0,
+            "on Linux {version}: {}",
+            failures::summary(&output)
+        );
+        Ok(())
+    }))
+}
+
+/// Returns the exit status. Where there are several guests, each one's output is shown when it ends,
+/// and returned too.
+fn boot(qemu: &Qemu, kernel: &Kernel, options: &Options) -> Result<(u8, String)> {
     let (scratch, files) = (TempDir::new()?, kernel.fetch()?);
     let (scratch, version) = (scratch.path(), kernel.version);
     let mut image = assemble(kernel, scratch, options)?;
@@ -88,10 +106,12 @@ fn boot(qemu: &Qemu, kernel: &Kernel, options: &Options) -> Result<u8> {
         _ => File::create(&log)?.into(),
     };
     let status = qemu.boot((kernel, &files.image()), scratch, output, options.timeout);
-    if let Ok(output) = fs::read(log) {
-        println!("On Linux {version}:\n{}", String::from_utf8_lossy(&output));
+    let output = String::from_utf8_lossy(&fs::read(log).unwrap_or_default()).into_owned();
+    if !output.is_empty() {
+        println!("On Linux {version}:\n{output}");
     }
-    status.with_context(|| format!("the guest on Linux {version}"))
+    let status = status.with_context(|| format!("the guest on Linux {version}"))?;
+    Ok((status, output))
 }
 
 /// A guest's files, but for its kernel's modules.
@@ -100,8 +120,7 @@ fn assemble(kernel: &Kernel, scratch: &Path, options: &Options) -> Result<Image>
     image.add_bytes("/init", include_bytes!("init.sh").into());
     let (root, files, profiler) = match machine {
         Machine::X86_64 => {
-            let busybox = apt::unpack("busybox", &["busybox-static"])?;
-            image.add_file("/bin/busybox", &busybox.join("bin/busybox"))?;
+            image.add_file("/bin/busybox", &busybox()?)?;
             ("/".into(), &[][..], build::profiler()?)
         }
         Machine::Arm64 => (cross::guest_files()?, &ARM64_FILES[..], cross::profiler()?),
@@ -142,13 +161,16 @@ fn assemble(kernel: &Kernel, scratch: &Path, options: &Options) -> Result<Image>
 fn add_programs(image: &mut Image, machine: Machine, scratch: &Path) -> Result<()> {
     let tests = paths::root().join("tests");
     let list = fs::read_to_string(tests.join("guest/programs.txt"))?;
+    let compilers = match machine {
+        Machine::X86_64 => PathBuf::new(),
+        Machine::Arm64 => cross::compilers()?,
+    };
     for line in list.lines().filter(|line| !line.starts_with('#')) {
         let mut words = line.split_whitespace();
         let Some(name) = words.next() else { continue };
-        let (name, compilers) = match (machine, name.strip_prefix("arm64:")) {
+        let name = match (machine, name.strip_prefix("arm64:")) {
             (Machine::X86_64, Some(_)) => continue,
-            (Machine::X86_64, None) => (name, PathBuf::new()),
-            (Machine::Arm64, bare) => (bare.unwrap_or(name), cross::compilers()?),
+            (_, bare) => bare.unwrap_or(name),
         };
         let compiler = words
             .next()

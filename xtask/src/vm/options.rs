@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::kernel::{KERNELS, Kernel};
+use super::kernel::{KERNELS, Kernel, Machine};
 
 pub struct Options {
     pub kernels: Vec<&'static Kernel>,
@@ -31,6 +31,10 @@ impl Options {
             exec: None,
             with: Vec::new(),
         }
+    }
+
+    pub fn kernels_of(&self, machine: Machine) -> impl Iterator<Item = &Kernel> {
+        (self.kernels.iter().copied()).filter(move |kernel| kernel.machine == machine)
     }
 
     pub fn parse(args: &[&str]) -> Result<Self> {
