@@ -323,7 +323,8 @@ fn an_empty_request_gets_what_there_is_when_the_daemon_stops() {
 #[test]
 fn a_capture_does_not_count_against_max_cpu() {
     let paths = Program::build("paths");
-    let host = Host::of(Daemon::start(&["--max-cpu", "100m"]));
+    // At this rate, two captures come close to the default limit on memory.
+    let host = Host::of(Daemon::start(&["--max-cpu=100m", "--max-memory=512MiB"]));
     let seconds = || {
         let status = host.daemon.status();
         let figure = |group: &str, name: &str| status[group][name].as_f64().unwrap();
