@@ -106,7 +106,7 @@ pub struct Ticks {
     pub scaled: u64,
     /// Periods that passed without a tick.
     pub missed: u64,
-    /// The time that the program took for the ticks that were not idle.
+    /// The time that the program took.
     pub nanoseconds: u64,
 }
 

@@ -31,6 +31,8 @@ impl Firing {
     /// Nothing, unless the recording is on.
     #[inline(always)]
     pub fn begin(source: u32) -> Option<Self> {
+        // SAFETY: the helper takes no arguments. It comes first, so that the time covers all lookups.
+        let time = unsafe { bpf_ktime_get_ns() };
         let control = CONTROL.get(0).filter(|control| control.is_on != 0)?;
         // SAFETY: the field is valid. It is read once: the counts, the ledger and any record of
         // this firing all go to this generation.
@@ -39,8 +41,8 @@ impl Firing {
             TICKS.get_ptr_mut(2 * source + generation)?,
             PACES.get_ptr_mut(source)?,
         );
-        // SAFETY: both are values of maps, and the helper takes no arguments.
-        let (ticks, pace, time) = unsafe { (&mut *ticks, &mut *pace, bpf_ktime_get_ns()) };
+        // SAFETY: both are values of maps.
+        let (ticks, pace) = unsafe { (&mut *ticks, &mut *pace) };
         if pace.timers != control.timers.into() {
             pace.timers = control.timers.into();
             (pace.last_tick, pace.counter, pace.enabled, pace.running) = (0, 0, 0, 0);
@@ -94,6 +96,12 @@ impl Firing {
             self.pace.earned_at = earned_at;
         }
         may
+    }
+
+    #[inline(always)]
+    pub fn end_as_idle(self) {
+        add(&mut self.ticks.idle, 1);
+        self.end();
     }
 
     /// Adds the time that it took.

@@ -37,10 +37,7 @@ pub fn tick(context: &PerfEventContext) {
             return;
         }
     }
-    // The kernel lets no such program interrupt another, so they share the first slot.
-    let (Some(mut firing), Some(scratch)) =
-        (Firing::begin(cookie.probe().source.into()), Scratch::of(0))
-    else {
+    let Some(mut firing) = Firing::begin(cookie.probe().source.into()) else {
         return;
     };
     add(&mut firing.ticks.fired, 1);
@@ -60,6 +57,13 @@ pub fn tick(context: &PerfEventContext) {
         period = if config!(every) == 0 { counted } else { period };
         period = firing.scale(period, value.enabled, value.running);
     }
+    if is_idle() {
+        return firing.end_as_idle();
+    }
+    // The kernel lets no such program interrupt another, so they share the first slot.
+    let Some(scratch) = Scratch::of(0) else {
+        return;
+    };
     scratch.begin(&firing, cookie.probe(), period);
     if fire(context.as_ptr(), Start::Interrupt, cookie, firing, scratch) {
         let sample = &scratch.sample;
@@ -112,9 +116,18 @@ pub fn trigger(context: *mut c_void, is_tracepoint: bool) {
         } else {
             Start::User
         };
-        fire(context, start, cookie, firing, scratch);
+        if is_idle() {
+            firing.end_as_idle();
+        } else {
+            fire(context, start, cookie, firing, scratch);
+        }
     }
     scratch.claim.release();
+}
+
+#[inline(always)]
+fn is_idle() -> bool {
+    bpf_get_current_pid_tgid() == 0
 }
 
 #[inline(always)]
@@ -141,10 +154,6 @@ fn fire(
     scratch: &mut Scratch,
 ) -> bool {
     let task = Task::current();
-    if bpf_get_current_pid_tgid() == 0 {
-        add(&mut firing.ticks.idle, 1);
-        return false;
-    }
     if !task.identify(&mut scratch.sample.key.task) {
         add(&mut firing.ticks.out_of_scope, 1);
         firing.end();
