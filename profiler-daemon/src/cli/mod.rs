@@ -14,6 +14,7 @@ mod grant;
 mod kubernetes;
 mod listening;
 mod logging;
+mod main_thread;
 mod manuals;
 mod output;
 mod record;

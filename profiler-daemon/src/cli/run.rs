@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use tokio::runtime;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tracing::info;
 
+use super::main_thread::{Signals, block_on};
 use super::settings::{Args, Settings};
 use super::{data_dir, listening, supervisor};
 use crate::budget;
@@ -29,18 +28,6 @@ pub fn run(args: Args) -> Result<()> {
     let plan = settings.wanted().resolve()?;
     let _lock = data_dir::claim(&settings.data_dir)?;
     block_on(serve(settings, plan))
-}
-
-pub fn block_on(server: impl Future<Output = Result<()>>) -> Result<()> {
-    // One thread is enough to move messages. Queries get others, which end when they are idle.
-    let runtime = runtime::Builder::new_current_thread()
-        .enable_all()
-        .thread_name(budget::SERVING_THREAD)
-        .build()?;
-    let outcome = runtime.block_on(server);
-    // A query over a week, whose caller is gone by now, must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
 }
 
 async fn serve(settings: Settings, plan: Plan) -> Result<()> {
@@ -124,25 +111,4 @@ fn announce(identity: &Identity, settings: &Settings) {
         settings.data_dir.display()
     );
     listening::announce(addresses, &settings.token_file);
-}
-
-/// SIGINT and SIGTERM. Any after the first change nothing: a terminal and sudo each send their
-/// own, and the last window is worth the moment it takes.
-pub struct Signals([Signal; 2]);
-
-impl Signals {
-    pub fn new() -> Result<Self> {
-        Ok(Self([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ]))
-    }
-
-    pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
 }
