@@ -1,7 +1,8 @@
 //! Captures are guests in the daemon: the always-on recording gives up nothing for their sake.
 //!
-//! Its own threads all live as long as the daemon and start before the first capture. That is how
-//! they are told from a capture's, with the children of each.
+//! Its threads are told from a capture's by having started before the first capture, and children
+//! go with the thread that starts them. The few that start on need, for a runtime or a download,
+//! may be taken for a capture's; that leaves their time uncounted only around a capture.
 
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -50,4 +51,8 @@ pub(super) fn were_present() -> bool {
 
 pub(super) fn is_resident(thread: u32) -> bool {
     RESIDENTS.get().is_none_or(|all| all.contains(&thread))
+}
+
+pub(super) fn is_this_thread_resident() -> bool {
+    is_resident(rustix::thread::gettid().as_raw_nonzero().get() as u32)
 }

@@ -7,7 +7,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{guests, usage};
+use super::{Child, guests, usage};
 use crate::kernel::{keep_heap_trim, trim_heap};
 
 pub const DEFAULT_LIMIT: u64 = 256 << 20;
@@ -60,8 +60,7 @@ pub fn room() -> Option<u64> {
 /// Whether the recording on this thread must drop its caches. The always-on one does so only after
 /// captures have dropped theirs, and have had the chance to [end](ends_captures).
 pub fn calls_for_eviction() -> bool {
-    let thread = rustix::thread::gettid().as_raw_nonzero().get() as u32;
-    match guests::are_present() && guests::is_resident(thread) {
+    match guests::are_present() && guests::is_this_thread_resident() {
         true => is_over(98),
         false => room() == Some(0),
     }
@@ -80,8 +79,8 @@ fn is_over(percent: u64) -> bool {
 }
 
 /// Whether one child takes so much of the limit that a shortage is its own doing.
-pub fn is_greedy(child: u32) -> bool {
-    limit().is_some_and(|limit| usage::memory_of(format!("/proc/{child}").as_ref()) > limit / 3)
+pub fn is_greedy(child: &Child) -> bool {
+    limit().is_some_and(|limit| usage::memory_of(child) > limit / 3)
 }
 
 /// Memory that the kernel holds for us. It counts until this is dropped.

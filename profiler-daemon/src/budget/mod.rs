@@ -1,11 +1,15 @@
 //! What the daemon uses, and what `--max-memory` and `--max-cpu` leave it. `docs/limits.md`
 //! describes how each is kept.
 
+mod children;
+mod code;
 mod guests;
 pub mod memory;
 mod throttle;
 mod usage;
 
+pub use children::Child;
+pub use code::Code;
 pub use guests::Guest;
 pub use throttle::Throttle;
 pub use usage::{Cost, Meter};

@@ -7,6 +7,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::Depth;
 use super::protocol::{self, CHILD_NAME, Reply, Request};
-use crate::budget::memory;
+use crate::budget::{self, memory};
 
 /// The child limits its own CPU time. This catches one that is stopped, or stuck in a read.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -81,6 +82,7 @@ pub struct Connection {
     socket: UnixStream,
     /// Taken only by `drop`.
     child: Option<Child>,
+    counted: Arc<budget::Child>,
     pub patience: Duration,
 }
 
@@ -105,6 +107,7 @@ impl Connection {
         let child = command.spawn().context("cannot start an inspector")?;
         Ok(Self {
             socket,
+            counted: budget::Child::count(child.id()),
             child: Some(child),
             patience: PATIENCE,
         })
@@ -144,8 +147,7 @@ impl Connection {
         match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => Failure::Silent,
             ErrorKind::OutOfMemory => Failure::Evicted {
-                was_greedy: (self.child.as_ref())
-                    .is_some_and(|child| memory::is_greedy(child.id())),
+                was_greedy: memory::is_greedy(&self.counted),
             },
             ErrorKind::InvalidData => Failure::Nonsense,
             _ => Failure::Died(self.child.as_mut().and_then(await_exit)),
@@ -168,7 +170,8 @@ impl Drop for Connection {
         let _ = child.kill();
         if await_exit(&mut child).is_none() {
             // It is stuck in the kernel, perhaps on a dead network file system.
-            let _ = thread::Builder::new().spawn(move || child.wait());
+            let counted = Arc::clone(&self.counted);
+            let _ = thread::Builder::new().spawn(move || (child.wait(), drop(counted)));
         }
     }
 }

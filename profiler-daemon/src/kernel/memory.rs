@@ -1,5 +1,6 @@
 //! Memory that the daemon shares with the kernel.
 
+use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU8, AtomicU64};
@@ -115,33 +116,39 @@ pub fn keep_heap_trim() {
     }
 }
 
-/// Unmaps the pages of our program that the loader has not written to. They stay in the page
-/// cache, and those that are still needed come back.
+/// Unmaps the pages of our program and its libraries that the loader has not written to. They stay
+/// in the page cache, and those that are still needed come back.
 pub fn release_code() {
-    type Header = libc::Elf64_Phdr;
-    // SAFETY: the kernel says where our program headers are, and they stay mapped.
-    let (table, headers) = unsafe {
-        let table = libc::getauxval(libc::AT_PHDR);
-        let count = libc::getauxval(libc::AT_PHNUM) as usize;
-        (
-            table,
-            std::slice::from_raw_parts(table as *const Header, count),
-        )
-    };
-    let Some(own) = headers.iter().find(|header| header.p_type == libc::PT_PHDR) else {
-        return;
-    };
+    // SAFETY: the callback has no use for the pointer.
+    unsafe { libc::dl_iterate_phdr(Some(release_object), ptr::null_mut()) };
+}
+
+unsafe extern "C" fn release_object(
+    object: *mut libc::dl_phdr_info,
+    _size: usize,
+    _data: *mut c_void,
+) -> c_int {
     // The largest size of a page, since the inspector's sandbox hides the real one.
     const PAGE: u64 = 64 << 10;
-    let is_constant = |it: &&Header| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0;
+    // SAFETY: the loader describes an object that stays loaded during the call.
+    let (base, headers) = unsafe {
+        let (table, count) = ((*object).dlpi_phdr, (*object).dlpi_phnum.into());
+        (
+            (*object).dlpi_addr,
+            std::slice::from_raw_parts(table, count),
+        )
+    };
+    let is_constant =
+        |it: &&libc::Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0;
     for segment in headers.iter().filter(is_constant) {
-        let start = table - own.p_vaddr + segment.p_vaddr;
+        let start = base.wrapping_add(segment.p_vaddr);
         let (start, end) = (
             start.next_multiple_of(PAGE),
             (start + segment.p_filesz) / PAGE * PAGE,
         );
         let length = end.saturating_sub(start) as usize;
-        // SAFETY: the range maps our file and was never writable, so its content does not change.
+        // SAFETY: the range maps a file and was never writable, so its content does not change.
         let _ = unsafe { mm::madvise(start as *mut _, length, mm::Advice::LinuxDontNeed) };
     }
+    0
 }

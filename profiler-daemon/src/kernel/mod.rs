@@ -8,6 +8,7 @@
 mod accounts;
 pub mod btf;
 mod copies;
+pub mod cpu_time;
 mod generations;
 mod group;
 pub mod host;

@@ -65,7 +65,8 @@ impl Sizes {
         let least_ring = if plan.may_burst() {
             BURST_BYTES
         } else {
-            4 * MIB
+            // Room for a few of the largest copies from each CPU.
+            (cpus as u64 * MIB).clamp(2 * MIB, 4 * MIB)
         };
         let when = |is_needed, size: u32| if is_needed { size } else { 1 };
         let counts = per_window.clamp(1024, (rate / 4).clamp(16_384, 262_144));
@@ -78,7 +79,8 @@ impl Sizes {
             seen: 1 << 16,
             processes: 2048,
             pages: 8192,
-            arena_words: 1 << 20,
+            // Fewer CPUs keep less code hot.
+            arena_words: if cpus <= 4 { 1 << 19 } else { 1 << 20 },
             copy_pages_per_tick: 32,
             marks: if sampling.scope.has_marks() {
                 pid_limit()
@@ -100,7 +102,7 @@ impl Sizes {
         if let Some(memory) = memory {
             // A capture in the daemon shares the limit with others, and meets less code.
             if sampling.flood_rate == Sampling::BRIEF_RATE {
-                sizes.arena_words /= 2;
+                sizes.arena_words = 1 << 19;
             }
             while sizes.bytes(cpus) > (memory / 4).min(memory.saturating_sub(LEFT_BYTES))
                 && sizes.halve_largest(cpus, rate)

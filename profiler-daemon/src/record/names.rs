@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use profiler_common::{FileId, Place};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allowance::Allowance;
 use super::lane::{Job, Lane, MAX_JOBS, NamesJob};
@@ -39,6 +39,11 @@ struct Queue {
     /// A ticket and offsets for each file.
     waiting: IndexMap<FileId, (u64, Vec<u32>)>,
     asked: Vec<(FileId, u64)>,
+    /// Files that have been asked about before. A question costs much the same for one offset as
+    /// for many, so theirs gather until the next drain, which brings most of them.
+    gathering: FxHashSet<FileId>,
+    /// Whether what waits has seen a drain.
+    is_due: bool,
 }
 
 impl Queue {
@@ -57,9 +62,15 @@ impl Queue {
 
     /// A file is asked about once at a time, so that its offsets gather and share one parsing.
     fn next(&mut self) -> Option<(FileId, (u64, Vec<u32>))> {
-        let is_free = |file: &FileId| self.asked.iter().all(|(asked, _)| asked != file);
-        let at = self.waiting.keys().position(is_free)?;
-        self.waiting.shift_remove_index(at)
+        self.is_due &= !self.waiting.is_empty();
+        let is_ready = |file: &FileId| {
+            (self.is_due || !self.gathering.contains(file))
+                && self.asked.iter().all(|(asked, _)| asked != file)
+        };
+        let at = self.waiting.keys().position(is_ready)?;
+        let (file, question) = self.waiting.shift_remove_index(at)?;
+        self.gathering.insert(file);
+        Some((file, question))
     }
 }
 
@@ -116,6 +127,11 @@ impl Names {
             self.symbols
                 .push(place.file(), self.ticket, &[place.offset()]);
         }
+    }
+
+    /// Lets all that has gathered be asked.
+    pub fn hurry(&mut self) {
+        (self.symbols.is_due, self.dwarf.is_due) = (true, true);
     }
 
     /// The ticket that covers every question so far.
@@ -223,6 +239,7 @@ impl Names {
         let offsets: Vec<_> = places.map(|place| place.offset()).collect();
         let oldest = self.dwarf.tickets().min().unwrap_or(self.ticket);
         self.symbols_only.remove(&file);
+        self.dwarf.gathering.remove(&file);
         self.deepen(file, oldest, &offsets);
     }
 
@@ -325,6 +342,9 @@ impl Names {
         self.dwarf
             .waiting
             .retain(|file, _| self.modules.contains_key(file));
+        for queue in [&mut self.symbols, &mut self.dwarf] {
+            (queue.gathering).retain(|file| self.modules.contains_key(file));
+        }
         self.strings.retain(|text| Arc::strong_count(text) > 1);
     }
 }

@@ -13,6 +13,7 @@ use super::Status;
 use super::draft::{Draft, Indexed};
 use super::labels::Labeller;
 use super::window::{self, Placed};
+use crate::budget::Code;
 use crate::inspect::KernelNames;
 use crate::kernel::plan::Kind;
 use crate::kernel::side_band::Symbol;
@@ -54,7 +55,13 @@ pub struct Sealer {
 }
 
 impl Sealer {
-    pub fn start(kernel: KernelNames, labeller: Labeller, mut on_window: OnWindow) -> Result<Self> {
+    /// Unless it is `patient`, the first window has no time to wait for the kernel's symbols.
+    pub fn start(
+        kernel: KernelNames,
+        labeller: Labeller,
+        patient: bool,
+        mut on_window: OnWindow,
+    ) -> Result<Self> {
         let (windows, receiver) = mpsc::sync_channel::<Finished>(MAX_WAITING);
         let mut state = State {
             kernel,
@@ -63,7 +70,10 @@ impl Sealer {
             epoch: Timestamp::now() - SignedDuration::from_nanos(now() as i64),
         };
         let seal_all = move || {
-            let mut ledgers: Vec<Ledger> = Vec::new();
+            if !patient {
+                state.kernel.prepare();
+            }
+            let (mut ledgers, mut code) = (Vec::<Ledger>::new(), Code::default());
             for mut finished in receiver {
                 let window = state.seal(&finished);
                 ledgers.resize(finished.draft.plan.sources.len(), Ledger::default());
@@ -78,6 +88,9 @@ impl Sealer {
                 on_window(window, std::mem::take(&mut finished.status));
                 drop(finished);
                 trim_heap();
+                if !patient {
+                    code.release_if_grown();
+                }
             }
         };
         crate::failpoint::check("start a thread")?;

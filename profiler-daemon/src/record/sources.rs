@@ -26,7 +26,7 @@ pub struct Sources {
 
 impl Sources {
     pub fn new() -> Self {
-        let failures = lru::LruCache::new(MAX_FAILURES);
+        let failures = lru::LruCache::sparse(MAX_FAILURES);
         let logged = lru::LruCache::sparse(MAX_FAILURES);
         Self { failures, logged }
     }

@@ -24,16 +24,11 @@ impl Gauge {
 
     /// Resident bytes, mapped files included.
     pub fn resident(&self) -> u64 {
-        self.read().0
+        self.resident_and_heap().0
     }
 
-    /// Resident bytes that no file backs.
-    pub fn heap(&self) -> u64 {
-        let (resident, files) = self.read();
-        resident.saturating_sub(files)
-    }
-
-    fn read(&self) -> (u64, u64) {
+    /// Those, and the part of them that no file backs.
+    pub fn resident_and_heap(&self) -> (u64, u64) {
         let mut buffer = [0; 128];
         let length = self.statm.read_at(&mut buffer, 0).unwrap_or(0);
         let text = str::from_utf8(&buffer[..length]).unwrap_or_default();
@@ -41,6 +36,6 @@ impl Gauge {
             let pages = text.split(' ').nth(n).and_then(|f| f.parse::<u64>().ok());
             pages.unwrap_or(0) * self.page_size
         };
-        (field(1), field(2))
+        (field(1), field(1).saturating_sub(field(2)))
     }
 }

@@ -42,9 +42,9 @@ fn serve() -> Result<()> {
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let mut inspector = Gauge::open().and_then(|gauge| {
         sandbox::enter()?;
+        release_code();
         Ok(Child::new(gauge))
     });
-    release_code();
     while let Ok((request, file)) = protocol::receive_request(&socket) {
         sandbox::allow_cpu_time(cpu_time);
         let answered = !matches!(request, Request::Close { .. } | Request::Rest);
@@ -113,7 +113,7 @@ impl Child {
         }))
     }
 
-    /// Gives back mapped pages and free heap, and the coldest caches beyond the budget.
+    /// Gives back mapped pages, our own code and free heap, and the coldest caches beyond the budget.
     fn shrink_if_grown(&mut self, resting: bool) {
         let slack = if resting {
             SLACK_BYTES
@@ -121,19 +121,23 @@ impl Child {
             memory::STEP_BYTES
         };
         let mut copies: u64 = self.subjects.iter().map(|(_, s)| s.copied_bytes()).sum();
-        let over_budget = |copies| self.gauge.heap() + copies > share(CACHE_BYTES) as u64;
-        if self.gauge.resident() < self.rested_at + slack && !over_budget(copies) {
+        let is_over = |heap, copies| heap + copies > share(CACHE_BYTES) as u64;
+        let (resident, heap) = self.gauge.resident_and_heap();
+        if resident < self.rested_at + slack && !is_over(heap, copies) {
             return;
         }
         trim_heap();
         for (age, (_, subject)) in self.subjects.iter_mut().enumerate().rev() {
             subject.release_pages();
             // The latest file is spared until we rest, since its next batch may be on the way.
-            if (age > 0 || resting) && over_budget(copies) {
+            if (age > 0 || resting) && is_over(self.gauge.resident_and_heap().1, copies) {
                 copies -= subject.copied_bytes();
                 subject.drop_caches();
                 trim_heap();
             }
+        }
+        if resting {
+            release_code();
         }
         self.rested_at = self.gauge.resident();
     }

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
 use super::memory::{Gauge, STEP_BYTES};
-use crate::inspect::elf::{self, Dwarf, DwarfFile, Image, Place, Stubs, Symbols};
+use crate::inspect::elf::{self, Dwarf, DwarfFile, Image, Position, Stubs, Symbols};
 use crate::inspect::protocol::{Description, FULL_ANSWER, MAX_LINES, Named, Reply, Role};
 use crate::inspect::rules::Unwinder;
 use crate::inspect::{Depth, Found, go, labels, python, spelling};
@@ -130,11 +130,14 @@ impl Subject {
         };
         let mut answer = Answer::default();
         let mut ceiling = None;
+        // Without DWARF, a frame touches a few pages at most.
+        let look_every = if dwarf.is_some() { 4 } else { 16 };
         for (n, &offset) in offsets.iter().enumerate() {
             answer.push(self.frame(offset, dwarf.as_mut()));
             // The first frame pays for the indexes, and is not held against the rest.
             let ceiling = *ceiling.get_or_insert_with(|| gauge.resident() + STEP_BYTES);
-            if answer.is_full() || (n % 4 == 3 && gauge.resident() > ceiling) {
+            if answer.is_full() || (n % look_every == look_every - 1 && gauge.resident() > ceiling)
+            {
                 break;
             }
         }
@@ -178,30 +181,32 @@ impl Subject {
     }
 
     /// The functions at an offset, outermost first.
-    fn frame(&mut self, offset: u32, dwarf: Option<&mut Dwarf>) -> Vec<Place> {
+    fn frame(&mut self, offset: u32, dwarf: Option<&mut Dwarf>) -> Vec<Position> {
         let go = self.go_function(offset);
-        let go = go.map(|(function, address)| function.places(address));
-        let mut places = go.unwrap_or_else(|| self.native_frame(offset, dwarf));
-        if places.len() > MAX_LINES {
+        let go = go.map(|(function, address)| function.positions(address));
+        let mut positions = go.unwrap_or_else(|| self.native_frame(offset, dwarf));
+        if positions.len() > MAX_LINES {
             // The real function and the innermost ones say the most.
-            places.drain(1..=places.len() - MAX_LINES);
+            positions.drain(1..=positions.len() - MAX_LINES);
         }
-        places
+        positions
     }
 
     /// The symbol table names the outermost function at either depth, so that its samples stay
     /// together when DWARF arrives.
-    fn native_frame(&mut self, offset: u32, dwarf: Option<&mut Dwarf>) -> Vec<Place> {
+    fn native_frame(&mut self, offset: u32, dwarf: Option<&mut Dwarf>) -> Vec<Position> {
         let address = self.image.address_of(offset);
-        let places = dwarf.zip(address).and_then(|(dwarf, at)| dwarf.places(at));
-        let mut places = places.unwrap_or_else(|| vec![Place::default()]);
+        let positions = dwarf
+            .zip(address)
+            .and_then(|(dwarf, at)| dwarf.positions(at));
+        let mut positions = positions.unwrap_or_else(|| vec![Position::default()]);
         if let Some(symbol) = address.and_then(|address| self.symbol(offset, address)) {
-            places[0].function = symbol;
-        } else if places[0].function.is_empty() {
+            positions[0].function = symbol;
+        } else if positions[0].function.is_empty() {
             let start = self.caches.function_start(&self.image, offset);
-            places[0].function = format!("+{:#x}", start.unwrap_or(offset));
+            positions[0].function = format!("+{:#x}", start.unwrap_or(offset));
         }
-        places
+        positions
     }
 
     fn symbol(&mut self, offset: u32, address: u64) -> Option<String> {
@@ -259,13 +264,13 @@ struct Answer {
 }
 
 impl Answer {
-    fn push(&mut self, places: Vec<Place>) {
-        self.named.depths.push(places.len() as u8);
-        for place in places {
+    fn push(&mut self, positions: Vec<Position>) {
+        self.named.depths.push(positions.len() as u8);
+        for position in positions {
             let line = [
-                self.number(&place.function),
-                self.number(&place.file),
-                place.line,
+                self.number(&position.function),
+                self.number(&position.file),
+                position.line,
             ];
             self.named.lines.push(line);
         }

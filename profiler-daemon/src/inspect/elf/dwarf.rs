@@ -31,7 +31,7 @@ const LINKS: [&str; 4] = [
 
 /// A function and a position in it. What is unknown is empty, or 0.
 #[derive(Default)]
-pub struct Place {
+pub struct Position {
     pub function: String,
     pub file: String,
     pub line: u32,
@@ -121,14 +121,14 @@ impl Dwarf {
 
     /// The function at an address, then those inlined there, outer to inner. Only the first can
     /// lack a name.
-    pub fn places(&mut self, address: u64) -> Option<Vec<Place>> {
+    pub fn positions(&mut self, address: u64) -> Option<Vec<Position>> {
         let found = self
             .resolver
             .find_sym(address, &FindSymOpts::CodeInfoAndInlined);
         let found = found.ok()?.ok()?;
         // A name without a size is blazesym's guess from the nearest symbol below.
         let name = found.size.filter(|&size| size > 0).map(|_| found.name);
-        let outer = place(name.unwrap_or_default(), found.code_info.as_deref());
+        let outer = position(name.unwrap_or_default(), found.code_info.as_deref());
         // Past a function without a name, the next would seem to be called by the one before.
         let inlined = found
             .inlined
@@ -139,16 +139,16 @@ impl Dwarf {
                     "" => &self.shared.as_mut()?.symbol(address, level)?,
                     name => name,
                 };
-                (!symbol.is_empty()).then(|| place(symbol, inlined.code_info.as_ref()))
+                (!symbol.is_empty()).then(|| position(symbol, inlined.code_info.as_ref()))
             });
         Some(std::iter::once(outer).chain(inlined).collect())
     }
 }
 
-fn place(symbol: &str, position: Option<&CodeInfo>) -> Place {
-    Place {
+fn position(symbol: &str, code: Option<&CodeInfo>) -> Position {
+    Position {
         function: spelling::demangle(symbol),
-        file: position.map_or(String::new(), |at| at.to_path().to_string_lossy().into()),
-        line: position.and_then(|at| at.line).unwrap_or(0),
+        file: code.map_or(String::new(), |at| at.to_path().to_string_lossy().into()),
+        line: code.and_then(|at| at.line).unwrap_or(0),
     }
 }

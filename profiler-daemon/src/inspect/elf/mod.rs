@@ -12,7 +12,7 @@ mod stubs;
 mod symbols;
 pub mod table;
 
-pub use dwarf::{Dwarf, DwarfFile, Place, unpack};
+pub use dwarf::{Dwarf, DwarfFile, Position, unpack};
 pub use functions::find;
 pub use headers::{Headers, Section, build_id};
 #[cfg(feature = "internals")]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Table, word};
-use crate::inspect::elf::Place;
+use crate::inspect::elf::Position;
 
 /// The most values of one kind that are read for a function. Its code past them counts as not Go's,
 /// or has no line.
@@ -81,30 +81,30 @@ impl<'a> Function<'a> {
     }
 
     /// The functions at an address, outermost first.
-    pub fn places(&self, address: u64) -> Vec<Place> {
-        self.inlined_places(address).unwrap_or_else(|| {
-            vec![Place {
+    pub fn positions(&self, address: u64) -> Vec<Position> {
+        self.inlined_positions(address).unwrap_or_else(|| {
+            vec![Position {
                 function: self.name.into(),
-                ..Place::default()
+                ..Position::default()
             }]
         })
     }
 
-    fn inlined_places(&self, mut address: u64) -> Option<Vec<Place>> {
-        let mut places = Vec::new();
+    fn inlined_positions(&self, mut address: u64) -> Option<Vec<Position>> {
+        let mut positions = Vec::new();
         let mut inner = u32::MAX;
         while let Some(call) = self.inlined_call(address) {
             // A tree lists a call after the one that it lies in.
-            if call >= inner || places.len() == MAX_INLINED {
+            if call >= inner || positions.len() == MAX_INLINED {
                 return None;
             }
             let (name, caller) = self.read_call(call)?;
-            places.push(self.place(name, address));
+            positions.push(self.position(name, address));
             (address, inner) = (caller, call);
         }
-        places.push(self.place(self.name, address));
-        places.reverse();
-        Some(places)
+        positions.push(self.position(self.name, address));
+        positions.reverse();
+        Some(positions)
     }
 
     fn inlined_call(&self, address: u64) -> Option<u32> {
@@ -130,9 +130,9 @@ impl<'a> Function<'a> {
         (is_sound && self.addresses.contains(&caller)).then_some((name, caller))
     }
 
-    fn place(&self, function: &str, address: u64) -> Place {
+    fn position(&self, function: &str, address: u64) -> Position {
         let (file, line) = (self.file(address).zip(self.value(LINES, address))).unwrap_or_default();
-        Place {
+        Position {
             function: function.into(),
             file: file.into(),
             line,

@@ -45,8 +45,12 @@ impl Fixture {
     /// The functions and lines at this byte of the code.
     fn frame(&self, elf: &[u8], byte: u64) -> Option<Vec<(String, u32)>> {
         let (table, address) = (Table::find(elf)?, self.section(".text").0 + byte);
-        let places = table.locate(elf, address).ok()?.places(address).into_iter();
-        Some(places.map(|it| (it.function, it.line)).collect())
+        let positions = table
+            .locate(elf, address)
+            .ok()?
+            .positions(address)
+            .into_iter();
+        Some(positions.map(|it| (it.function, it.line)).collect())
     }
 }
 

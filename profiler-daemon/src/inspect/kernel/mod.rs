@@ -1,7 +1,7 @@
 //! Names kernel frames: the kernel's own code, modules, and BPF programs.
 //!
 //! No frame holds a run-time address, which would give the kernel's random placement away.
-//! `/proc/kallsyms` is read for the first frame, and again only for a frame in a new module.
+//! `/proc/kallsyms` is read once, and again only for a frame in a new module.
 
 mod programs;
 pub(super) mod table;
@@ -113,12 +113,17 @@ impl KernelNames {
         std::mem::take(&mut self.changed) && self.named_outside
     }
 
-    pub fn name(&mut self, address: u64) -> Frame {
+    /// Reads the symbols, unless that has been done. The first frame would do so too.
+    pub fn prepare(&mut self) {
         if self.core.is_none() {
             self.list_modules();
             self.read_symbols();
         }
-        if let Some((code, table)) = &self.core
+    }
+
+    pub fn name(&mut self, address: u64) -> Frame {
+        self.prepare();
+        if let Some((code, table)) = &mut self.core
             && code.contains(&address)
         {
             return frame(&self.kernel, address - code.start, table.name(address));
@@ -142,7 +147,7 @@ impl KernelNames {
         if loaded.symbols.is_none() {
             self.read_symbols();
         }
-        let (module, table) = self.modules.get(&start)?.symbols.as_ref()?;
+        let (module, table) = self.modules.get_mut(&start)?.symbols.as_mut()?;
         Some(frame(module, offset, Some(table.name(address)?)))
     }
 
@@ -263,11 +268,11 @@ fn module(name: &str, notes: &Path) -> Arc<Module> {
 }
 
 /// Without a name, a frame is called by its module.
-fn frame(module: &Arc<Module>, offset: u64, name: Option<String>) -> Frame {
+fn frame(module: &Arc<Module>, offset: u64, name: Option<Arc<str>>) -> Frame {
     Frame {
         kind: FrameKind::Kernel,
         module: Some(module.clone()),
         offset,
-        lines: [Line::function(name.map_or(module.path.clone(), Arc::from))].into(),
+        lines: [Line::function(name.unwrap_or_else(|| module.path.clone()))].into(),
     }
 }

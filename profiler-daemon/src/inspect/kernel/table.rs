@@ -1,11 +1,17 @@
 //! The symbols of the kernel or of one module, compressed in blocks.
 //!
-//! A symbol names the addresses up to the next one. Lookups are rare, because callers keep the
-//! frames, so each unpacks one small block.
+//! A symbol names the addresses up to the next one. The first lookup in a function unpacks one
+//! small block, and its name is kept for the next.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
 
 use crate::inspect::spelling;
 
 const BLOCK_SYMBOLS: usize = 256;
+/// At this many, the names that are kept are all forgotten.
+const MAX_KEPT: usize = 4096;
 
 /// A line of `/proc/kallsyms`.
 pub struct Symbol<'a> {
@@ -40,6 +46,8 @@ pub struct Table {
     /// The symbols of the block being filled.
     pending: Vec<(u64, String)>,
     last_address: u64,
+    /// By their start, with their end.
+    kept: BTreeMap<u64, (u64, Arc<str>)>,
 }
 
 impl Table {
@@ -84,19 +92,35 @@ impl Table {
         }
     }
 
-    pub fn name(&self, address: u64) -> Option<String> {
+    pub fn name(&mut self, address: u64) -> Option<Arc<str>> {
+        let below = self.kept.range(..=address).next_back();
+        if let Some((_, (_, name))) = below.filter(|(_, (end, _))| address < *end) {
+            return Some(Arc::clone(name));
+        }
+        let (addresses, name) = self.unpack(address)?;
+        if self.kept.len() == MAX_KEPT {
+            self.kept.clear();
+        }
+        (self.kept).insert(addresses.start, (addresses.end, Arc::clone(&name)));
+        Some(name)
+    }
+
+    fn unpack(&self, address: u64) -> Option<(Range<u64>, Arc<str>)> {
         let after = self.blocks.partition_point(|block| block.first <= address);
         let block = &self.blocks[after.checked_sub(1)?];
         let size = zstd::zstd_safe::get_frame_content_size(&block.packed).ok()??;
         let plain = zstd::bulk::decompress(&block.packed, size as usize).ok()?;
         let (gaps, names): (Vec<u64>, &str) = postcard::from_bytes(&plain).ok()?;
-        let mut start = block.first;
-        let passed = gaps.iter().take_while(|&gap| {
-            start += gap;
-            start <= address
-        });
-        let name = names.split('\n').nth(passed.count())?;
-        (!name.is_empty()).then(|| spelling::demangle(name))
+        let (mut start, mut gaps) = (block.first, gaps.into_iter());
+        let next_block = self.blocks.get(after).map_or(u64::MAX, |it| it.first);
+        for name in names.split('\n') {
+            let end = gaps.next().map_or(next_block, |gap| start + gap);
+            if address < end {
+                return (!name.is_empty()).then(|| (start..end, spelling::demangle(name).into()));
+            }
+            start = end;
+        }
+        None
     }
 }
 

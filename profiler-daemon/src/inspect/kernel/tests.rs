@@ -81,7 +81,10 @@ fn every_symbol_of_a_long_table_is_found() {
     (0..1000).for_each(|n| table.push(TEXT + 10 * n, &format!("f{n}")));
     table.seal();
     for offset in (0..10_000).step_by(3) {
-        assert_eq!(table.name(TEXT + offset), Some(format!("f{}", offset / 10)));
+        assert_eq!(
+            table.name(TEXT + offset),
+            Some(format!("f{}", offset / 10).into())
+        );
     }
 }
 

@@ -30,6 +30,8 @@ pub struct SideBand {
     horizon: u64,
     /// Records that the kernel dropped.
     pub lost: u64,
+    /// Records that were read, also those of no use, since they wake the reader too.
+    pub seen: u64,
 }
 
 struct CpuRing {
@@ -46,6 +48,7 @@ impl SideBand {
             held: Vec::new(),
             horizon: now(),
             lost: 0,
+            seen: 0,
         };
         cpus.iter().try_for_each(|&cpu| side_band.add(cpu))?;
         Ok(side_band)
@@ -108,13 +111,16 @@ impl SideBand {
         let mut events = std::mem::take(&mut self.held);
         for ring in &self.rings {
             let mut last = previous;
-            let overflowed = ring.read(|record| match parse(record) {
-                Some((_, Event::Dropped(count))) => self.lost += count,
-                Some((time, event)) => {
-                    last = time;
-                    events.push((time, event));
+            let overflowed = ring.read(|record| {
+                self.seen += 1;
+                match parse(record) {
+                    Some((_, Event::Dropped(count))) => self.lost += count,
+                    Some((time, event)) => {
+                        last = time;
+                        events.push((time, event));
+                    }
+                    None => {}
                 }
-                None => {}
             });
             // The kernel reports a loss only with that CPU's next record, which may be long in
             // coming. The gap is stated for this batch, and again for the time that reading took.

@@ -123,11 +123,15 @@ impl Files {
             let generations = [self.entries[id].inode.generation, map.inode.generation];
             generations.contains(&0) || generations[0] == generations[1]
         });
-        match known {
+        if let Some(id) = known {
             // Its inode number cannot go to another file while we hold it.
-            Some(id) if self.is_unchanged(id) && self.is_held_untouched(id) => {
+            if self.is_held_untouched(id) {
                 return self.touch(id);
             }
+            // If it was written, it gets a new id here.
+            self.is_unchanged(id);
+        }
+        match known {
             Some(id) if mapped.is_none() && self.entries[&id].stamp.is_none() => return id,
             None if mapped.is_none() && !name.starts_with(b"/memfd:") => {
                 return self.add(map.inode, path, true);

@@ -134,6 +134,7 @@ impl Recording {
                 self.add_checked(window, sample, key.mappings_time);
             }
         }
+        self.names.hurry();
         self.stacks.after_drain(&self.sampler.tables);
         self.label_sets.forget_sets(self.generations[old ^ 1].began);
         for (account, ticks) in &ticks {

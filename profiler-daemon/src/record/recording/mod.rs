@@ -148,7 +148,7 @@ impl Recording {
                 "dwarf",
                 Inspector::new(options.debuginfod).within(options.max_cores),
             )?,
-            sealer: Sealer::start(kernel, labeller, on_window)?,
+            sealer: Sealer::start(kernel, labeller, options.patient, on_window)?,
             inbox,
             schedule: Schedule::new(
                 options.window,
@@ -283,6 +283,9 @@ impl Recording {
             self.load(job, None)?;
         }
         self.add_finished();
+        if self.drafts.front().is_some_and(|draft| draft.is_drained) {
+            self.names.hurry();
+        }
         for (depth, lane) in [(Depth::Symbols, &self.quick), (Depth::Dwarf, &self.slow)] {
             self.names
                 .dispatch(depth, lane, &mut self.sources, &mut self.processes);

@@ -40,8 +40,10 @@ impl Recording {
                 }
             }
         }
+        let seen = self.sampler.side_band.seen;
         let events = self.sampler.side_band.read();
-        let has_read = !events.is_empty() || !samples.is_empty();
+        let has_read =
+            self.sampler.side_band.seen > seen || !events.is_empty() || !samples.is_empty();
         for (time, event) in events {
             let change = self.processes.apply(time, &event);
             self.withdraw(change);
