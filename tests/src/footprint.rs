@@ -72,7 +72,9 @@ fn footprint(daemon: u32, size: &str) -> Footprint {
     let (mut rings, mut mapped) = (0, 0);
     for mapping in read(format!("/proc/{daemon}/smaps")).split("VmFlags:") {
         let is_ring = mapping.contains("anon_inode:[perf_event]");
-        if is_ring {
+        // The daemon keeps no descriptor of an array that it has mapped.
+        let is_array = mapping.contains("anon_inode:bpf-map") && mapping.contains(" rw-s ");
+        if is_ring || is_array {
             rings += number(mapping, "Size:").unwrap();
         }
         if is_ring || mapping.contains("anon_inode:bpf-map") {
@@ -93,6 +95,17 @@ fn footprint(daemon: u32, size: &str) -> Footprint {
 /// In bytes, with what is resident now.
 pub fn present_footprint(daemon: &Daemon) -> u64 {
     footprint(daemon.process().outer_pid(), "VmRSS:").total << 10
+}
+
+/// In bytes, with each process at its peak since the last call.
+pub fn take_peak_footprint(daemon: &Daemon) -> u64 {
+    const RESET_PEAK: &str = "5";
+    let pid = daemon.process().outer_pid();
+    let peak = footprint(pid, "VmHWM:").total << 10;
+    for process in children(pid).into_iter().chain([pid]) {
+        let _ = fs::write(format!("/proc/{process}/clear_refs"), RESET_PEAK);
+    }
+    peak
 }
 
 /// Fails if the daemon's footprint, with each process at its peak, passes `limit` during `work`.

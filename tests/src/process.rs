@@ -49,12 +49,7 @@ impl Process {
 
     /// Its id in its own PID namespace, which is what a daemon beside it reports.
     pub fn pid(&self) -> u32 {
-        let status = self.proc_file("status");
-        let ids = status
-            .lines()
-            .find_map(|line| line.strip_prefix("NSpid:"))
-            .unwrap();
-        ids.split_whitespace().last().unwrap().parse().unwrap()
+        inner_pid(self.outer_pid())
     }
 
     /// Its id in the test's own `/proc`.
@@ -162,6 +157,14 @@ impl Drop for Process {
             );
         }
     }
+}
+
+/// The id in its own PID namespace of the process with this id in the test's `/proc`.
+pub fn inner_pid(outer: u32) -> u32 {
+    let status = read_lossy(format!("/proc/{outer}/status"));
+    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    let innermost = ids.unwrap().split_whitespace().last();
+    innermost.unwrap().parse().unwrap()
 }
 
 fn read_lossy(path: impl AsRef<Path>) -> String {

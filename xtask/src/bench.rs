@@ -1,11 +1,27 @@
-//! `cargo xtask bench NAME`: a release build of the daemon's example `bench-NAME`, run.
+//! `cargo xtask bench`.
 
 use anyhow::Result;
 
-use crate::command::{self, cargo};
-use crate::tools;
+use crate::command::{self, as_root, cargo};
+use crate::{build, ebpf, paths, tools};
 
-pub fn run(name: &str, args: &[&str]) -> Result<()> {
+/// Runs tests/bench as root.
+pub fn cost(args: &[&str]) -> Result<()> {
+    tools::table::fetch_all()?;
+    let (profiler, floor, tools) = (build::profiler()?, ebpf::floor()?, paths::tools());
+    let variables = [
+        ("PROFILER_BIN", profiler.as_os_str()),
+        ("PROFILER_FLOOR", floor.as_os_str()),
+        ("PROFILER_TOOLS", tools.as_os_str()),
+    ];
+    let mut building = cargo();
+    building.args(["build", "--package=profiler-tests", "--features=bench"]);
+    let bench = build::product("cost", building.args(["--bench=cost", build::MESSAGES]))?;
+    command::run(as_root(bench, &variables)?.args(args))
+}
+
+/// Runs a release build of the daemon's example `bench-NAME`.
+pub fn store(name: &str, args: &[&str]) -> Result<()> {
     if name == "fleet" {
         tools::table::fetch_all()?;
     }

@@ -19,7 +19,9 @@ pub fn all_but_the_workspace() -> Result<()> {
     run(cargo().args(["fmt", "--check", "--manifest-path=profiler-ebpf/Cargo.toml"]))?;
     node::install()?;
     run(node::npm().args(["run", "--silent", "lint"]))?;
-    run(cargo_for_bpf("clippy", MACHINES[0])?.args(DENY_WARNINGS))
+    run(cargo_for_bpf("clippy", MACHINES[0])?
+        .args(["--bins", "--examples"])
+        .args(DENY_WARNINGS))
 }
 
 pub fn workspace() -> Result<()> {

@@ -29,6 +29,7 @@ Usage: cargo xtask TASK
   test [FILTER]    Fetch the tools, check the BPF objects and run every test
   test --lint      The same, and `lint` beside it
   lint             Check formatting and run clippy, on the BPF crate too
+  bench [--help]   Measure the cost of profiling, beside perf's (docs/performance.md)
   bench history    Measure the size and speed of history (docs/history.md)
   bench fleet      Measure ClickHouse with 1,000 made-up hosts (docs/fleet.md)
   soak [MINUTES]   Check that a busy daemon stays flat (docs/limits.md) [default: 20]
@@ -69,7 +70,8 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
         ["chore", "units"] => chores::units()?,
         ["chore", "arm64"] => chores::arm64()?,
         ["chore", "clippy"] => chores::clippy()?,
-        ["bench", name, ref args @ ..] => bench::run(name, args)?,
+        ["bench", name @ ("history" | "fleet"), ref args @ ..] => bench::store(name, args)?,
+        ["bench", ref args @ ..] => bench::cost(args)?,
         ["soak"] => test::soak("20")?,
         ["soak", minutes] => test::soak(minutes)?,
         ["dist"] => drop(dist::all()?),

@@ -5,9 +5,9 @@ mod sources;
 pub mod toolchain;
 pub mod wrapper;
 
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -48,7 +48,17 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
-fn build(machine: &str, cargo_args: &[&str]) -> Result<Vec<u8>> {
+/// The path of the benchmark's floor, freshly built.
+pub fn floor() -> Result<PathBuf> {
+    link(
+        env::consts::ARCH,
+        &["--locked", "--example=floor"],
+        "examples/floor",
+    )
+}
+
+/// Returns the path of the `product`.
+fn link(machine: &str, cargo_args: &[&str], product: &str) -> Result<PathBuf> {
     let mut cargo = toolchain::cargo_for_bpf("build", machine)?;
     cargo.args(cargo_args).env(
         "CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER",
@@ -56,11 +66,13 @@ fn build(machine: &str, cargo_args: &[&str]) -> Result<Vec<u8>> {
     );
     wrapper::install(&mut cargo)?;
     run(&mut cargo)?;
+    let folder = toolchain::target_folder().join(toolchain::TARGET);
+    Ok(folder.join("release").join(product))
+}
 
+fn build(machine: &str, cargo_args: &[&str]) -> Result<Vec<u8>> {
+    let linked = link(machine, cargo_args, "profiler-ebpf")?;
     // DWARF was needed only to derive BTF, which stays.
-    let linked = toolchain::target_folder()
-        .join(toolchain::TARGET)
-        .join("release/profiler-ebpf");
     let stripped = linked.with_extension("stripped");
     run(
         Command::new(Path::new(toolchain::LLVM_BIN).join("llvm-strip"))

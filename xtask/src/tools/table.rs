@@ -85,7 +85,7 @@ const TOOLS: &[Tool] = &[
         programs: &["initdb", "pg_isready", "pgbench", "postgres", "psql"],
     },
     // Clients, servers and second opinions.
-    Tool::Installed(&["curl", "iproute2", "linux-perf", "util-linux"]),
+    Tool::Installed(&["curl", "iproute2", "linux-perf", "time", "util-linux"]),
     Tool::Installed(&["openssl", "python3-grpcio"]),
     Tool::Unpacked {
         folder: "debuginfod",

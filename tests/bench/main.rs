@@ -1,0 +1,99 @@
+//! `cargo xtask bench`: what the profiler costs, beside perf and a floor, on the same workloads in
+//! the same run. docs/performance.md has the method and the figures.
+
+mod floor;
+mod meter;
+mod ours;
+mod perf;
+mod report;
+mod trial;
+mod workload;
+
+use std::thread;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use report::Row;
+use trial::{Plan, Trial};
+use workload::{Kind, Workload};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Args {
+    #[arg(long, value_delimiter = ',', default_values = ["python-sqlite", "postgres", "compile", "idle", "scale-1", "scale-10"])]
+    workloads: Vec<Kind>,
+    /// In Hz [default: 19,97,997, and 97 for the scale workloads]
+    #[arg(long, value_delimiter = ',')]
+    rates: Vec<u32>,
+    #[arg(long, value_delimiter = ',', default_values = ["profiler", "perf", "floor"])]
+    peers: Vec<Peer>,
+    /// How often each is measured, for a median
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Windows of 10 s that are measured
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    windows: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Peer {
+    Profiler,
+    Perf,
+    Floor,
+}
+
+impl Args {
+    /// The scale workloads compare the profiler with itself, and an idle host has no stack to walk.
+    fn rows(&self, kind: Kind) -> Vec<Row> {
+        let is_scale = matches!(kind, Kind::Scale1 | Kind::Scale10);
+        let rates = match (self.rates.as_slice(), is_scale) {
+            ([], true) => &[97][..],
+            ([], false) => &[19, 97, 997],
+            (chosen, _) => chosen,
+        };
+        let applies = |peer: &&Peer| match peer {
+            Peer::Profiler => true,
+            Peer::Perf => !is_scale,
+            Peer::Floor => !is_scale && kind != Kind::Idle,
+        };
+        let rows = |&rate| (self.peers.iter().filter(applies)).map(move |&it| Row::new(it, rate));
+        rates.iter().flat_map(rows).collect()
+    }
+}
+
+fn main() {
+    let args = Args::parse();
+    println!("{}", report::machine());
+    for &kind in &args.workloads {
+        let (workload, mut rows) = (Workload::start(kind), args.rows(kind));
+        let has_floor = rows.iter().any(|row| row.peer == Peer::Floor);
+        let whole_by_frame_pointer = has_floor.then(|| perf::whole_by_frame_pointer(&workload));
+        let mut paces_alone = Vec::new();
+        for run in 1..=args.runs {
+            if kind.has_pace() {
+                let pace = workload.pace_during(|| thread::sleep(trial::WINDOW));
+                paces_alone.extend(pace);
+            }
+            for row in &mut rows {
+                let plan = Plan {
+                    rate: row.rate,
+                    warm_up: Duration::from_secs(12),
+                    time: args.windows * trial::WINDOW,
+                };
+                let trial = match row.peer {
+                    Peer::Profiler => ours::measure(&workload, plan),
+                    Peer::Perf => perf::measure(&workload, plan),
+                    Peer::Floor => Trial {
+                        whole: whole_by_frame_pointer.flatten(),
+                        ..floor::measure(&workload, plan)
+                    },
+                };
+                let (peer, rate) = (row.peer, row.rate);
+                eprintln!("{kind:?}, run {run}, {peer:?} at {rate} Hz: {trial:.4?}");
+                row.trials.push(trial);
+            }
+        }
+        println!("{}", report::table(kind, &rows, &paces_alone));
+    }
+}

@@ -1,0 +1,82 @@
+//! `profiler run` with its defaults, so with naming and storing on.
+
+use std::fs::File;
+use std::thread;
+use std::time::Instant;
+
+use profiler_tests::{Daemon, present_footprint, profiler, take_peak_footprint};
+use rustix::fs::{Advice, fadvise};
+
+use crate::meter::Meter;
+use crate::trial::{Plan, Trial, WINDOW, median, share_of_whole};
+use crate::workload::Workload;
+
+/// What the daemon has sealed so far.
+struct Sealed {
+    windows: f64,
+    samples: f64,
+    bpf_seconds: f64,
+}
+
+impl Sealed {
+    fn of(daemon: &Daemon) -> Self {
+        let status = daemon.status();
+        let number = |path| status.pointer(path).and_then(|it| it.as_f64()).unwrap();
+        Self {
+            windows: number("/windows"),
+            samples: number("/ledger/recorded"),
+            bpf_seconds: number("/cost/bpf_seconds"),
+        }
+    }
+}
+
+/// A file that has just been written is cached in pieces of up to 2 MiB, which some kernels map
+/// whole. Its resident size would then say little of the code that runs.
+fn load_as_after_a_boot() {
+    let binary = File::open(profiler().get_program()).unwrap();
+    binary.sync_data().unwrap();
+    fadvise(&binary, 0, None, Advice::DontNeed).unwrap();
+}
+
+pub fn measure(workload: &Workload, plan: Plan) -> Trial {
+    load_as_after_a_boot();
+    let (meter, launch) = (Meter::new(), Instant::now());
+    let (rate, window) = (plan.rate.to_string(), format!("{WINDOW:?}"));
+    // The harness has other defaults. On up to 20 CPUs, 200m is the product's own.
+    let settings = ["-F", &rate, "--window", &window, "--max-cpu", "200m"];
+    let daemon = Daemon::start_as(meter.command(&profiler()), &workload.namespace, &settings);
+    thread::sleep(plan.warm_up.saturating_sub(launch.elapsed()));
+
+    let (since, before) = (daemon.boundary(), Sealed::of(&daemon));
+    let (start_up, mut bytes) = (meter.seconds(), Vec::new());
+    take_peak_footprint(&daemon);
+    let start = Instant::now();
+    let pace = workload.pace_during(|| {
+        while let Some(left) = plan.time.checked_sub(start.elapsed()) {
+            bytes.push(present_footprint(&daemon) as f64);
+            thread::sleep(left.min(WINDOW / 10));
+        }
+    });
+    let in_processes = (meter.seconds() - start_up) / start.elapsed().as_secs_f64();
+    let peak_bytes = take_peak_footprint(&daemon);
+    let after = Sealed::of(&daemon);
+
+    let sealed_seconds = (after.windows - before.windows) * WINDOW.as_secs_f64();
+    let ledger = daemon.ledger();
+    assert_eq!(
+        (ledger.total_lost(), ledger.throttled_ticks),
+        (0, 0),
+        "a cost that is bought with samples does not count"
+    );
+    let stacks = daemon.export(&["--since", &since, "--where", "comm!=profiler"]);
+    Trial {
+        samples_a_second: (after.samples - before.samples) / sealed_seconds,
+        in_processes,
+        in_bpf: Some((after.bpf_seconds - before.bpf_seconds) / sealed_seconds),
+        bytes: median(bytes.into_iter()),
+        peak_bytes: Some(peak_bytes as f64),
+        start_up: Some(start_up + before.bpf_seconds),
+        whole: share_of_whole(&stacks),
+        pace,
+    }
+}

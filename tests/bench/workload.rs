@@ -1,0 +1,137 @@
+//! What the peers watch. Each runs in a PID namespace of its own, until it is dropped.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+use profiler_tests::{Namespace, Postgres, Process, Program, children, inner_pid, tool};
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/bench/programs");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Kind {
+    /// Debian's python3 and sqlite3, each keeping a CPU busy
+    PythonSqlite,
+    /// PostgreSQL under pgbench with four clients
+    Postgres,
+    /// Two jobs that compile and link a small C program again and again
+    Compile,
+    /// A process that sleeps
+    Idle,
+    /// 10 processes, each of another binary with 100 stacks
+    #[value(name = "scale-1")]
+    Scale1,
+    /// 100 of those
+    #[value(name = "scale-10")]
+    Scale10,
+}
+
+impl Kind {
+    pub fn has_pace(self) -> bool {
+        matches!(self, Self::PythonSqlite | Self::Postgres | Self::Compile)
+    }
+}
+
+pub struct Workload {
+    kind: Kind,
+    /// Each prints a line for a unit of work, but for pgbench.
+    workers: Vec<Process>,
+    postgres: Option<Postgres>,
+    _programs: Vec<Program>,
+    pub namespace: Namespace,
+}
+
+impl Workload {
+    pub fn start(kind: Kind) -> Self {
+        let namespace = Namespace::create();
+        let postgres = (kind == Kind::Postgres).then(|| Postgres::start(&namespace));
+        let programs = match kind {
+            Kind::Scale1 => trees(10),
+            Kind::Scale10 => trees(100),
+            _ => Vec::new(),
+        };
+        let command = |program: &str, args: &[&str]| {
+            let mut command = tool(program);
+            command.args(args).current_dir(SOURCES);
+            // Debian's own compiler, whatever else is installed.
+            command.env("PATH", "/usr/bin:/bin");
+            command
+        };
+        let commands = match kind {
+            Kind::PythonSqlite => vec![
+                command("python3", &["-Iu", "reports.py"]),
+                command("sqlite3", &["-batch", ":memory:", ".read orders.sql"]),
+            ],
+            Kind::Postgres => Vec::from_iter(postgres.iter().map(|postgres| {
+                postgres.command("pgbench", &["--client=4", "--time=1000000", "--progress=1"])
+            })),
+            Kind::Compile => Vec::from([(); 2].map(|()| command("sh", &["compile.sh"]))),
+            Kind::Idle => vec![command("sleep", &["infinity"])],
+            Kind::Scale1 | Kind::Scale10 => {
+                Vec::from_iter(programs.iter().map(|program| program.command(&[])))
+            }
+        };
+        let workers = Vec::from_iter(commands.iter().map(|command| namespace.spawn(command)));
+        thread::sleep(Duration::from_secs(3));
+        Self {
+            kind,
+            workers,
+            postgres,
+            _programs: programs,
+            namespace,
+        }
+    }
+
+    /// The processes that last, as the namespace sees them, with commas between.
+    pub fn pids(&self) -> String {
+        let server = self.postgres.iter().map(|it| it.server().outer_pid());
+        let servers = server.flat_map(|server| children(server).into_iter().chain([server]));
+        let all = self.workers.iter().map(Process::outer_pid).chain(servers);
+        Vec::from_iter(all.map(|pid| inner_pid(pid).to_string())).join(",")
+    }
+
+    pub fn pid_namespace(&self) -> String {
+        format!("/proc/{}/ns/pid", self.workers[0].outer_pid())
+    }
+
+    /// How fast it works while `wait` runs, in units that compare only with its own.
+    pub fn pace_during(&self, wait: impl FnOnce()) -> Option<f64> {
+        let lines = |worker: &Process| match self.kind {
+            Kind::Postgres => worker.stderr(),
+            _ => worker.stdout(),
+        };
+        let before = Vec::from_iter(self.workers.iter().map(|it| lines(it).lines().count()));
+        let start = Instant::now();
+        wait();
+        let seconds = start.elapsed().as_secs_f64();
+        let paces = self.workers.iter().zip(before).map(|(worker, before)| {
+            assert!(!worker.has_ended(), "{}", worker.stderr());
+            let text = lines(worker);
+            let new = Vec::from_iter(text.lines().skip(before));
+            match self.kind {
+                Kind::Postgres => {
+                    new.iter().filter_map(|it| transactions(it)).sum::<f64>() / new.len() as f64
+                }
+                _ => new.len() as f64 / seconds,
+            }
+        });
+        // The geometric mean, since workers differ in their units.
+        let mean = (paces.map(f64::ln).sum::<f64>() / self.workers.len() as f64).exp();
+        self.kind.has_pace().then_some(mean)
+    }
+}
+
+/// From `progress: 5.0 s, 1234.5 tps, …`.
+fn transactions(line: &str) -> Option<f64> {
+    let (start, _) = line.split_once(" tps")?;
+    start.rsplit_once(' ')?.1.parse().ok()
+}
+
+fn trees(count: u32) -> Vec<Program> {
+    let source = format!("{SOURCES}/tree.c");
+    let build = |seed| {
+        let args = ["-O2", "-g", &format!("-DSEED={seed}"), &source];
+        Program::compile(&format!("tree-{seed}"), "gcc", &args)
+    };
+    (0..count).map(build).collect()
+}
