@@ -2,14 +2,12 @@
 //! describes how each is kept.
 
 mod children;
-mod code;
 mod guests;
 pub mod memory;
 mod throttle;
 mod usage;
 
 pub use children::Child;
-pub use code::Code;
 pub use guests::Guest;
 pub use throttle::Throttle;
 pub use usage::{Cost, Meter};

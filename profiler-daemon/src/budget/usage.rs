@@ -130,13 +130,13 @@ pub(super) fn memory_of(child: &Child) -> u64 {
 }
 
 /// In bytes.
-pub(super) struct Resident {
+struct Resident {
     all: u64,
-    pub of_files: u64,
+    of_files: u64,
 }
 
 impl Resident {
-    pub fn of(pid: u32) -> Self {
+    fn of(pid: u32) -> Self {
         let statm = fs::read_to_string(format!("/proc/{pid}/statm")).unwrap_or_default();
         let pages = |field| statm.split(' ').nth(field)?.parse::<u64>().ok();
         let [all, of_files] = [1, 2].map(|field| pages(field).unwrap_or(0) * page_size() as u64);

@@ -11,6 +11,9 @@ use anyhow::{Context, Result};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::space::MAX_MAPPINGS;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
 use crate::kernel::side_band::{Inode, Map};
 
 /// A process as it is now.
@@ -73,7 +76,9 @@ pub fn age(pid: u32) -> Option<Duration> {
 
 /// Whether any of the process's threads is left.
 pub fn is_running(pid: u32) -> bool {
-    stat(pid).is_some_and(|stat| !stat.is_zombie || stat.threads > 1)
+    // Most that are asked about are gone, which this tells more cheaply.
+    let is_gone = Pid::from_raw(pid as i32).map(test_kill_process) == Some(Err(Errno::SRCH));
+    !is_gone && stat(pid).is_some_and(|stat| !stat.is_zombie || stat.threads > 1)
 }
 
 /// A thread through which the process's memory can be seen: once the main thread has ended, its

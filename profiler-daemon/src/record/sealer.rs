@@ -3,6 +3,7 @@
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
@@ -13,11 +14,10 @@ use super::Status;
 use super::draft::{Draft, Indexed};
 use super::labels::Labeller;
 use super::window::{self, Placed};
-use crate::budget::Code;
 use crate::inspect::KernelNames;
 use crate::kernel::plan::Kind;
 use crate::kernel::side_band::Symbol;
-use crate::kernel::{now, trim_heap};
+use crate::kernel::{now, release_code, trim_heap};
 use crate::process::Cgroup;
 use crate::profile::{Builder, Frame, FrameId, Ledger, Module, Sample, Window};
 
@@ -25,6 +25,8 @@ pub type OnWindow = Box<dyn FnMut(Window, Status) + Send>;
 
 /// Windows that may wait here. If the caller is slower still, the loop waits and ticks are lost.
 const MAX_WAITING: usize = 4;
+/// By then, a window has usually been stored too.
+const REST_AFTER: Duration = Duration::from_millis(250);
 const MAX_KERNEL_FRAMES: usize = 20_000;
 /// How the functions begin through which a tracepoint runs our program. They are not the task's work.
 const OWN_FRAMES: [&str; 6] = [
@@ -73,8 +75,9 @@ impl Sealer {
             if !patient {
                 state.kernel.prepare();
             }
-            let (mut ledgers, mut code) = (Vec::<Ledger>::new(), Code::default());
-            for mut finished in receiver {
+            let mut ledgers: Vec<Ledger> = Vec::new();
+            let mut next = receiver.recv().ok();
+            while let Some(mut finished) = next {
                 let window = state.seal(&finished);
                 ledgers.resize(finished.draft.plan.sources.len(), Ledger::default());
                 let each = ledgers.iter_mut().zip(&window.profiles);
@@ -88,9 +91,12 @@ impl Sealer {
                 on_window(window, std::mem::take(&mut finished.status));
                 drop(finished);
                 trim_heap();
-                if !patient {
-                    code.release_if_grown();
-                }
+                next = receiver.recv_timeout(REST_AFTER).ok().or_else(|| {
+                    if !patient {
+                        rest();
+                    }
+                    receiver.recv().ok()
+                });
             }
         };
         crate::failpoint::check("start a thread")?;
@@ -112,6 +118,13 @@ impl Sealer {
             .join()
             .map_err(|_| anyhow!("the sealer panicked"))
     }
+}
+
+/// The kernel maps code 64 KiB or more at a time and never unmaps it, so the start and each kind of
+/// query would otherwise add megabytes for good. Mapping a window's again takes under a millisecond.
+fn rest() {
+    trim_heap();
+    release_code();
 }
 
 struct State {

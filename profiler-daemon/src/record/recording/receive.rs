@@ -7,6 +7,7 @@ use profiler_common::counts::{Count, CountKey};
 use profiler_common::records::{NO_GENERATION, SampleRecord};
 
 use super::Recording;
+use crate::kernel::plan::Kind;
 use crate::kernel::side_band::Event;
 use crate::kernel::{Record, StackCopy, now};
 use crate::process::Change;
@@ -111,7 +112,12 @@ impl Recording {
         let horizon = self.sampler.side_band.horizon();
         let image = (self.processes.tracker).current(process.pid, time);
         // Most processes that a scan finds will not run soon, and would push out those that do.
-        let Some(image) = image.filter(|_| !is_scanned) else {
+        // And one that is younger than a period will most likely be gone by the next tick.
+        let is_brief = matches!(
+            self.sampler.sampling.plan.kind(record.key.probe),
+            Some(Kind::Timer)
+        ) && time.saturating_sub(process.start_time) < record.count.period;
+        let Some(image) = image.filter(|_| !is_scanned && !is_brief) else {
             return Ok(());
         };
         let mut mappings = image.space.settled(horizon);
