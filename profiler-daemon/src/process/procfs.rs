@@ -8,12 +8,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::space::MAX_MAPPINGS;
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
-
 use crate::kernel::side_band::{Inode, Map};
 
 /// A process as it is now.
