@@ -10,7 +10,7 @@ import { unitOf } from "./unit.js";
  * @typedef {object} PageData
  * @property {string} event
  * @property {string} unit
- * @property {boolean} fires_in_kernel Whether self time goes to the function that entered the kernel.
+ * @property {string[]} kernel_events Those whose self time goes to the function that entered the kernel.
  * @property {Tables} tree
  * @property {Record<string, string>[]} labels
  * @property {SideData[]} sides The selection, then the base.
@@ -123,7 +123,7 @@ export class Profile {
     this.sides = sides;
     this.root = frames[0];
     this.frames = frames.filter((frame) => !frame.total.isEmpty);
-    if (data.fires_in_kernel) chargeCallersOfKernel(this.frames);
+    chargeCallersOfKernel(this.frames, data);
     this.functions = this.sumBy(({ symbol }) => (symbol.kind === "process" ? null : symbol));
   }
 
@@ -202,14 +202,23 @@ export class Profile {
 
 /**
  * Gives the self time of kernel frames to the function that entered the kernel, where there is one.
+ * Where several events are joined, each stack has its `[EVENT]` after its process.
  * @param {Frame[]} frames Each after its parent.
+ * @param {PageData} data
  */
-function chargeCallersOfKernel(frames) {
+function chargeCallersOfKernel(frames, { event, kernel_events: events }) {
+  const marks = new Set(events.map((name) => `[${name}]`));
+  /** @param {Frame} frame */
+  const isMark = ({ symbol }) => symbol.kind === "marker" && marks.has(symbol.name);
+  /** @type {Set<Frame | null>} */
+  const concerned = new Set();
   for (const frame of frames) {
+    if (!events.includes(event) && !isMark(frame) && !concerned.has(frame.parent)) continue;
+    concerned.add(frame);
     frame.charged = new Sum();
     let caller = frame;
     while (caller.parent && caller.symbol.kind === "kernel") caller = caller.parent;
-    (caller.symbol.kind === "process" ? frame : caller).charged.add(frame.own);
+    (caller.symbol.kind === "process" || isMark(caller) ? frame : caller).charged.add(frame.own);
   }
 }
 

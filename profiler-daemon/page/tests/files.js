@@ -36,12 +36,14 @@ export const files = {
   },
 
   async "a wait is the self time of the same function as in the recording's table"(page) {
-    const file = join(scene.folder, "waits.html");
-    const flags = ["record", "-e", "off-cpu", "-o", file, "--", "sleep", "0.5"];
-    const lines = execFileSync(scene.profiler, flags, { encoding: "utf8" }).split("\n");
-    const first = lines[lines.findIndex((line) => line.endsWith("  FUNCTION")) + 1];
-    await open(page, file);
-    assert.equal((await namesOf(page))[0], first.split("  ").at(-1));
+    for (const events of ["-e off-cpu", "-e off-cpu -e cpu-clock"].map((it) => it.split(" "))) {
+      const file = join(scene.folder, `waits-${events.length}.html`);
+      const flags = ["record", ...events, "-o", file, "--", "sleep", "0.5"];
+      const lines = execFileSync(scene.profiler, flags, { encoding: "utf8" }).split("\n");
+      const first = lines[lines.findIndex((line) => line.endsWith("  FUNCTION")) + 1];
+      await open(page, file);
+      assert.equal((await namesOf(page))[0], first.split("  ").at(-1));
+    }
   },
 
   async "an export filters as the daemon does, and keeps its view in the URL"(page) {

@@ -1,7 +1,7 @@
 //! Stacks merged into a tree of function names, of a bounded size.
 //!
 //! A node is made by the first stack that passes through it or never, so its total is exact. What
-//! does not fit hangs under `[…]`, which keeps the leaf, and with it self time, while there is room.
+//! does not fit hangs under `[…]`, which keeps the leaf while there is room.
 
 use std::collections::HashMap;
 

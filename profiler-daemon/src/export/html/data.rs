@@ -26,8 +26,8 @@ const MAX_LABEL_BYTES: usize = 8 << 20;
 pub struct PageData<'a> {
     event: &'a str,
     unit: &'static str,
-    /// As [`Event::fires_in_kernel`], for each of the events that it joins.
-    fires_in_kernel: bool,
+    /// Of the events that it joins, those that [fire in the kernel](Event::fires_in_kernel).
+    kernel_events: Vec<&'a str>,
     tree: CallTree,
     labels: Vec<BTreeMap<&'a str, &'a str>>,
     /// The selection, then the base.
@@ -81,8 +81,9 @@ impl<'a> PageData<'a> {
         Self {
             event: event.name(),
             unit: event.unit(),
-            fires_in_kernel: (event.name().split(", "))
-                .all(|one| Event::named(one).fires_in_kernel()),
+            kernel_events: (event.name().split(", "))
+                .filter(|one| Event::named(one).fires_in_kernel())
+                .collect(),
             tree,
             labels: labels.into_iter().map(pairs).collect(),
             sides: readers.into_iter().map(Reader::finish).collect(),
