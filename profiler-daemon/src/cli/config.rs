@@ -44,12 +44,13 @@ impl Config {
         config.unread = table.map_err(|error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
             let line = 1 + before.filter(|&byte| byte == b'\n').count();
+            let message = error.message().trim_end();
             let why = match text.lines().nth(line - 1).and_then(lookalike) {
                 Some(c) => format!(
-                    "it has U+{:04X}, which only looks like a space or a quote",
+                    "it has U+{:04X}, which only looks like a space or a quote; {message}",
                     u32::from(c)
                 ),
-                None => error.message().trim_end().to_owned(),
+                None => message.to_owned(),
             };
             config.wrong(&format!("line {line}: {why}"))
         })?;
