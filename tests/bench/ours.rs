@@ -4,7 +4,7 @@ use std::fs::File;
 use std::thread;
 use std::time::Instant;
 
-use profiler_tests::{Daemon, present_footprint, profiler, take_peak_footprint};
+use profiler_tests::{Daemon, peak_footprint, present_footprint, profiler};
 use rustix::fs::{Advice, fadvise};
 
 use crate::meter::Meter;
@@ -49,7 +49,6 @@ pub fn measure(workload: &Workload, plan: Plan) -> Trial {
 
     let (since, before) = (daemon.boundary(), Sealed::of(&daemon));
     let (start_up, mut bytes) = (meter.seconds(), Vec::new());
-    take_peak_footprint(&daemon);
     let start = Instant::now();
     let pace = workload.pace_during(|| {
         while let Some(left) = plan.time.checked_sub(start.elapsed()) {
@@ -58,7 +57,7 @@ pub fn measure(workload: &Workload, plan: Plan) -> Trial {
         }
     });
     let in_processes = (meter.seconds() - start_up) / start.elapsed().as_secs_f64();
-    let peak_bytes = take_peak_footprint(&daemon);
+    let peak_bytes = peak_footprint(&daemon);
     let after = Sealed::of(&daemon);
 
     let sealed_seconds = (after.windows - before.windows) * WINDOW.as_secs_f64();
@@ -72,6 +71,7 @@ pub fn measure(workload: &Workload, plan: Plan) -> Trial {
     Trial {
         samples_a_second: (after.samples - before.samples) / sealed_seconds,
         in_processes,
+        paid_once: None,
         in_bpf: Some((after.bpf_seconds - before.bpf_seconds) / sealed_seconds),
         bytes: median(bytes.into_iter()),
         peak_bytes: Some(peak_bytes as f64),

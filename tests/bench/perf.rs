@@ -1,7 +1,7 @@
 //! `perf record` and `perf report`, which together do the profiler's job.
 //!
-//! Doubts go in perf's favour. It keeps no build ids and reads no inlined frames, and the kernel's
-//! time in copying its stacks is not counted, since nothing measures that.
+//! It keeps no build ids and reads no inlined frames. The kernel's time in copying its stacks is
+//! not counted, since nothing measures that.
 
 use std::process::Command;
 use std::thread;
@@ -69,6 +69,22 @@ impl<'a> Perf<'a> {
 }
 
 pub fn measure(workload: &Workload, plan: Plan) -> Trial {
+    const BRIEF: Duration = Duration::from_secs(1);
+    let brief = Plan {
+        time: BRIEF,
+        ..plan
+    };
+    let [brief, whole] = [brief, plan].map(|plan| measure_once(workload, plan));
+    // A report has a fixed cost, as the daemon's warm-up has. Two lengths tell it from the rest.
+    let [short, long] = [BRIEF, plan.time].map(|time| time.as_secs_f64());
+    let steady = (whole.in_processes * long - brief.in_processes * short) / (long - short);
+    Trial {
+        paid_once: Some(whole.in_processes - steady),
+        ..whole
+    }
+}
+
+fn measure_once(workload: &Workload, plan: Plan) -> Trial {
     let perf = Perf::new(workload);
     let record = perf.record(plan.rate, "dwarf");
     let (start_up, start) = (perf.meter.seconds(), Instant::now());
@@ -78,6 +94,7 @@ pub fn measure(workload: &Workload, plan: Plan) -> Trial {
     Trial {
         samples_a_second: stacks.total() as f64 / seconds,
         in_processes: (perf.meter.seconds() - start_up) / seconds,
+        paid_once: None,
         in_bpf: None,
         bytes: None,
         peak_bytes: Some(bytes as f64),

@@ -10,7 +10,7 @@ pub const WINDOW: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub rate: u32,
-    /// For the daemon. The peers have no caches to fill.
+    /// For the daemon. perf keeps nothing from one report to the next.
     pub warm_up: Duration,
     pub time: Duration,
 }
@@ -20,6 +20,8 @@ pub struct Plan {
 pub struct Trial {
     pub samples_a_second: f64,
     pub in_processes: f64,
+    /// The part of that which a longer measurement would not have to pay again.
+    pub paid_once: Option<f64>,
     pub in_bpf: Option<f64>,
     /// The median of a reading each second.
     pub bytes: Option<f64>,

@@ -97,15 +97,9 @@ pub fn present_footprint(daemon: &Daemon) -> u64 {
     footprint(daemon.process().outer_pid(), "VmRSS:").total << 10
 }
 
-/// In bytes, with each process at its peak since the last call.
-pub fn take_peak_footprint(daemon: &Daemon) -> u64 {
-    const RESET_PEAK: &str = "5";
-    let pid = daemon.process().outer_pid();
-    let peak = footprint(pid, "VmHWM:").total << 10;
-    for process in children(pid).into_iter().chain([pid]) {
-        let _ = fs::write(format!("/proc/{process}/clear_refs"), RESET_PEAK);
-    }
-    peak
+/// In bytes, with each process at its own peak so far.
+pub fn peak_footprint(daemon: &Daemon) -> u64 {
+    footprint(daemon.process().outer_pid(), "VmHWM:").total << 10
 }
 
 /// Fails if the daemon's footprint, with each process at its peak, passes `limit` during `work`.
