@@ -1,6 +1,6 @@
 //! Memory that the daemon shares with the kernel.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU8, AtomicU64};
@@ -116,7 +116,7 @@ pub fn keep_heap_trim() {
     }
 }
 
-/// Unmaps the pages of our program and its libraries that the loader has not written to. They stay
+/// Unmaps the pages of our program and of libc that the loader has not written to. They stay
 /// in the page cache, and those that are still needed come back.
 pub fn release_code() {
     // SAFETY: the callback has no use for the pointer.
@@ -131,13 +131,18 @@ unsafe extern "C" fn release_object(
     // The largest size of a page, since the inspector's sandbox hides the real one.
     const PAGE: u64 = 64 << 10;
     // SAFETY: the loader describes an object that stays loaded during the call.
-    let (base, headers) = unsafe {
+    let (name, base, headers) = unsafe {
         let (table, count) = ((*object).dlpi_phdr, (*object).dlpi_phnum.into());
         (
+            CStr::from_ptr((*object).dlpi_name).to_string_lossy(),
             (*object).dlpi_addr,
             std::slice::from_raw_parts(table, count),
         )
     };
+    // Any other library, such as one that was preloaded, may have patched its code.
+    if !name.is_empty() && !name.contains("/libc.so") {
+        return 0;
+    }
     let is_constant =
         |it: &&libc::Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0;
     for segment in headers.iter().filter(is_constant) {

@@ -39,11 +39,6 @@ struct Queue {
     /// A ticket and offsets for each file.
     waiting: IndexMap<FileId, (u64, Vec<u32>)>,
     asked: Vec<(FileId, u64)>,
-    /// Files that have been asked about before. A question costs much the same for one offset as
-    /// for many, so theirs gather until the next drain, which brings most of them.
-    gathering: FxHashSet<FileId>,
-    /// Whether what waits has seen a drain.
-    is_due: bool,
 }
 
 impl Queue {
@@ -61,16 +56,10 @@ impl Queue {
     }
 
     /// A file is asked about once at a time, so that its offsets gather and share one parsing.
-    fn next(&mut self) -> Option<(FileId, (u64, Vec<u32>))> {
-        self.is_due &= !self.waiting.is_empty();
-        let is_ready = |file: &FileId| {
-            (self.is_due || !self.gathering.contains(file))
-                && self.asked.iter().all(|(asked, _)| asked != file)
-        };
-        let at = self.waiting.keys().position(is_ready)?;
-        let (file, question) = self.waiting.shift_remove_index(at)?;
-        self.gathering.insert(file);
-        Some((file, question))
+    fn next(&mut self, is_held: impl Fn(&FileId) -> bool) -> Option<(FileId, (u64, Vec<u32>))> {
+        let is_free = |file: &FileId| self.asked.iter().all(|(asked, _)| asked != file);
+        let at = (self.waiting.keys()).position(|file| !is_held(file) && is_free(file))?;
+        self.waiting.shift_remove_index(at)
     }
 }
 
@@ -84,6 +73,10 @@ pub struct Names {
     strings: HashSet<Arc<str>>,
     symbols: Queue,
     dwarf: Queue,
+    /// Files that an earlier window had too. A question costs much the same for one offset as for
+    /// many, so theirs gather until they are [due](Self::hurry). A new file may not last that long.
+    lasting: FxHashSet<FileId>,
+    is_due: bool,
     ticket: u64,
     /// With debuginfod, any file may turn out to have DWARF.
     always_deeper: bool,
@@ -129,9 +122,9 @@ impl Names {
         }
     }
 
-    /// Lets all that has gathered be asked.
+    /// Lets all that has gathered be asked, at both depths.
     pub fn hurry(&mut self) {
-        (self.symbols.is_due, self.dwarf.is_due) = (true, true);
+        self.is_due = true;
     }
 
     /// The ticket that covers every question so far.
@@ -158,6 +151,15 @@ impl Names {
         }
     }
 
+    fn next(&mut self, depth: Depth) -> Option<(FileId, (u64, Vec<u32>))> {
+        self.is_due &= self.symbols.tickets().next().is_some() || !self.dwarf.waiting.is_empty();
+        let is_held = |file: &FileId| !self.is_due && self.lasting.contains(file);
+        match depth {
+            Depth::Symbols => self.symbols.next(is_held),
+            Depth::Dwarf => self.dwarf.next(is_held),
+        }
+    }
+
     pub fn dispatch(
         &mut self,
         depth: Depth,
@@ -171,7 +173,7 @@ impl Names {
         // A job is paid for when it is done, so several could overdraw the allowance.
         let is_paid = depth == Depth::Dwarf && self.allowance.is_some();
         while self.queue(depth).asked.len() < if is_paid { 1 } else { MAX_JOBS }
-            && let Some((file, (ticket, offsets))) = self.queue(depth).next()
+            && let Some((file, (ticket, offsets))) = self.next(depth)
         {
             match sources.get(file, processes) {
                 Some(source) => {
@@ -239,7 +241,7 @@ impl Names {
         let offsets: Vec<_> = places.map(|place| place.offset()).collect();
         let oldest = self.dwarf.tickets().min().unwrap_or(self.ticket);
         self.symbols_only.remove(&file);
-        self.dwarf.gathering.remove(&file);
+        self.lasting.remove(&file);
         self.deepen(file, oldest, &offsets);
     }
 
@@ -342,9 +344,39 @@ impl Names {
         self.dwarf
             .waiting
             .retain(|file, _| self.modules.contains_key(file));
-        for queue in [&mut self.symbols, &mut self.dwarf] {
-            (queue.gathering).retain(|file| self.modules.contains_key(file));
-        }
+        self.lasting = self.modules.keys().copied().collect();
         self.strings.retain(|text| Arc::strong_count(text) > 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_frames_of_a_lasting_file_gather_and_only_until_they_are_due() {
+        let (mut names, old, new) = (Names::default(), FileId(5), FileId(6));
+        let next = |names: &mut Names, depth| names.next(depth).map(|(file, it)| (file, it.1));
+        names.want_frame(Place::new(old, 1), 0);
+        assert_eq!(next(&mut names, Depth::Symbols), Some((old, vec![1])));
+        names.after_seal(0);
+
+        for (file, offset) in [(old, 2), (new, 3), (old, 4)] {
+            names.want_frame(Place::new(file, offset), 1);
+        }
+        assert_eq!(next(&mut names, Depth::Symbols), Some((new, vec![3])));
+        assert_eq!(next(&mut names, Depth::Symbols), None);
+        names.hurry();
+        assert_eq!(next(&mut names, Depth::Symbols), Some((old, vec![2, 4])));
+
+        // What follows from the answer is due too, and nothing after it.
+        names.symbols.asked.push((old, 0));
+        assert_eq!(next(&mut names, Depth::Dwarf), None);
+        names.symbols.asked.clear();
+        names.deepen(old, 0, &[2, 4]);
+        assert_eq!(next(&mut names, Depth::Dwarf), Some((old, vec![2, 4])));
+        assert_eq!(next(&mut names, Depth::Dwarf), None);
+        names.want_frame(Place::new(old, 5), 1);
+        assert_eq!(next(&mut names, Depth::Symbols), None);
     }
 }

@@ -1,5 +1,6 @@
 //! Builds the profiles of a finished window, on a thread of its own: kernel symbols are slow to
-//! read, and what the caller does with a window is not the loop's concern.
+//! read, and what the caller does with a window is not the loop's concern. Being the last to
+//! work on a window, it also gives back the memory that this took.
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};

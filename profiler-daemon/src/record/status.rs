@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-
 use crate::profile::Ledger;
 
 /// A recorder's state when it last sealed a window (or started).
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Status {
     /// The first source's, cumulative over all sealed windows.
     pub ledger: Ledger,
@@ -28,7 +26,7 @@ pub struct Status {
 }
 
 /// Objects that are held now, and released when their cause goes.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Live {
     pub processes: u64,
     /// The executable mappings of those.
@@ -42,7 +40,7 @@ pub struct Live {
 }
 
 /// How the limits on CPU time and memory bear on a recording.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Limited {
     /// What the timers run at now.
     pub frequency: u32,
