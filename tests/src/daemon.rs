@@ -162,25 +162,32 @@ impl Daemon {
         stdout
     }
 
-    /// Waits until `more` further windows have been sealed.
+    /// Waits until `more` further windows have been sealed. From two on, these hold all that came
+    /// before the call, even if a starved daemon had several waiting.
     #[track_caller]
     pub fn wait_for_windows(&self, more: u64) {
         let sealed = || {
-            (self.scrape_windows())
-                .or_else(|| self.status()["windows"].as_u64())
+            (self.scrape("windows_total"))
+                .or_else(|| self.status()["windows"].as_f64())
                 .expect("status counts windows")
         };
-        let goal = sealed() + more;
-        wait_for("windows to be sealed", || (sealed() >= goal).then_some(()));
+        let (called, goal) = (UNIX_EPOCH.elapsed().unwrap(), sealed() + more as f64);
+        let has_caught_up = || {
+            let end = self.scrape("last_window_timestamp_seconds");
+            end.is_none_or(|end| end >= called.as_secs_f64())
+        };
+        wait_for("windows to be sealed", || {
+            (sealed() >= goal && (more < 2 || has_caught_up())).then_some(())
+        });
     }
 
-    /// The count of sealed windows, without a client. In a guest, polling with one takes a whole CPU.
-    fn scrape_windows(&self) -> Option<u64> {
+    /// A metric, without a client. In a guest, polling with one takes a whole CPU.
+    fn scrape(&self, name: &str) -> Option<f64> {
         let (mut socket, mut page) = (UnixStream::connect(self.socket()).ok()?, String::new());
         socket.set_read_timeout(Some(PATIENCE)).ok()?;
         socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
         socket.read_to_string(&mut page).ok()?;
-        let (_, rest) = page.split_once("\nprofiler_windows_total ")?;
+        let (_, rest) = page.split_once(&format!("\nprofiler_{name} "))?;
         rest.split_once('\n')?.0.parse().ok()
     }
 
