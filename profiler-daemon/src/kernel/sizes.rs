@@ -79,8 +79,7 @@ impl Sizes {
             seen: 1 << 16,
             processes: 2048,
             pages: 8192,
-            // Fewer CPUs keep less code hot.
-            arena_words: if cpus <= 4 { 1 << 19 } else { 1 << 20 },
+            arena_words: 1 << 20,
             copy_pages_per_tick: 32,
             marks: if sampling.scope.has_marks() {
                 pid_limit()
@@ -102,7 +101,7 @@ impl Sizes {
         if let Some(memory) = memory {
             // A capture in the daemon shares the limit with others, and meets less code.
             if sampling.flood_rate == Sampling::BRIEF_RATE {
-                sizes.arena_words = 1 << 19;
+                sizes.arena_words /= 2;
             }
             while sizes.bytes(cpus) > (memory / 4).min(memory.saturating_sub(LEFT_BYTES))
                 && sizes.halve_largest(cpus, rate)

@@ -19,6 +19,8 @@ use crate::inspect::{Depth, Inspector, Source};
 /// The most questions of one kind that wait in a lane. Each holds a file open.
 pub const MAX_JOBS: usize = 16;
 
+/// How long other jobs wait for urgent ones, before they all get their turn.
+const LONGEST_PASSING: Duration = Duration::from_millis(250);
 /// How long a lane is idle before its inspector gives memory back.
 const REST_AFTER: Duration = Duration::from_millis(250);
 /// How often an idle lane looks whether a download has finished.
@@ -83,6 +85,28 @@ impl Lane {
     }
 }
 
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Job>,
+    /// Since when urgent jobs have been passing others.
+    passing: Option<Instant>,
+}
+
+impl Queue {
+    /// Until its rules are loaded a sample is a copy, and until its layout is, it has no thread
+    /// labels. So those go first, but more hot code than the kernel holds needs rules without end.
+    fn next(&mut self, now: Instant) -> Option<Job> {
+        let is_urgent = |job: &Job| matches!(job, Job::Rules(_) | Job::Labels(_));
+        if self.jobs.iter().all(is_urgent) || !self.jobs.iter().any(is_urgent) {
+            self.passing = None;
+            return self.jobs.pop_front();
+        }
+        let is_overdue = now > *self.passing.get_or_insert(now) + LONGEST_PASSING;
+        let first = (self.jobs.iter()).position(|job| is_urgent(job) != is_overdue)?;
+        self.jobs.remove(first)
+    }
+}
+
 struct Worker {
     inspector: Inspector,
     patient: bool,
@@ -92,22 +116,15 @@ struct Worker {
 
 impl Worker {
     fn run(mut self, jobs: &mpsc::Receiver<Job>) {
-        let mut queue = VecDeque::new();
+        let mut queue = Queue::default();
         loop {
             match jobs.try_recv() {
-                Ok(job) => queue.push_back(job),
+                Ok(job) => queue.jobs.push_back(job),
                 Err(mpsc::TryRecvError::Disconnected) => return,
-                Err(mpsc::TryRecvError::Empty) => {
-                    // Until its rules are loaded a sample is a copy, and until its layout is, it
-                    // has no thread labels.
-                    let urgent = queue
-                        .iter()
-                        .position(|job| matches!(job, Job::Rules(_) | Job::Labels(_)));
-                    match queue.remove(urgent.unwrap_or(0)) {
-                        Some(job) => self.work(job),
-                        None => queue.extend(self.wait(jobs)),
-                    }
-                }
+                Err(mpsc::TryRecvError::Empty) => match queue.next(Instant::now()) {
+                    Some(job) => self.work(job),
+                    None => queue.jobs.extend(self.wait(jobs)),
+                },
             }
         }
     }
@@ -160,5 +177,39 @@ impl Worker {
         };
         self.restarts.store(self.inspector.restarts(), Relaxed);
         self.answers.send(answer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_go_first_but_not_for_ever() {
+        let rules = || {
+            let source = Source {
+                id: 0,
+                file: tempfile::tempfile().unwrap().into(),
+                path: std::path::Path::new("").into(),
+                root: None,
+            };
+            let pages = Vec::new();
+            Job::Rules(RulesJob { source, pages })
+        };
+        let (mut queue, start) = (Queue::default(), Instant::now());
+        (queue.jobs).extend([
+            Job::Release,
+            Job::Release,
+            rules(),
+            rules(),
+            rules(),
+            rules(),
+        ]);
+        let mut is_rules = |time| matches!(queue.next(start + time), Some(Job::Rules(_)));
+        let late = 2 * LONGEST_PASSING;
+        assert_eq!(
+            [Duration::ZERO, LONGEST_PASSING, late, late, late, late].map(&mut is_rules),
+            [true, true, false, false, true, true]
+        );
     }
 }

@@ -73,8 +73,8 @@ pub struct Names {
     strings: HashSet<Arc<str>>,
     symbols: Queue,
     dwarf: Queue,
-    /// Files that an earlier window had too. A question costs much the same for one offset as for
-    /// many, so theirs gather until they are [due](Self::hurry). A new file may not last that long.
+    /// Files that an earlier window had too. DWARF costs much the same for one offset as for many,
+    /// so theirs gather for it until they are [due](Self::hurry). A new file may not last that long.
     lasting: FxHashSet<FileId>,
     is_due: bool,
     ticket: u64,
@@ -122,7 +122,7 @@ impl Names {
         }
     }
 
-    /// Lets all that has gathered be asked, at both depths.
+    /// Lets DWARF be asked for all that has gathered, and for all that waits for a symbol.
     pub fn hurry(&mut self) {
         self.is_due = true;
     }
@@ -155,7 +155,7 @@ impl Names {
         self.is_due &= self.symbols.tickets().next().is_some() || !self.dwarf.waiting.is_empty();
         let is_held = |file: &FileId| !self.is_due && self.lasting.contains(file);
         match depth {
-            Depth::Symbols => self.symbols.next(is_held),
+            Depth::Symbols => self.symbols.next(|_| false),
             Depth::Dwarf => self.dwarf.next(is_held),
         }
     }
@@ -354,29 +354,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_frames_of_a_lasting_file_gather_and_only_until_they_are_due() {
+    fn only_a_lasting_file_gathers_and_only_for_dwarf_until_it_is_due() {
         let (mut names, old, new) = (Names::default(), FileId(5), FileId(6));
         let next = |names: &mut Names, depth| names.next(depth).map(|(file, it)| (file, it.1));
         names.want_frame(Place::new(old, 1), 0);
-        assert_eq!(next(&mut names, Depth::Symbols), Some((old, vec![1])));
         names.after_seal(0);
+        assert_eq!(next(&mut names, Depth::Symbols), Some((old, vec![1])));
 
-        for (file, offset) in [(old, 2), (new, 3), (old, 4)] {
-            names.want_frame(Place::new(file, offset), 1);
+        for (file, offset) in [(old, 1), (new, 2), (old, 3)] {
+            names.deepen(file, 0, &[offset]);
         }
-        assert_eq!(next(&mut names, Depth::Symbols), Some((new, vec![3])));
-        assert_eq!(next(&mut names, Depth::Symbols), None);
-        names.hurry();
-        assert_eq!(next(&mut names, Depth::Symbols), Some((old, vec![2, 4])));
-
-        // What follows from the answer is due too, and nothing after it.
+        assert_eq!(next(&mut names, Depth::Dwarf), Some((new, vec![2])));
+        assert_eq!(next(&mut names, Depth::Dwarf), None);
         names.symbols.asked.push((old, 0));
+        names.hurry();
+        assert_eq!(next(&mut names, Depth::Dwarf), Some((old, vec![1, 3])));
         assert_eq!(next(&mut names, Depth::Dwarf), None);
+
+        // What follows from the answer that was open is due too, and nothing after it.
         names.symbols.asked.clear();
-        names.deepen(old, 0, &[2, 4]);
-        assert_eq!(next(&mut names, Depth::Dwarf), Some((old, vec![2, 4])));
+        names.deepen(old, 0, &[4]);
+        assert_eq!(next(&mut names, Depth::Dwarf), Some((old, vec![4])));
         assert_eq!(next(&mut names, Depth::Dwarf), None);
-        names.want_frame(Place::new(old, 5), 1);
-        assert_eq!(next(&mut names, Depth::Symbols), None);
+        names.deepen(old, 0, &[5]);
+        assert_eq!(next(&mut names, Depth::Dwarf), None);
     }
 }
