@@ -4,7 +4,7 @@ use std::fs::File;
 use std::thread;
 use std::time::Instant;
 
-use profiler_tests::{Daemon, peak_footprint, present_footprint, profiler};
+use profiler_tests::{Daemon, footprint_of_files, peak_footprint, present_footprint, profiler};
 use rustix::fs::{Advice, fadvise};
 
 use crate::meter::Meter;
@@ -52,12 +52,13 @@ pub fn measure(workload: &Workload, plan: Plan) -> Trial {
     let start = Instant::now();
     let pace = workload.pace_during(|| {
         while let Some(left) = plan.time.checked_sub(start.elapsed()) {
-            bytes.push(present_footprint(&daemon) as f64);
+            bytes.push(present_footprint(&daemon) as f64 - footprint_of_files(&daemon) as f64);
             thread::sleep(left.min(WINDOW / 10));
         }
     });
     let in_processes = (meter.seconds() - start_up) / start.elapsed().as_secs_f64();
     let peak_bytes = peak_footprint(&daemon);
+    let dwarf_bytes = footprint_of_files(&daemon);
     let after = Sealed::of(&daemon);
 
     let sealed_seconds = (after.windows - before.windows) * WINDOW.as_secs_f64();
@@ -74,6 +75,7 @@ pub fn measure(workload: &Workload, plan: Plan) -> Trial {
         paid_once: None,
         in_bpf: Some((after.bpf_seconds - before.bpf_seconds) / sealed_seconds),
         bytes: median(bytes.into_iter()),
+        dwarf_bytes: Some(dwarf_bytes as f64),
         peak_bytes: Some(peak_bytes as f64),
         start_up: Some(start_up + before.bpf_seconds),
         whole: share_of_whole(&stacks),

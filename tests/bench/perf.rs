@@ -97,6 +97,7 @@ fn measure_once(workload: &Workload, plan: Plan) -> Trial {
         paid_once: None,
         in_bpf: None,
         bytes: None,
+        dwarf_bytes: None,
         peak_bytes: Some(bytes as f64),
         start_up: Some(start_up),
         whole: share_of_whole(&stacks),

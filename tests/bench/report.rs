@@ -51,9 +51,9 @@ pub fn table(kind: Kind, rows: &[Row], paces_alone: &[f64]) -> String {
     let alone = median(paces_alone.iter().copied());
     let mut lines = vec![
         format!("### {}\n", name(&kind)),
-        "| Hz | Peer | Samples/s | Of a CPU | Paid once | A sample | In BPF | Memory | Peak | Start-up | Slowdown | Whole |"
+        "| Hz | Peer | Samples/s | Of a CPU | Paid once | A sample | In BPF | Memory | DWARF | Peak | Start-up | Slowdown | Whole |"
             .into(),
-        "|---|---|---|---|---|---|---|---|---|---|---|---|".into(),
+        "|---|---|---|---|---|---|---|---|---|---|---|---|---|".into(),
     ];
     let each = |trial: &Trial, cores: Option<f64>| {
         (kind != Kind::Idle).then_some(1e6 * cores? / trial.samples_a_second)
@@ -68,6 +68,7 @@ pub fn table(kind: Kind, rows: &[Row], paces_alone: &[f64]) -> String {
             row.cell(|it| each(it, Some(it.cores())), 1, " µs"),
             row.cell(|it| each(it, it.in_bpf), 1, " µs"),
             row.cell(|it| Some(it.bytes? / MIB as f64), 0, " MiB"),
+            row.cell(|it| Some(it.dwarf_bytes? / MIB as f64), 0, " MiB"),
             row.cell(|it| Some(it.peak_bytes? / MIB as f64), 0, " MiB"),
             row.cell(|it| Some(1e3 * it.start_up?), 0, " ms"),
             row.cell(|it| Some(100.0 * (1.0 - it.pace? / alone?)), 1, "%"),

@@ -23,8 +23,11 @@ pub struct Trial {
     /// The part of that which a longer measurement would not have to pay again.
     pub paid_once: Option<f64>,
     pub in_bpf: Option<f64>,
-    /// The median of a reading each second.
+    /// Resident, in maps and in rings: the median of a reading each second.
     pub bytes: Option<f64>,
+    /// Beside those, in files in memory.
+    pub dwarf_bytes: Option<f64>,
+    /// All of it, with each process at its own peak.
     pub peak_bytes: Option<f64>,
     /// Seconds of CPU from the launch to the end of the warm-up.
     pub start_up: Option<f64>,

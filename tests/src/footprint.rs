@@ -97,6 +97,11 @@ pub fn present_footprint(daemon: &Daemon) -> u64 {
     footprint(daemon.process().outer_pid(), "VmRSS:").total << 10
 }
 
+/// The part of that in files in memory, which hold unpacked DWARF.
+pub fn footprint_of_files(daemon: &Daemon) -> u64 {
+    footprint(daemon.process().outer_pid(), "VmRSS:").files << 10
+}
+
 /// In bytes, with each process at its own peak so far.
 pub fn peak_footprint(daemon: &Daemon) -> u64 {
     footprint(daemon.process().outer_pid(), "VmHWM:").total << 10

@@ -31,7 +31,9 @@ pub use clickhouse::ClickHouse;
 pub use clients::{flame_graph, grpcurl, grpcurl_export, pprof, promtool};
 pub use daemon::Daemon;
 pub use folded::{Folded, Stack};
-pub use footprint::{MIB, assert_within, children, peak_footprint, present_footprint};
+pub use footprint::{
+    MIB, assert_within, children, footprint_of_files, peak_footprint, present_footprint,
+};
 pub use ledger::{Ledger, Walks};
 pub use namespace::Namespace;
 pub use outcome::{Outcome, run};
