@@ -1,4 +1,4 @@
-// loader NAME: loads a BPF program of that name, and runs it for two seconds of CPU time.
+// loader NAME: loads a BPF program of that name, and runs it for most of its own CPU time.
 #include <linux/bpf.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,7 +24,9 @@ int main(int argc, char **argv) {
     run.test.data_in = (unsigned long)packet;
     run.test.data_size_in = sizeof packet;
     run.test.repeat = 1000;
-    while (clock() < 2 * CLOCKS_PER_SEC) {
+    // Under emulation, the verifier alone can take a second.
+    clock_t end = 3 * (clock() + CLOCKS_PER_SEC / 2);
+    while (clock() < end) {
         union bpf_attr once = run;
         if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &once, sizeof once) < 0) {
             perror("bpf");

@@ -68,7 +68,8 @@ pub struct Recording {
     /// Oldest first. The last is the window in progress, until the recording stops.
     drafts: VecDeque<Draft>,
     generations: [Generation; 2],
-    symbols: Vec<Symbol>,
+    /// With their times, since each is for its own window, which may not be the next to be sealed.
+    symbols: Vec<(u64, Symbol)>,
     /// [`Sampler::missed_hits`] at the last drain.
     missed_hits: u64,
     warnings: Vec<String>,

@@ -53,7 +53,7 @@ impl Recording {
                 finder.follow(&event, &self.processes);
             }
             if let (Event::Symbol(symbol), ..MAX_SYMBOLS) = (event, self.symbols.len()) {
-                self.symbols.push(symbol);
+                self.symbols.push((time, symbol));
             }
         }
         let change = self.processes.renew_changed_files();

@@ -125,12 +125,14 @@ impl Recording {
         self.processes.release(draft.began, idle);
         (self.sampler.tables).keep_pages_of(self.processes.files_in_use());
         self.forget_closed_files();
+        let symbols = self.symbols.extract_if(.., |(time, _)| *time <= ended);
+        let symbols = symbols.map(|(_, symbol)| symbol).collect();
         self.sealer.send(Finished {
             draft,
             frames,
             programs,
             cgroups,
-            symbols: std::mem::take(&mut self.symbols),
+            symbols,
             status: self.status(),
         })
     }
