@@ -66,14 +66,20 @@ fn hidden_addresses_give_one_warning_and_cost_only_the_kernels_names() {
     fs::write(SETTING, "2").unwrap();
 
     let (loader, daemon) = (Program::build("loader"), Daemon::start(&["-F", "99"]));
-    // Under emulation the daemon takes some windows to learn a program.
-    let stacks = wait_for("a run whose user frames are named", || {
+    let profile_a_run = || {
         let process = daemon.spawn(&loader.command(&["hidden"]));
         let selection = format!("pid={}", process.pid());
         process.wait().success();
         daemon.wait_for_windows(2);
         let stacks = daemon.export(&["--where", &selection]);
-        Some(stacks.only(|stack| stack.has("main"))).filter(|working| working.total() >= 50)
+        stacks.only(|stack| stack.has("main"))
+    };
+    // Under emulation the daemon takes some windows to learn a program.
+    wait_for("its rules and names", || {
+        (profile_a_run().count(|stack| stack.has("_start")) > 0).then_some(())
+    });
+    let stacks = wait_for("enough samples", || {
+        Some(profile_a_run()).filter(|working| working.total() >= 50)
     });
     stacks.assert_share(0.97, |stack| stack.has("_start"));
     stacks.assert_share(0.5, |stack| stack.has("[kernel]_[k]"));

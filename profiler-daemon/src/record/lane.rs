@@ -19,8 +19,9 @@ use crate::inspect::{Depth, Inspector, Source};
 /// The most questions of one kind that wait in a lane. Each holds a file open.
 pub const MAX_JOBS: usize = 16;
 
-/// How long other jobs wait for urgent ones, before they all get their turn.
-const LONGEST_PASSING: Duration = Duration::from_millis(250);
+/// How many urgent jobs may pass the others, before those all get their turn. By time, a slow
+/// machine would put a new program's symbols before the rules that its first stacks wait for.
+const MOST_PASSING: usize = 2 * MAX_JOBS;
 /// How long a lane is idle before its inspector gives memory back.
 const REST_AFTER: Duration = Duration::from_millis(250);
 /// How often an idle lane looks whether a download has finished.
@@ -88,20 +89,21 @@ impl Lane {
 #[derive(Default)]
 struct Queue {
     jobs: VecDeque<Job>,
-    /// Since when urgent jobs have been passing others.
-    passing: Option<Instant>,
+    /// The urgent jobs that have passed those that still wait.
+    passed: usize,
 }
 
 impl Queue {
     /// Until its rules are loaded a sample is a copy, and until its layout is, it has no thread
     /// labels. So those go first, but more hot code than the kernel holds needs rules without end.
-    fn next(&mut self, now: Instant) -> Option<Job> {
+    fn next(&mut self) -> Option<Job> {
         let is_urgent = |job: &Job| matches!(job, Job::Rules(_) | Job::Labels(_));
         if self.jobs.iter().all(is_urgent) || !self.jobs.iter().any(is_urgent) {
-            self.passing = None;
+            self.passed = 0;
             return self.jobs.pop_front();
         }
-        let is_overdue = now > *self.passing.get_or_insert(now) + LONGEST_PASSING;
+        let is_overdue = self.passed >= MOST_PASSING;
+        self.passed += 1;
         let first = (self.jobs.iter()).position(|job| is_urgent(job) != is_overdue)?;
         self.jobs.remove(first)
     }
@@ -121,7 +123,7 @@ impl Worker {
             match jobs.try_recv() {
                 Ok(job) => queue.jobs.push_back(job),
                 Err(mpsc::TryRecvError::Disconnected) => return,
-                Err(mpsc::TryRecvError::Empty) => match queue.next(Instant::now()) {
+                Err(mpsc::TryRecvError::Empty) => match queue.next() {
                     Some(job) => self.work(job),
                     None => queue.jobs.extend(self.wait(jobs)),
                 },
@@ -196,20 +198,11 @@ mod tests {
             let pages = Vec::new();
             Job::Rules(RulesJob { source, pages })
         };
-        let (mut queue, start) = (Queue::default(), Instant::now());
-        (queue.jobs).extend([
-            Job::Release,
-            Job::Release,
-            rules(),
-            rules(),
-            rules(),
-            rules(),
-        ]);
-        let mut is_rules = |time| matches!(queue.next(start + time), Some(Job::Rules(_)));
-        let late = 2 * LONGEST_PASSING;
-        assert_eq!(
-            [Duration::ZERO, LONGEST_PASSING, late, late, late, late].map(&mut is_rules),
-            [true, true, false, false, true, true]
-        );
+        let mut queue = Queue::default();
+        queue.jobs.extend([Job::Release, Job::Release]);
+        (queue.jobs).extend(std::iter::repeat_with(rules).take(MOST_PASSING + 2));
+        let order = std::iter::from_fn(|| queue.next()).map(|job| matches!(job, Job::Rules(_)));
+        let expected = [&[true; MOST_PASSING][..], &[false, false, true, true]].concat();
+        assert_eq!(Vec::from_iter(order), expected);
     }
 }
