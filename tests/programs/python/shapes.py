@@ -67,7 +67,7 @@ def churn():
     for number in range(400):
         way, names = ("even", "odd")[number % 2], {"native": native}
         name = f"{('', 'ж', 'x' * 70)[number // 134]}calls_{way:_<4}"
-        exec(f"def {name}(): native.{way}(100000)", names)
+        exec(f"def {name}(): native.{way}(400000)", names)
         names[name]()
         names.clear()
 
