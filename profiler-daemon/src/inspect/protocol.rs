@@ -19,6 +19,8 @@ use super::Depth;
 
 /// The child's `argv[0]`, by which it knows what it is.
 pub const CHILD_NAME: &str = "profiler-inspector";
+/// The child's limit, unless the daemon's own is lower.
+pub const MAX_DESCRIPTORS: u64 = 1024;
 pub const MAX_MESSAGE: usize = 2 << 20;
 /// The child ends an answer once it is this large. One more page or frame always fits.
 pub const FULL_ANSWER: usize = MAX_MESSAGE / 2;

@@ -11,16 +11,21 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use lru::LruCache;
+use rustix::process::{Resource, getrlimit};
 
 use super::connection::{Connection, Failure};
 use super::debuginfod::Fetcher;
-use super::protocol::{Description, Request, Role};
+use super::protocol::{Description, MAX_DESCRIPTORS, Request, Role};
 use super::{Source, answer, hex, search};
 use crate::profile::Module;
 use crate::stall::{self, Stalled};
 
-/// Each takes at most six of the child's 256 descriptors.
-const MAX_OPEN_FILES: usize = 40;
+/// How many files a child can hold. Each takes at most six of its descriptors, and it needs a few
+/// for itself.
+fn most_open_files() -> usize {
+    let ceiling = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    ceiling.min(MAX_DESCRIPTORS).saturating_sub(16) as usize / 6
+}
 
 /// What the child has told us of a file that it holds.
 #[derive(Clone)]
@@ -80,7 +85,7 @@ impl Session {
         if let Some(opened) = self.open.get(&id) {
             return Ok(opened.clone());
         }
-        if self.open.len() >= MAX_OPEN_FILES
+        if self.open.len() >= most_open_files()
             && let Some((id, _)) = self.open.pop_lru()
         {
             self.connection.tell(&Request::Close { id })?;

@@ -43,7 +43,7 @@ fn the_inspectors_are_unprivileged_and_limited() {
             "Max data size 100663296 100663296 bytes",
             "Max file size 134217728 134217728 bytes",
             "Max core file size 0 0 bytes",
-            "Max open files 256 256 files",
+            "Max open files 1024 1024 files",
         ] {
             assert!(
                 facts.iter().any(|found| found == fact),

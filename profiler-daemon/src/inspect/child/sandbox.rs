@@ -15,6 +15,7 @@ use seccompiler::{
 };
 
 use crate::budget::memory::share;
+use crate::inspect::protocol::MAX_DESCRIPTORS;
 
 const NOBODY: u32 = 65534;
 /// With the largest copy of DWARF beside it, this leaves the daemon within 256 MiB.
@@ -23,7 +24,6 @@ const MAX_HEAP_BYTES: usize = 96 << 20;
 const LEAST_HEAP_BYTES: usize = 20 << 20;
 /// The largest file in memory. Those are not heap, so they need a limit of their own.
 const MAX_COPY_BYTES: u64 = 128 << 20;
-const MAX_DESCRIPTORS: u64 = 256;
 const PANIC_STATUS: i32 = 101;
 
 /// System calls that are allowed with any arguments.

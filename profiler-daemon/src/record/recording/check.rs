@@ -13,8 +13,7 @@ impl Recording {
             return Ok(());
         }
         self.follow_cpus()?;
-        // So that not all of a window's names are left for its deadline.
-        self.names.hurry();
+        self.names.hurry_if_many();
         let frequency = self.sampler.timers.frequency;
         (self.governor).pace(time, self.sampler.generations.time_in_kernel()?, frequency);
         if self.governor.frequency < frequency {
