@@ -1,11 +1,11 @@
 //! `profiler run` with its defaults, so with naming and storing on.
 
-use std::fs::File;
 use std::thread;
 use std::time::Instant;
 
-use profiler_tests::{Daemon, footprint_of_files, peak_footprint, present_footprint, profiler};
-use rustix::fs::{Advice, fadvise};
+use profiler_tests::{
+    Daemon, footprint_of_files, load_as_after_a_boot, peak_footprint, present_footprint, profiler,
+};
 
 use crate::meter::Meter;
 use crate::trial::{Plan, Trial, WINDOW, median, share_of_whole};
@@ -28,14 +28,6 @@ impl Sealed {
             bpf_seconds: number("/cost/bpf_seconds"),
         }
     }
-}
-
-/// A file that has just been written is cached in pieces of up to 2 MiB, which some kernels map
-/// whole. Its resident size would then say little of the code that runs.
-fn load_as_after_a_boot() {
-    let binary = File::open(profiler().get_program()).unwrap();
-    binary.sync_data().unwrap();
-    fadvise(&binary, 0, None, Advice::DontNeed).unwrap();
 }
 
 pub fn measure(workload: &Workload, plan: Plan) -> Trial {

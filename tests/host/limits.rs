@@ -4,7 +4,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use profiler_tests::{
-    Daemon, MIB, Namespace, Program, assert_within, present_footprint, run, wait_for,
+    Daemon, MIB, Namespace, Program, assert_within, load_as_after_a_boot, present_footprint, run,
+    wait_for,
 };
 use serde_json::json;
 
@@ -98,6 +99,7 @@ fn the_frequency_falls_to_keep_max_cpu_and_times_stay_right() {
 #[test]
 fn the_least_max_memory_is_kept_under_new_stacks_and_large_queries() {
     let (shop, lives) = (Program::build("shop"), Program::build("lives"));
+    load_as_after_a_boot();
     let daemon = Daemon::start(&["-F", "4999", "--max-memory", "64MiB"]);
     let export = |format| {
         let file = daemon.data_dir().with_file_name(format);

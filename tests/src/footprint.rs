@@ -6,9 +6,19 @@ use std::os::unix::fs::MetadataExt;
 use std::thread;
 use std::time::Duration;
 
-use crate::Daemon;
+use rustix::fs::{Advice, fadvise};
+
+use crate::{Daemon, profiler};
 
 pub const MIB: u64 = 1 << 20;
+
+/// A file that has just been written is cached in pieces of up to 2 MiB, which some kernels map
+/// whole. Its resident size would then say little of the code that runs.
+pub fn load_as_after_a_boot() {
+    let binary = fs::File::open(profiler().get_program()).unwrap();
+    binary.sync_data().unwrap();
+    fadvise(&binary, 0, None, Advice::DontNeed).unwrap();
+}
 
 /// The ids, in the test's own `/proc`, of the daemon's children.
 pub fn children(daemon: u32) -> Vec<u32> {

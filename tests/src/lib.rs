@@ -32,7 +32,8 @@ pub use clients::{flame_graph, grpcurl, grpcurl_export, pprof, promtool};
 pub use daemon::Daemon;
 pub use folded::{Folded, Stack};
 pub use footprint::{
-    MIB, assert_within, children, footprint_of_files, peak_footprint, present_footprint,
+    MIB, assert_within, children, footprint_of_files, load_as_after_a_boot, peak_footprint,
+    present_footprint,
 };
 pub use ledger::{Ledger, Walks};
 pub use namespace::Namespace;

@@ -14,8 +14,7 @@ pub const DEFAULT_LIMIT: u64 = 256 << 20;
 pub const LEAST_LIMIT: u64 = 64 << 20;
 /// What the code, the threads and the smallest maps take under any limit.
 const FIXED_BYTES: u64 = 56 << 20;
-/// A second inspector is not worth its own share of that under a lower limit.
-const LEAST_FOR_DWARF: u64 = 96 << 20;
+const TIGHT_BELOW: u64 = 96 << 20;
 
 static LIMIT: OnceLock<u64> = OnceLock::new();
 static IN_KERNEL: AtomicU64 = AtomicU64::new(0);
@@ -26,8 +25,9 @@ pub fn set_limit(bytes: u64) {
     keep_heap_trim();
 }
 
-pub fn allows_dwarf() -> bool {
-    limit().is_none_or(|limit| limit >= LEAST_FOR_DWARF)
+/// Whether the limit leaves too little for the fixed cost of a second inspector, or a second query.
+pub fn is_tight() -> bool {
+    limit().is_some_and(|limit| limit < TIGHT_BELOW)
 }
 
 pub fn limit() -> Option<u64> {

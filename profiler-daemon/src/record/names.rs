@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::allowance::Allowance;
 use super::lane::{Job, Lane, MAX_JOBS, NamesJob};
 use super::sources::Sources;
-use crate::budget::memory::{allows_dwarf, share};
+use crate::budget::memory::{is_tight, share};
 use crate::inspect::{Depth, Names as Answer, may_pass};
 use crate::kernel::now;
 use crate::process::{Files, Processes};
@@ -26,6 +26,8 @@ const KEPT_WINDOWS: u64 = 60;
 const MAX_FRAMES: usize = 50_000;
 /// The most offsets of one file that wait for DWARF. Others keep their symbol-table names.
 const MAX_QUEUED: usize = 50_000;
+/// Fewer offsets than this can all be left for a window's deadline.
+const MANY_GATHERED: usize = 256;
 
 struct Cached<T> {
     /// `None` while it is being asked for.
@@ -125,6 +127,11 @@ impl Names {
     /// Lets DWARF be asked for all that has gathered, and for all that waits for a symbol.
     pub fn hurry(&mut self) {
         self.is_due = true;
+    }
+
+    pub fn hurry_if_many(&mut self) {
+        let gathered = self.dwarf.waiting.values().map(|(_, all)| all.len());
+        self.is_due |= gathered.sum::<usize>() >= MANY_GATHERED;
     }
 
     /// The ticket that covers every question so far.
@@ -251,7 +258,7 @@ impl Names {
             .waiting
             .get(&file)
             .map_or(0, |(_, offsets)| offsets.len());
-        if allows_dwarf()
+        if !is_tight()
             && !offsets.is_empty()
             && queued < MAX_QUEUED
             && !self.symbols_only.contains(&file)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::refusal::Refusal;
+use crate::budget::memory;
 use crate::capture;
 use crate::pace::Pace;
 
@@ -61,9 +62,10 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
+        let at_once = if memory::is_tight() { 1 } else { 2 };
         Self {
-            queries: Slots::new("queries", 2, 32),
-            downloads: Slots::new("downloads", 4, 16),
+            queries: Slots::new("queries", at_once, 32),
+            downloads: Slots::new("downloads", 2 * at_once, 16),
             streams: Slots::new("streams", 32, 0),
             quick: Slots::new("requests", 2, 128),
         }
