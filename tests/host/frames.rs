@@ -139,7 +139,12 @@ fn a_program_started_through_the_loader_is_whole() {
 #[test]
 fn lazy_binding_keeps_its_callers() {
     // Every call then goes through the resolver, whose frame is found from rbx.
-    let program = build("gcc", "-Wl,-z,lazy");
+    // These libraries and the old hash make its search longer. With AVX-512, the saving of
+    // registers would take nearly all of the time.
+    let libraries = "-lm -lmvec -lresolv -l:libanl.so.1 -l:libdl.so.2 -l:libpthread.so.0 \
+        -l:librt.so.1 -l:libutil.so.1 -l:libnsl.so.1 -l:libnss_dns.so.2 -l:libnss_files.so.2";
+    let flags = format!("-Wl,-z,lazy,--hash-style=sysv,--no-as-needed {libraries}");
+    let program = build("gcc", &flags);
     let mut command = program.command(&["stubs", SECONDS]);
     command.env("LD_BIND_NOT", "1");
     let stacks = user_stacks(&record(&["-F", "997"], &command).stacks, "frames");

@@ -174,7 +174,9 @@ impl Daemon {
         let (called, goal) = (UNIX_EPOCH.elapsed().unwrap(), sealed() + more as f64);
         let has_caught_up = || {
             let end = self.scrape("last_window_timestamp_seconds");
-            end.is_none_or(|end| end >= called.as_secs_f64())
+            // After the clock has stepped back, an earlier window ends in the future.
+            let latest = UNIX_EPOCH.elapsed().unwrap().as_secs_f64() + 1.0;
+            end.is_none_or(|end| (called.as_secs_f64()..latest).contains(&end))
         };
         wait_for("windows to be sealed", || {
             (sealed() >= goal && (more < 2 || has_caught_up())).then_some(())
