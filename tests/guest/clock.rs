@@ -40,7 +40,9 @@ fn sampling_goes_on_and_history_stays_whole() {
         "{earlier}, {counts:?}"
     );
 
-    let daemon = daemon.restart(Signal::TERM, &[]);
+    // A window at another frequency would have the counts scaled to time.
+    let daemon = daemon.restart(Signal::TERM, &["-F", "99"]);
+    daemon.wait_for_windows(1);
     assert_eq!([count(&daemon, "before"), count(&daemon, "after")], counts);
     assert_eq!(
         daemon.status()["history"]["problems"],

@@ -188,7 +188,7 @@ fn a_program_in_an_overlay_root_is_named_from_its_own_file() {
             "mkdir -p layers root; mount -t tmpfs none layers; mkdir -p layers/upper$PWD layers/work
              cp $TWO layers/upper$PWD/app
              mount -t overlay none -o lowerdir=/,upperdir=layers/upper,workdir=layers/work{options} root
-             exec chroot root sh -c \"for i in \\$(seq 30); do $PWD/app 0.01; done\""
+             exec chroot root sh -c \"for i in \\$(seq 30); do $PWD/app 0.02; done\""
         );
         let stacks = scene.record(&script);
         stacks.assert_share(0.99, |stack| !stack.is_cut());

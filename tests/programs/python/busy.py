@@ -6,19 +6,19 @@ import time
 
 def heavy():
     total = 0
-    for number in range(6000):
+    for number in range(24000):
         total += number * number
 
 
 def medium():
     total = 0
-    for number in range(3000):
+    for number in range(12000):
         total += number * number
 
 
 def light():
     total = 0
-    for number in range(1000):
+    for number in range(4000):
         total += number * number
 
 
