@@ -1,15 +1,18 @@
 //! Keeps a file system whose server does not answer, such as NFS or FUSE, from holding up a thread
 //! that others depend on. No signal ends such a call, so it is made on a thread that can be left.
 
-use std::fmt;
 use std::os::fd::AsFd;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+use std::{fmt, fs};
 
 use rustix::fs::{AtFlags, StatxFlags};
+use rustix::process::Pid;
 
 const PATIENCE: Duration = Duration::from_millis(500);
+/// How often that is granted to a call which lacks only a CPU, as on a busy host or under a quota.
+const MAX_TURNS: usize = 10;
 /// With this many calls left behind, no more are made.
 const MAX_STUCK: usize = 64;
 
@@ -59,10 +62,23 @@ pub fn guard<T: Send + 'static>(
     if is_stalled(device) {
         return None;
     }
-    let (sender, result) = mpsc::channel();
-    let thread = thread::Builder::new().name("files".into());
-    let thread = thread.spawn(move || drop(sender.send(call()))).ok()?;
-    let result = result.recv_timeout(PATIENCE).ok();
+    let ((sender, results), id) = (mpsc::channel(), Arc::new(OnceLock::new()));
+    let own_id = Arc::clone(&id);
+    let thread = thread::Builder::new().name("files".into()).spawn(move || {
+        own_id.get_or_init(rustix::thread::gettid);
+        drop(sender.send(call()));
+    });
+    let thread = thread.ok()?;
+    for _ in 0..MAX_TURNS {
+        if let Ok(result) = results.recv_timeout(PATIENCE) {
+            return Some(result);
+        }
+        if id.get().is_some_and(|&id| !is_runnable(id)) {
+            break;
+        }
+    }
+    // It may have ended just now.
+    let result = results.try_recv().ok();
     if result.is_none() {
         let mut stuck = STUCK.lock().unwrap_or_else(PoisonError::into_inner);
         stuck.push((device, thread));
@@ -70,11 +86,30 @@ pub fn guard<T: Send + 'static>(
     result
 }
 
+fn is_runnable(thread: Pid) -> bool {
+    let stat = fs::read_to_string(format!("/proc/self/task/{thread}/stat"));
+    stat.is_ok_and(|stat| stat.contains(") R "))
+}
+
 #[cfg(test)]
 mod tests {
+    use std::time::Instant;
+
     use profiler_tests::wait_for;
 
     use super::*;
+
+    #[test]
+    fn a_call_that_only_needs_more_cpu_is_waited_for() {
+        let (device, start) = ((0, u32::MAX - 2), Instant::now());
+        let spin = move || {
+            while start.elapsed() < PATIENCE * 3 / 2 {
+                std::hint::spin_loop();
+            }
+        };
+        assert_eq!(guard(device, spin), Some(()));
+        assert!(!is_stalled(device));
+    }
 
     #[test]
     fn a_call_that_hangs_shuts_out_its_file_system_alone_until_it_returns() {

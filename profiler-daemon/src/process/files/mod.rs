@@ -177,7 +177,11 @@ impl Files {
                 mapped: None,
             };
             const ATTEMPTS: usize = 4;
-            let mut mappers = tracker.mappers(id).take(ATTEMPTS);
+            // A question can wait for longer than any mapper is remembered. Then only our own root
+            // is left to try, and the stamp to tell whether the file there is still the same.
+            const NO_PROCESS: u32 = 0;
+            let ours = entry.stamp.map(|_| NO_PROCESS);
+            let mut mappers = tracker.mappers(id).take(ATTEMPTS).chain(ours);
             let found = mappers.find_map(|pid| self.find(&wanted, None, pid, tracker));
             let Some(found) = found else {
                 // A later file of this number and path must not answer for the frames taken so far.

@@ -151,3 +151,17 @@ fn closed_files_keep_their_ids_and_open_again() {
     assert_eq!(fixture.files.open_count(), 0);
     assert_eq!(fixture.identify(&maps[1]), ids[1]);
 }
+
+#[test]
+fn a_closed_file_opens_again_after_its_processes_are_forgotten_unless_it_has_changed() {
+    let mut fixture = Fixture::new(8);
+    let maps = ["kept", "changed"].map(|name| fixture.write(name, name));
+    let ids = maps.each_ref().map(|map| fixture.identify(map));
+    fixture.tracker = Tracker::default();
+    fixture.files.release(u64::MAX, &fixture.tracker);
+    fixture.write("changed", "something longer");
+    assert_eq!(
+        ids.map(|id| fixture.content(id)),
+        [Some("kept".into()), None]
+    );
+}
