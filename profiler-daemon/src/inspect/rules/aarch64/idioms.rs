@@ -1,10 +1,10 @@
 //! The few instruction sequences of the kernel, C libraries and runtimes that switch stacks or are
-//! returned to without a call. Their unwind data is absent or misleading, so these rules override
-//! all others.
+//! reached without a call. Their unwind data is absent or misleading, so these rules override all
+//! others.
 
 use std::ops::Range;
 
-use profiler_common::aarch64::Rule;
+use profiler_common::aarch64::{Register, Rule, Slot};
 
 use super::derive::{NOP, instructions};
 use crate::inspect::rules::layout::Extent;
@@ -20,6 +20,10 @@ const MOV_X0_X19: u32 = 0xaa13_03e0;
 /// `mov x0, x0`, which is Go's `nop`.
 const GO_NOP: u32 = 0xaa00_03e0;
 const BTI_C: u32 = 0xd503_245f;
+/// `stp x8, x9, [sp, -208]!`
+const SAVE_ARGUMENTS: u32 = 0xa9b3_27e8;
+/// `ldp x8, x9, [sp], 208; ldp x17, x30, [sp], 16; br x16`
+const GO_ON_TO_BOUND: [u32; 3] = [0xa8cd_27e8, 0xa8c1_7bf1, 0xd61f_0200];
 
 /// `mov x8, NUMBER`, which chooses a system call.
 const fn choose(number: u32) -> u32 {
@@ -68,6 +72,16 @@ pub fn apply(file: &[u8], segment: Extent, wanted: Range<u64>, spans: &mut Spans
             {
                 spans.replace(returned_to(3), Rule::Outermost);
             }
+            // glibc's _dl_runtime_resolve. Its unwind data leaves out the 16 bytes that the PLT pushed.
+            [BTI_C | NOP, SAVE_ARGUMENTS, ref rest @ ..] => {
+                let mut ends = rest.windows(3).take(REACH as usize / 4 - 4);
+                if let Some(body) = ends.position(|end| end == GO_ON_TO_BOUND) {
+                    let last = body as u64 + 4;
+                    spans.replace(span(0, last), below_the_plts_push(0));
+                    spans.replace(span(2, last - 1), below_the_plts_push(208));
+                    spans.replace(span(last, last + 1), Rule::AT_ENTRY);
+                }
+            }
             // Go's goexit, which every goroutine returns to: a whole function of `nop; bl`.
             [GO_NOP, call, 0, ..]
                 if is(call, 0xfc00_0000, 0x9400_0000) && ends_function(code[..at].last()) =>
@@ -76,6 +90,15 @@ pub fn apply(file: &[u8], segment: Extent, wanted: Range<u64>, spans: &mut Spans
             }
             _ => {}
         }
+    }
+}
+
+fn below_the_plts_push(bytes: i32) -> Rule {
+    Rule::Offset {
+        base: Register::SP,
+        offset: bytes + 16,
+        lr: Slot::BelowCfa(1),
+        fp: Slot::Same,
     }
 }
 

@@ -193,6 +193,23 @@ fn plt_stubs_have_rules_though_the_linker_describes_none() {
 }
 
 #[test]
+fn the_lazy_binders_frame_includes_what_the_plt_pushed() {
+    let loader = Library::open("ld-linux-aarch64.so.1", true);
+    let find = |word, from| (from..).step_by(4).find(|&at| loader.word(at) == word);
+    // `stp x8, x9, [sp, -208]!` and `br x16`.
+    let push = find(0xa9b3_27e8, loader.section(".text").start).unwrap();
+    let jump = find(0xd61f_0200, push).unwrap();
+    let frame = |bytes| Some((Register::SP, bytes, [Some(-8), None]));
+    for at in [push - 4, push, jump - 4] {
+        assert_eq!(slots(loader.rule(at)), frame(16), "{at:x}");
+    }
+    for at in (push + 4..jump - 4).step_by(4) {
+        assert_eq!(slots(loader.rule(at)), frame(224), "{at:x}");
+    }
+    assert_eq!(loader.rule(jump), Rule::AT_ENTRY);
+}
+
+#[test]
 fn any_bytes_in_place_of_code_give_pages_of_rules() {
     let loader = Library::open("ld-linux-aarch64.so.1", true);
     let (mut bytes, text) = (loader.bytes.clone(), loader.section(".text"));
