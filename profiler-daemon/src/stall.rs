@@ -10,9 +10,12 @@ use std::{fmt, fs};
 use rustix::fs::{AtFlags, StatxFlags};
 use rustix::process::Pid;
 
-const PATIENCE: Duration = Duration::from_millis(500);
-/// How often that is granted to a call which lacks only a CPU, as on a busy host or under a quota.
-const MAX_TURNS: usize = 10;
+/// How often a call is looked at.
+const LOOK: Duration = Duration::from_millis(50);
+/// It is left once this many looks have found it asleep.
+const MAX_ASLEEP: u32 = 10;
+/// For one that lacks only a CPU, as on a busy host or under a quota.
+const MAX_LOOKS: u32 = 100;
 /// With this many calls left behind, no more are made.
 const MAX_STUCK: usize = 64;
 
@@ -69,21 +72,19 @@ pub fn guard<T: Send + 'static>(
         drop(sender.send(call()));
     });
     let thread = thread.ok()?;
-    for _ in 0..MAX_TURNS {
-        if let Ok(result) = results.recv_timeout(PATIENCE) {
+    let mut asleep = 0;
+    for _ in 0..MAX_LOOKS {
+        if let Ok(result) = results.recv_timeout(LOOK) {
             return Some(result);
         }
-        if id.get().is_some_and(|&id| !is_runnable(id)) {
+        asleep += u32::from(id.get().is_some_and(|&id| !is_runnable(id)));
+        if asleep == MAX_ASLEEP {
             break;
         }
     }
-    // It may have ended just now.
-    let result = results.try_recv().ok();
-    if result.is_none() {
-        let mut stuck = STUCK.lock().unwrap_or_else(PoisonError::into_inner);
-        stuck.push((device, thread));
-    }
-    result
+    let mut stuck = STUCK.lock().unwrap_or_else(PoisonError::into_inner);
+    stuck.push((device, thread));
+    None
 }
 
 fn is_runnable(thread: Pid) -> bool {
@@ -103,7 +104,7 @@ mod tests {
     fn a_call_that_only_needs_more_cpu_is_waited_for() {
         let (device, start) = ((0, u32::MAX - 2), Instant::now());
         let spin = move || {
-            while start.elapsed() < PATIENCE * 3 / 2 {
+            while start.elapsed() < 2 * MAX_ASLEEP * LOOK {
                 std::hint::spin_loop();
             }
         };

@@ -12,6 +12,7 @@ use profiler_common::FileId;
 use crate::inspect::Source;
 use crate::process::Processes;
 use crate::profile::printable;
+use crate::stall::Stalled;
 
 /// How many bad files are remembered.
 const MAX_FAILURES: NonZero<usize> = NonZero::new(4096).unwrap();
@@ -35,9 +36,14 @@ impl Sources {
         if self.is_resting(id) {
             return None;
         }
+        let was_stalled = processes.files.is_stalled(id);
         let Some(open) = processes.files.get(id, &processes.tracker) else {
             let why = "it is gone or has been rewritten, or its file system refuses or hangs";
-            self.fail(id, processes, &anyhow!(why));
+            match was_stalled {
+                // Nothing was tried, so this file is not to blame, and need not rest.
+                true => self.log(id, processes, &Stalled.into()),
+                false => self.fail(id, processes, &anyhow!(why)),
+            }
             return None;
         };
         Some(Source {
@@ -84,15 +90,17 @@ impl Sources {
         if self.is_resting(id) {
             return;
         }
+        self.log(id, processes, error);
         let waited = self.failures.get(&id).map(|(_, wait)| *wait);
-        if self.logged.put(processes.files.path(id), ()).is_none() {
-            let line = format!(
-                "cannot read {}: {error:#}",
-                processes.files.path(id).display()
-            );
-            tracing::warn!("{}; its frames are cut or unnamed", printable(&line));
-        }
         let wait = waited.map_or(FIRST_RETRY, |wait| (wait * 4).min(Duration::from_hours(24)));
         self.failures.put(id, (Instant::now() + wait, wait));
+    }
+
+    fn log(&mut self, id: FileId, processes: &Processes, error: &anyhow::Error) {
+        let path = processes.files.path(id);
+        if self.logged.put(Arc::clone(&path), ()).is_none() {
+            let line = format!("cannot read {}: {error:#}", path.display());
+            tracing::warn!("{}; its frames are cut or unnamed", printable(&line));
+        }
     }
 }

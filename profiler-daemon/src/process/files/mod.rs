@@ -108,6 +108,11 @@ impl Files {
         }
     }
 
+    /// Whether its file system has yet to answer an earlier call.
+    pub fn is_stalled(&self, id: FileId) -> bool {
+        (self.entries.get(&id)).is_some_and(|entry| stall::is_stalled(entry.inode.device))
+    }
+
     /// The id of what a mapping maps. `mapped` is the time of its record, and then the file is
     /// opened at once, since its process may be gone in a millisecond. Mappings read from `/proc`
     /// have none, and their files wait until they are sampled.
