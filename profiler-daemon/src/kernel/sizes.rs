@@ -62,7 +62,8 @@ impl Sizes {
         let rate = sampling.rate(frequency) * cpus as u64;
         let per_window = (rate as f64 * sampling.window.as_secs_f64() * 1.25) as u64;
         let ticks = u64::from(frequency) * cpus as u64;
-        let least_ring = if plan.may_burst() {
+        // Without a limit this is `record`, whose command starts in code that has no table yet.
+        let least_ring = if plan.may_burst() || memory.is_none() {
             BURST_BYTES
         } else {
             // Room for a few of the largest copies from each CPU.
