@@ -204,14 +204,16 @@ impl KernelNames {
         }
         for loaded in self.modules.values_mut() {
             if let Some(mut symbols) = wanted.remove(&loaded.name) {
+                let folder = self.root.join("sys/module").join(&loaded.name);
+                let module = module(&loaded.name, &folder.join("notes/.note.gnu.build-id"));
+                symbols.extend(stubs(&folder).map(|start| (start, Box::from(&*module.path))));
                 symbols.sort_unstable();
                 let mut table = Table::default();
                 for (address, name) in symbols {
                     table.push(address, &name);
                 }
                 table.seal();
-                let notes = format!("sys/module/{}/notes/.note.gnu.build-id", loaded.name);
-                loaded.symbols = Some((module(&loaded.name, &self.root.join(notes)), table));
+                loaded.symbols = Some((module, table));
             }
         }
     }
@@ -256,6 +258,13 @@ fn parse_module(line: &str) -> Option<(u64, Loaded)> {
     };
     let start = u64::from_str_radix(fields.nth(3)?.strip_prefix("0x")?, 16).ok()?;
     (start != 0).then_some((start, loaded))
+}
+
+/// Where an arm64 module's stubs begin. They follow its last function, and have no symbols.
+fn stubs(folder: &Path) -> Option<u64> {
+    let text = fs::read_to_string(folder.join("sections/.plt")).ok()?;
+    let start = u64::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()?;
+    (start != 0).then_some(start)
 }
 
 fn module(name: &str, notes: &Path) -> Arc<Module> {

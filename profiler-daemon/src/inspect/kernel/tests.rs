@@ -125,6 +125,17 @@ fn names_follow_the_module_at_an_address() {
 }
 
 #[test]
+fn a_modules_stubs_do_not_get_the_name_of_its_last_function() {
+    let (host, mut names) = Host::with(KALLSYMS);
+    host.load("ext4");
+    let sections = host.0.path().join("sys/module/ext4/sections");
+    fs::create_dir_all(&sections).unwrap();
+    fs::write(sections.join(".plt"), "0xffffffffc0000100\n").unwrap();
+    assert_eq!(show(&mut names, MODULE + 0xff), "ext4_read [ext4]+0xff");
+    assert_eq!(show(&mut names, MODULE + 0x100), "[ext4] [ext4]+0x100");
+}
+
+#[test]
 fn a_program_is_named_within_its_length_until_its_last_window() {
     let (_host, mut names) = Host::with(KALLSYMS);
     names.register(MODULE, 0x40, "bpf_prog_1_old");
