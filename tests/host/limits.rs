@@ -1,11 +1,12 @@
 //! `--max-cpu` and `--max-memory` are kept, as measured from outside, and totals stay right.
 
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use profiler_tests::{
-    Daemon, MIB, Namespace, Program, assert_within, load_as_after_a_boot, present_footprint, run,
-    wait_for,
+    Daemon, MIB, Namespace, Program, assert_within, load_as_after_a_boot, present_footprint,
+    profiler, run, wait_for,
 };
 use serde_json::json;
 
@@ -40,6 +41,21 @@ fn the_defaults_are_in_status_and_metrics() {
     assert!(daemon.metric("bpf_seconds_total") > 0.0);
     let text = run(&mut daemon.client("status")).success();
     assert!(text.contains("of 256.0 MiB, CPU "), "{text}");
+}
+
+#[test]
+fn the_cost_leaves_out_what_a_launcher_spent() {
+    let (chain, mut launcher) = (Program::build("chain"), Command::new("sh"));
+    launcher.args(["-c", r#""$0" 3 && exec "$@""#]);
+    launcher.arg(chain.path()).arg(profiler().get_program());
+    let daemon = Daemon::start_as(launcher, &Namespace::create(), &[]);
+    let reported = daemon.status()["cost"]["cpu_seconds"].as_f64().unwrap();
+    // This has the launcher's three seconds, and lacks only the inspectors' time.
+    let since_fork = daemon.process().cpu_time().as_secs_f64();
+    assert!(
+        reported > 0.0 && reported < since_fork - 1.0,
+        "{reported} of {since_fork} s"
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem::take;
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{fs, process};
 
@@ -11,6 +12,8 @@ use super::{Child, SERVING_THREAD, guests};
 use crate::kernel::cpu_time;
 
 const MOST_CODE_BYTES: u64 = 20 << 20;
+
+static INHERITED: OnceLock<Duration> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
@@ -22,11 +25,21 @@ pub struct Cost {
 }
 
 impl Cost {
+    /// CPU time survives an exec. So that of a launcher, and of all that it waited for, would be ours.
+    pub fn count_from_now() {
+        INHERITED.get_or_init(Self::cpu_since_fork);
+    }
+
+    fn cpu_since_fork() -> Duration {
+        Duration::from_secs_f64(Spent::in_all().all())
+    }
+
     pub fn measure() -> Self {
+        let inherited = INHERITED.get().copied().unwrap_or_default();
         let pids = Child::all().into_iter().map(|child| child.pid);
         let sizes = pids.chain([process::id()]).map(|pid| Resident::of(pid).all);
         Self {
-            cpu: Duration::from_secs_f64(Spent::in_all().all()),
+            cpu: Self::cpu_since_fork().saturating_sub(inherited),
             resident_bytes: sizes.sum(),
             memory_bytes: super::memory::used(),
         }

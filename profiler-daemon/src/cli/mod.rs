@@ -85,6 +85,7 @@ pub fn main() -> ExitCode {
     if let Some(code) = crate::inspect::child_main() {
         return code;
     }
+    crate::budget::Cost::count_from_now();
     let matches = without_empty_variables(Cli::command()).try_get_matches();
     let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches));
     let cli = cli.unwrap_or_else(|error| exit::name_variable(error).exit());
