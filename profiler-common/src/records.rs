@@ -25,6 +25,7 @@ pub const FRAME: u32 = 11;
 /// An [`InterpretedRecord`], and then pairs of a frame pointer and its
 /// [note](crate::runtimes::Walker::note), by rising address.
 pub const NOTES: u32 = 12;
+pub const LAUNCH: u32 = 13;
 
 /// The most frames that the kernel gives of its own stack, unless a sysctl is changed.
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -43,6 +44,15 @@ pub const MAX_COUNTERS: usize = 6;
 pub const CGROUP_PATH_BYTES: usize = 1024;
 /// A sample's cgroup was sent at most 2 to this power nanoseconds before it: 34 seconds.
 pub const CGROUP_RESEND_BITS: u32 = 35;
+
+/// A process has forked, or has executed a program.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct LaunchRecord {
+    pub kind: u64,
+    /// Stands for the program's file, and is marked as seen.
+    pub program: u64,
+}
 
 /// A cgroup. The names in its path follow, innermost first, each ending in a NUL.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

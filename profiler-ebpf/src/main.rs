@@ -1,5 +1,5 @@
 //! The BPF programs: one for each way in which a source fires, one that finds the threads that are
-//! waiting already, and one that passes a target's mark on to its children.
+//! waiting already, one that passes a target's mark on to its children, and two that announce launches.
 //!
 //! Walk state lives in a per-CPU map rather than on the stack. The verifier then knows nothing
 //! about it, and so checks a loop's body once instead of once for every state.
@@ -19,6 +19,7 @@ mod firing;
 mod group;
 mod interpreted;
 mod kernel;
+mod launches;
 mod maps;
 mod memory;
 mod progress;
@@ -75,6 +76,20 @@ pub extern "C" fn scan(context: &waits::Iteration) -> u32 {
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 pub fn fork(context: RawTracePointContext) -> i32 {
     task::inherit_mark(task::Task(context.arg(0)), task::Task(context.arg(1)));
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+pub fn forked(context: RawTracePointContext) -> i32 {
+    if task::Task(context.arg(1)).is_main_thread() {
+        launches::announce(task::Task(context.arg(0)));
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+pub fn executed(context: RawTracePointContext) -> i32 {
+    launches::announce(task::Task(context.arg(0)));
     0
 }
 

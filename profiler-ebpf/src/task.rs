@@ -28,6 +28,17 @@ impl Task {
         Self(read(self.0, config!(offsets.task_group_leader)))
     }
 
+    #[inline(always)]
+    pub fn is_main_thread(self) -> bool {
+        self.leader().0 == self.0
+    }
+
+    /// Whether it is in the daemon's PID namespace.
+    #[inline(always)]
+    pub fn is_visible(self) -> bool {
+        self.id() != 0
+    }
+
     /// The thread's id in the host's PID namespace, which is 0 for an idle CPU.
     #[inline(always)]
     pub fn host_id(self) -> u32 {

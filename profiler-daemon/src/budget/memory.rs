@@ -50,12 +50,17 @@ impl MemoryLimit {
         Some(mark.saturating_sub(bytes))
     }
 
+    /// Whether there is no [room](Self::room) left.
+    pub fn is_short(self) -> bool {
+        self.is_over(90)
+    }
+
     /// Whether the recording on this thread must drop its caches. The always-on one does so only after
     /// captures have dropped theirs, and have had the chance to [end](Self::ends_captures).
     pub fn calls_for_eviction(self) -> bool {
         match captures::are_running() && captures::is_this_thread_always_on() {
             true => self.is_over(98),
-            false => self.room() == Some(0),
+            false => self.is_short(),
         }
     }
 
@@ -64,7 +69,7 @@ impl MemoryLimit {
     }
 
     fn is_over(self, percent: u64) -> bool {
-        let is_over = || self.0.is_some_and(|limit| used() > limit / 100 * percent);
+        let is_over = || (self.0).is_some_and(|limit| usage::is_over(limit / 100 * percent));
         is_over() && {
             trim_heap();
             is_over()

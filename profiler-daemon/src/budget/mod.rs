@@ -5,12 +5,14 @@ mod captures;
 mod children;
 pub mod memory;
 pub mod priority;
+mod rest;
 mod throttle;
 mod usage;
 
 pub use captures::ActiveCapture;
 pub use children::Child;
 pub use memory::MemoryLimit;
+pub use rest::Rest;
 pub use throttle::Throttle;
 pub use usage::{Charge, Cost, Meter};
 

@@ -126,14 +126,6 @@ fn serves_callers(thread: u32) -> bool {
     thread == process::id() || name().is_ok_and(|name| name.trim_end() == SERVING_THREAD)
 }
 
-/// Resident sizes and the children's files in memory, without the kernel's maps.
-fn memory() -> u64 {
-    let own = Resident::of(process::id());
-    let own = own.all.saturating_sub(mapped_from_kernel(own.of_files));
-    let children = Child::all();
-    own + children.iter().map(|child| memory_of(child)).sum::<u64>()
-}
-
 /// The part of our resident size that is BPF maps and perf rings. It shows as files, like our code.
 ///
 /// Only `smaps` tells the two apart, and reading that walks all our page tables. So it is read again
@@ -188,9 +180,27 @@ impl Resident {
 
 static IN_KERNEL: AtomicU64 = AtomicU64::new(0);
 
-/// All that counts against the limit. It takes a fraction of a millisecond.
+/// All that counts against the limit. It takes about a millisecond.
 pub(super) fn used() -> u64 {
-    memory() + IN_KERNEL.load(Relaxed)
+    let own = Resident::of(process::id());
+    own.all.saturating_sub(mapped_from_kernel(own.of_files)) + elsewhere()
+}
+
+/// The same as comparing with [`used`], but cheaper while far below.
+pub(super) fn is_over(bytes: u64) -> bool {
+    Resident::of(process::id()).all + elsewhere() > bytes && used() > bytes
+}
+
+/// In the children, their files in memory and the kernel's maps.
+fn elsewhere() -> u64 {
+    let children = Child::all();
+    IN_KERNEL.load(Relaxed) + children.iter().map(|child| memory_of(child)).sum::<u64>()
+}
+
+/// Our own resident bytes: those of files, which are mostly code, and the rest.
+pub(super) fn own_resident() -> (u64, u64) {
+    let Resident { all, of_files } = Resident::of(process::id());
+    (of_files, all - of_files)
 }
 
 /// Memory that the kernel holds for us. It counts until this is dropped.

@@ -53,10 +53,16 @@ pub struct Cache {
 
 #[derive(Default)]
 struct CacheState {
-    /// The newer and the older file.
-    files: Option<[Connection; 2]>,
+    files: Option<CacheFiles>,
     paused_until: Option<Instant>,
     last_failure: Option<Instant>,
+}
+
+struct CacheFiles {
+    newer: Connection,
+    older: Connection,
+    /// The newer file has at most this many. Asking SQLite costs more than storing an answer.
+    most_bytes: u64,
 }
 
 /// Leads to the answers of one kind about one content.
@@ -95,10 +101,10 @@ impl Cache {
     pub fn get(&self, content: &Content, kind: EntryKind, number: u32) -> Option<Entry> {
         let key = self.key(content, kind);
         let found = self.with_files(|files| {
-            if let Some(entry) = select(&files[0], &key, number)? {
+            if let Some(entry) = select(&files.newer, &key, number)? {
                 return Ok(Some(entry));
             }
-            let entry = select(&files[1], &key, number)?;
+            let entry = select(&files.older, &key, number)?;
             (entry.iter()).try_for_each(|entry| self.insert(files, &key, entry))?;
             Ok(entry)
         });
@@ -110,11 +116,13 @@ impl Cache {
         self.with_files(|files| (entries.iter()).try_for_each(|it| self.insert(files, &key, it)));
     }
 
-    /// Writes out what has been put, and gives memory back.
+    /// Writes out what has been put.
     pub fn flush(&self) {
-        // Nobody may open the files again before they are closed.
         let mut state = self.lock();
-        if let Some(Err(error)) = state.files.take().map(|files| commit(&files[0])) {
+        // If they have been deleted, they are made anew.
+        state.files.take_if(|_| !self.folder.join(NEWER).exists());
+        if let Some(Err(error)) = state.files.as_ref().map(|files| commit(&files.newer)) {
+            state.files = None;
             self.fail(&mut state, &error.into());
         }
     }
@@ -131,7 +139,7 @@ impl Cache {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn with_files<T>(&self, work: impl FnOnce(&mut [Connection; 2]) -> Result<T>) -> Option<T> {
+    fn with_files<T>(&self, work: impl FnOnce(&mut CacheFiles) -> Result<T>) -> Option<T> {
         let mut state = self.lock();
         if state.paused_until.is_some_and(|end| Instant::now() < end) {
             return None;
@@ -149,7 +157,7 @@ impl Cache {
         }
     }
 
-    fn open(&self) -> Result<[Connection; 2]> {
+    fn open(&self) -> Result<CacheFiles> {
         let mut folder = DirBuilder::new();
         folder.recursive(true).mode(0o700).create(&self.folder)?;
         let open = |name| {
@@ -157,10 +165,15 @@ impl Cache {
             file.execute_batch(SETUP)?;
             anyhow::Ok(file)
         };
-        let files = [open(NEWER)?, open(OLDER)?];
-        let is_within = bytes(&files[0])? + bytes(&files[1])? <= self.max_bytes;
+        let (newer, older) = (open(NEWER)?, open(OLDER)?);
+        let most_bytes = bytes(&newer)?;
+        let is_within = most_bytes + bytes(&older)? <= self.max_bytes;
         ensure!(is_within, "it is larger than its limit");
-        Ok(files)
+        Ok(CacheFiles {
+            newer,
+            older,
+            most_bytes,
+        })
     }
 
     /// Starts afresh, which mends damage. If that did not help the last time, it pauses first.
@@ -174,22 +187,28 @@ impl Cache {
         state.paused_until = is_again.then(|| Instant::now() + PAUSE);
     }
 
-    fn insert(&self, files: &mut [Connection; 2], key: &CacheKey, entry: &Entry) -> Result<()> {
+    fn insert(&self, files: &mut CacheFiles, key: &CacheKey, entry: &Entry) -> Result<()> {
         let (needed, room) = (entry.bytes.len() as u64 + SLACK_BYTES, self.max_bytes / 2);
         if needed > room / 2 {
             return Ok(());
         }
-        if bytes(&files[0])? + needed > room {
-            commit(&files[0])?;
+        if files.most_bytes + needed > room {
+            files.most_bytes = bytes(&files.newer)?;
+        }
+        if files.most_bytes + needed > room {
+            commit(&files.newer)?;
             // Each holds a lock on its file until it is closed.
-            *files = [Connection::open_in_memory()?, Connection::open_in_memory()?];
+            files.newer = Connection::open_in_memory()?;
+            files.older = Connection::open_in_memory()?;
             fs::rename(self.folder.join(NEWER), self.folder.join(OLDER))?;
             *files = self.open()?;
         }
-        if files[0].is_autocommit() {
-            files[0].execute_batch("BEGIN")?;
+        files.most_bytes += needed;
+        if files.newer.is_autocommit() {
+            files.newer.execute_batch("BEGIN")?;
         }
-        let mut insert = files[0].prepare_cached("REPLACE INTO answers VALUES (?, ?, ?, ?)")?;
+        let mut insert =
+            (files.newer).prepare_cached("REPLACE INTO answers VALUES (?, ?, ?, ?)")?;
         let checksum = key.checksum(entry);
         insert.execute((key.id(entry.first), entry.last, checksum, &entry.bytes))?;
         Ok(())

@@ -4,20 +4,21 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lru::LruCache;
 use profiler_common::page::Row;
 use profiler_common::thread_labels::Layout;
+use rustc_hash::FxHashMap;
 
 use super::answer::{self, Found};
 use super::cache::Cache;
 use super::connection::{Failure, failure_in};
 use super::debuginfod::{Debuginfod, Fetcher};
-use super::lookup::{Lookup, Reads};
+use super::lookup::{Lookup, NotCached, Reads};
 use super::protocol::{Depth, IlPlace, MAX_TEXT, Recognised, Request};
-use super::session::{Identity, Session};
+use super::session::{Identity, Opened, Session};
 use crate::budget::MemoryLimit;
 use crate::handle::MappedFile;
 use crate::profile::{Frame, FrameKind, Line, Module};
@@ -25,6 +26,8 @@ use crate::stall::Stalled;
 
 /// What the child may spend on one request.
 const CPU_TIME: Duration = Duration::from_secs(10);
+/// A child ends after this long without work. A new one may need a tenth of a second to catch up.
+const IDLE_TIME: Duration = Duration::from_mins(3);
 const MAX_IDENTITIES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const MAX_BLAMED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
@@ -57,6 +60,8 @@ pub struct Named {
 /// Answers questions about files, through a child that starts on first use. Calls block.
 pub struct Inspector {
     session: Option<Session>,
+    /// The files of a child that ended for lack of work. The cache answers for them without another.
+    remembered: FxHashMap<u32, Opened>,
     fetcher: Option<Fetcher>,
     cache: Option<Arc<Cache>>,
     reads: Arc<Reads>,
@@ -66,12 +71,14 @@ pub struct Inspector {
     restarts: u64,
     memory: MemoryLimit,
     pub(super) cpu_time: Duration,
+    pub(super) idle_time: Duration,
 }
 
 impl Inspector {
     pub fn new(debuginfod: Option<Debuginfod>) -> Self {
         Self {
             session: None,
+            remembered: FxHashMap::default(),
             fetcher: debuginfod.map(Fetcher::new),
             cache: None,
             reads: Arc::default(),
@@ -80,6 +87,7 @@ impl Inspector {
             restarts: 0,
             memory: MemoryLimit::default(),
             cpu_time: CPU_TIME,
+            idle_time: IDLE_TIME,
         }
     }
 
@@ -111,11 +119,13 @@ impl Inspector {
     ///
     /// [`Depth::Dwarf`] fails where the DWARF is too large; [`Depth::Symbols`] still works then.
     pub fn names(&mut self, source: &MappedFile, offsets: &[u32], depth: Depth) -> Result<Named> {
-        if offsets.is_empty() {
-            self.tell(|session| session.look_for_debug_file(source));
+        let is_outdated = |opened: &Opened| offsets.is_empty() && opened.has_new_debug_file(source);
+        if self.known(source.id).is_some_and(is_outdated) {
+            self.close(source.id);
         }
-        let held = self.session.as_ref().and_then(|s| s.held(source.id));
-        let mut downloaded = held.is_some_and(|opened| opened.downloaded);
+        let mut downloaded = self
+            .known(source.id)
+            .is_some_and(|opened| opened.downloaded);
         // In order of address, each part of the DWARF is read for one batch only.
         let mut sorted = offsets.to_vec();
         sorted.sort_unstable();
@@ -156,7 +166,7 @@ impl Inspector {
             place,
         };
         self.inquire(source, QuestionKind::Method, false, |it| {
-            let blocks = answer::blocks(it.connection.ask(&request, None)?)?;
+            let blocks = answer::blocks(it.ask(&request)?)?;
             let (mut lines, _) = answer::lines(&blocks.bytes, &[0], it.opened.module.base_name())?;
             Ok(lines.pop().ok_or(Failure::Nonsense)?)
         })
@@ -176,7 +186,7 @@ impl Inspector {
             function: function.into(),
         };
         self.inquire(source, QuestionKind::Find, false, |it| {
-            let reply = it.connection.ask(&request, None)?;
+            let reply = it.ask(&request)?;
             Ok(answer::found(reply, it.opened.metadata.len())?)
         })
     }
@@ -185,7 +195,7 @@ impl Inspector {
     pub fn labels(&mut self, source: &MappedFile) -> Result<Option<Layout>> {
         let request = Request::Labels { id: source.id };
         self.inquire(source, QuestionKind::Labels, false, |it| {
-            Ok(answer::layout(it.connection.ask(&request, None)?)?)
+            Ok(answer::layout(it.ask(&request)?)?)
         })
     }
 
@@ -193,7 +203,7 @@ impl Inspector {
     pub fn runtime(&mut self, source: &MappedFile) -> Result<Recognised> {
         let request = Request::Runtime { id: source.id };
         self.inquire(source, QuestionKind::Runtime, false, |it| {
-            Ok(answer::runtime(it.connection.ask(&request, None)?)?)
+            Ok(answer::runtime(it.ask(&request)?)?)
         })
     }
 
@@ -206,10 +216,22 @@ impl Inspector {
         self.close(id);
     }
 
-    /// Lets the child give back memory. It costs nothing if nothing was asked since the last call.
+    /// Lets the child give back memory, or ends it if it has long been idle.
     pub fn rest(&mut self) {
+        if self.idle_end().is_some_and(|end| Instant::now() >= end) {
+            (self.remembered).extend(self.session.take().into_iter().flat_map(Session::end));
+        }
         self.tell(Session::rest);
         self.cache.as_deref().map(Cache::flush);
+    }
+
+    /// From when [`Self::rest`] would end the child, if one runs.
+    pub fn idle_end(&self) -> Option<Instant> {
+        Some(self.session.as_ref()?.connection.last_worked + self.idle_time)
+    }
+
+    pub fn downloads(&self) -> bool {
+        self.fetcher.is_some()
     }
 
     /// Ends the child. The next question starts another.
@@ -245,7 +267,13 @@ impl Inspector {
         ids
     }
 
+    fn known(&self, id: u32) -> Option<&Opened> {
+        let held = self.session.as_ref().and_then(|session| session.held(id));
+        held.or_else(|| self.remembered.get(&id))
+    }
+
     fn close(&mut self, id: u32) {
+        self.remembered.remove(&id);
         self.tell(|session| session.close(id));
     }
 
@@ -276,6 +304,19 @@ impl Inspector {
         if let Some(&failure) = self.blamed.get(&(source.id, question)) {
             return Err(failure.into());
         }
+        if let Some(opened) = self.remembered.get(&source.id) {
+            let result = ask(&mut Lookup {
+                cache: cache.as_deref().zip(opened.content()),
+                connection: None,
+                file: source,
+                opened,
+                reads: &self.reads,
+            });
+            if !result.as_ref().is_err_and(|error| error.is::<NotCached>()) {
+                return result;
+            }
+            self.remembered.remove(&source.id);
+        }
         loop {
             let used = self.session.is_some();
             let session = match &mut self.session {
@@ -288,7 +329,7 @@ impl Inspector {
                     let content = cache.as_ref().map(|_| session.content(source.id));
                     ask(&mut Lookup {
                         cache: cache.as_deref().zip(content.transpose()?.flatten()),
-                        connection: &mut session.connection,
+                        connection: Some(&mut session.connection),
                         file: source,
                         opened: &opened,
                         reads: &self.reads,

@@ -102,6 +102,8 @@ pub struct Connection {
     /// The file system to blame if the next request hangs.
     pub suspect: Option<Device>,
     is_stalled: bool,
+    /// When it was last given work, which closing a file is not.
+    pub last_worked: Instant,
 }
 
 impl Connection {
@@ -131,6 +133,7 @@ impl Connection {
             timeout: TIMEOUT,
             suspect: None,
             is_stalled: false,
+            last_worked: Instant::now(),
         })
     }
 
@@ -141,6 +144,9 @@ impl Connection {
 
     /// A refusal is an error, but not a [`Failure`].
     pub fn ask(&mut self, request: &Request, file: Option<BorrowedFd>) -> Result<Reply> {
+        if !matches!(request, Request::Close { .. }) {
+            self.last_worked = Instant::now();
+        }
         let reply = protocol::send(&self.socket, request, file).and_then(|()| {
             protocol::receive_reply(Until {
                 socket: &self.socket,
@@ -266,7 +272,7 @@ impl Read for Until<'_> {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 outcome => return outcome,
             }
-            if self.memory.room() == Some(0) {
+            if self.memory.is_short() {
                 return Err(ErrorKind::OutOfMemory.into());
             }
             if let Some((pid, watch)) = &mut self.watched

@@ -23,14 +23,23 @@ pub struct Reads {
 }
 
 pub struct Lookup<'a> {
-    pub connection: &'a mut Connection,
+    /// Absent while only the cache is tried.
+    pub connection: Option<&'a mut Connection>,
     pub file: &'a MappedFile,
     pub opened: &'a Opened,
     pub cache: Option<(&'a Cache, Content)>,
     pub reads: &'a Reads,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the cache has no answer")]
+pub struct NotCached;
+
 impl Lookup<'_> {
+    pub fn ask(&mut self, request: &Request) -> Result<Reply> {
+        (self.connection.as_mut().ok_or(NotCached)?).ask(request, None)
+    }
+
     pub fn rules(&mut self, pages: &[u32]) -> Result<Vec<Vec<Row>>> {
         let cached = |page| {
             let words = bytemuck::pod_collect_to_vec(&self.get(EntryKind::Rules, page)?.bytes);
@@ -42,7 +51,7 @@ impl Lookup<'_> {
                 id: this.file.id,
                 pages: pages.to_vec(),
             };
-            let rows = answer::pages(this.connection.ask(&request, None)?, pages.len())?;
+            let rows = answer::pages(this.ask(&request)?, pages.len())?;
             let entries = pages.iter().zip(&rows).map(|(&page, rows)| Entry {
                 first: page,
                 last: page,
@@ -104,7 +113,8 @@ impl Lookup<'_> {
 
     /// Returns for how many of the first offsets it has done so.
     fn attach_split_dwarf(&mut self, holder: &Path, offsets: &[u32]) -> Result<usize> {
-        let mut attacher = Attacher::new(self.connection, self.file, &self.opened.metadata);
+        let connection = self.connection.as_mut().ok_or(NotCached)?;
+        let mut attacher = Attacher::new(connection, self.file, &self.opened.metadata);
         let (count, is_split) = attacher.split(holder, offsets)?;
         // The answer then depends on files that the content does not cover.
         self.cache.take_if(|_| is_split);
@@ -118,7 +128,7 @@ impl Lookup<'_> {
             depth,
             wants_blocks: self.cache.is_some(),
         };
-        let blocks = answer::blocks(self.connection.ask(&request, None)?)?;
+        let blocks = answer::blocks(self.ask(&request)?)?;
         (self.reads.symbol_tables).fetch_add(blocks.read_symbols.into(), Relaxed);
         (self.reads.dwarf).fetch_add(blocks.read_dwarf.into(), Relaxed);
         let (lines, entries) =
@@ -154,7 +164,7 @@ impl Lookup<'_> {
     fn put(&mut self, kind: EntryKind, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
         let request = Request::Identify { id: self.file.id };
         if let Some((cache, content)) = self.cache
-            && answer::content(self.connection.ask(&request, None)?)? == Some(content)
+            && answer::content(self.ask(&request)?)? == Some(content)
         {
             cache.put(&content, kind, &Vec::from_iter(entries));
         }

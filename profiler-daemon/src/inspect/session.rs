@@ -8,7 +8,7 @@ use std::mem;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use lru::LruCache;
@@ -56,6 +56,21 @@ pub struct Opened {
     content: Option<Option<Content>>,
 }
 
+impl Opened {
+    /// What it held, if that has been asked for and can be told.
+    pub fn content(&self) -> Option<Content> {
+        self.content.flatten()
+    }
+
+    /// Whether the debug file that it lacked has been installed since.
+    pub fn has_new_debug_file(&self, file: &MappedFile) -> bool {
+        self.awaited.clone().is_some_and(|path| {
+            search::files(file.root.as_ref(), &self.metadata, vec![path])
+                .any(|it| matches!(it, Candidate::Found(..)))
+        })
+    }
+}
+
 /// What a file was when it was first opened. A child that opens it later cannot know that.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Identity {
@@ -79,7 +94,7 @@ impl Identity {
 pub struct Session {
     pub connection: Connection,
     open: LruCache<u32, Opened>,
-    rested: bool,
+    rested: Instant,
 }
 
 impl Session {
@@ -87,7 +102,7 @@ impl Session {
         Ok(Self {
             connection: Connection::start(cpu_time, memory)?,
             open: LruCache::unbounded(),
-            rested: true,
+            rested: Instant::now(),
         })
     }
 
@@ -99,7 +114,6 @@ impl Session {
         mut fetcher: Option<&mut Fetcher>,
     ) -> Result<Opened> {
         let id = source.id;
-        self.rested = false;
         if let Some(opened) = self.open.get(&id) {
             if opened.passed_over.is_none_or(stall::is_stalled) {
                 self.connection.suspect = opened.suspect;
@@ -186,16 +200,9 @@ impl Session {
         Ok(opened.content.flatten())
     }
 
-    /// Closes a file whose debug file has been installed since, so that it is opened with that.
-    pub fn look_for_debug_file(&mut self, file: &MappedFile) -> Result<()> {
-        if let Some(opened) = self.held(file.id)
-            && let Some(path) = opened.awaited.clone()
-            && search::files(file.root.as_ref(), &opened.metadata, vec![path])
-                .any(|it| matches!(it, Candidate::Found(..)))
-        {
-            self.close(file.id)?;
-        }
-        Ok(())
+    /// Ends the child, and keeps what it has told of its files.
+    pub fn end(self) -> impl Iterator<Item = (u32, Opened)> {
+        (self.open.into_iter()).filter(|(_, opened)| opened.passed_over.is_none())
     }
 
     pub fn held(&self, id: u32) -> Option<&Opened> {
@@ -210,9 +217,9 @@ impl Session {
         Ok(())
     }
 
-    /// Lets the child give back memory, unless no file was used since the last time.
+    /// Lets the child give back memory, unless it has had no work since the last time.
     pub fn rest(&mut self) -> Result<()> {
-        if mem::replace(&mut self.rested, true) {
+        if mem::replace(&mut self.rested, Instant::now()) > self.connection.last_worked {
             return Ok(());
         }
         self.connection.tell(&Request::Rest)

@@ -1,8 +1,10 @@
 //! Loads the BPF object, and hands its maps to their owners.
 
+use std::env::consts::ARCH;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::thread;
 
 use anyhow::{Context, Result};
 use aya::maps::Map;
@@ -13,10 +15,11 @@ use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use profiler_common::config::{ANY_OWNER, CLOCK_IN_GROUP, Config};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::maps::map_data;
 use super::memory::signature_bits;
-use super::plan::{Counter, Kind, Plan};
+use super::plan::{Counter, Kind};
 use super::{Sampling, Sizes, btf, host};
 use crate::failpoint;
 
@@ -71,10 +74,8 @@ impl Programs {
         // At level 0 the verifier removes the messages' code.
         let logging = tracing::enabled!(tracing::Level::TRACE);
         let level = if logging { u8::MAX } else { 0 };
-        let mut loader = EbpfLoader::new();
+        let mut loader = loader_without_types()?;
         loader
-            // No program has relocations against the kernel's types.
-            .btf(None)
             .verifier_log_level(VerifierLogLevel::STATS | VerifierLogLevel::DEBUG)
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .override_global(aya_log::LEVEL, &level, true);
@@ -110,7 +111,7 @@ impl Programs {
         let mut object = (loader.load(OBJECT))
             .map_err(|error| host::explain_bpf("create its maps", error.into()))?;
 
-        load_programs(&mut object, plan, scope.has_marks())?;
+        load_programs(&mut object, sampling)?;
         if config.thread_labels != 0 {
             load(&mut object, "identify", RawTracePoint::load)?;
         }
@@ -160,7 +161,26 @@ impl Programs {
     }
 }
 
-fn load_programs(object: &mut Ebpf, plan: &Plan, follows_forks: bool) -> Result<()> {
+/// No program has relocations against the kernel's types. But a new loader always parses them all,
+/// which takes 20 MiB, unless it cannot open their file. So it is made on a thread that can open none.
+fn loader_without_types() -> Result<EbpfLoader<'static>> {
+    let make = || {
+        let denied = SeccompAction::Errno(libc::EPERM as u32);
+        let (rules, machine) = ([(libc::SYS_openat, Vec::new())], ARCH.try_into().ok()?);
+        let filter =
+            SeccompFilter::new(rules.into(), SeccompAction::Allow, denied, machine).ok()?;
+        seccompiler::apply_filter(&BpfProgram::try_from(filter).ok()?).ok()?;
+        Some(EbpfLoader::new())
+    };
+    let thread = thread::Builder::new().spawn(make);
+    let made = thread.context("cannot start a thread")?.join();
+    let mut loader = made.ok().flatten().unwrap_or_default();
+    loader.btf(None);
+    Ok(loader)
+}
+
+fn load_programs(object: &mut Ebpf, sampling: &Sampling) -> Result<()> {
+    let (plan, launches) = (&sampling.plan, sampling.announces_launches);
     if plan.has(|kind| kind.has_timer() || matches!(kind, Kind::Counter(_))) {
         load(object, "tick", PerfEvent::load)?;
     }
@@ -172,7 +192,9 @@ fn load_programs(object: &mut Ebpf, plan: &Plan, follows_forks: bool) -> Result<
         load(object, "scan", |scan: &mut Iter| scan.load("task", &types))?;
     }
     for (is_needed, name, tracepoint) in [
-        (follows_forks, "fork", "sched_process_fork"),
+        (sampling.scope.has_marks(), "fork", "sched_process_fork"),
+        (launches, "forked", "sched_process_fork"),
+        (launches, "executed", "sched_process_exec"),
         (plan.follows_switches(), "switch", "sched_switch"),
     ] {
         if is_needed {

@@ -8,7 +8,7 @@ use aya::maps::{Map, MapData, RingBuf};
 use bytemuck::try_from_bytes;
 use profiler_common::Place;
 use profiler_common::records::{
-    self, CgroupRecord, InterpretedRecord, ResumedRecord, SampleRecord, StackRecord,
+    self, CgroupRecord, InterpretedRecord, LaunchRecord, ResumedRecord, SampleRecord, StackRecord,
 };
 use profiler_common::runtimes::FrameRecord;
 use profiler_common::thread_labels::{Label, LabelsRecord};
@@ -24,6 +24,8 @@ pub enum Record {
     /// With the rest of its stack, if its walk is not finished.
     Sample(Box<SampleRecord>, Option<StackCopy>),
     Resumed(ResumedRecord),
+    /// A process of the program with this mark has forked or begun.
+    Launch(u64),
     /// A whole record in a runtime's own form, with one of that runtime's places.
     Code(Place, Box<[u8]>),
     Frame(FrameRecord),
@@ -124,6 +126,9 @@ fn parse(bytes: &[u8], arriving: &mut Arriving) -> Option<Record> {
             arriving.interpreted(try_from_bytes(header).ok()?, words);
             None
         }
+        records::LAUNCH => Some(Record::Launch(
+            try_from_bytes::<LaunchRecord>(bytes).ok()?.program,
+        )),
         records::RESUMED => Some(Record::Resumed(*try_from_bytes(bytes).ok()?)),
         _ => None,
     }

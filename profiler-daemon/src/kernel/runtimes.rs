@@ -19,6 +19,8 @@ pub struct RuntimeTable {
     kernel: HashMap<u32, RuntimeEntry>,
     published: FxHashMap<u32, RuntimeEntry>,
     control: Arc<Shared>,
+    /// How many times an entry has been added or changed.
+    pub updates: u64,
 }
 
 impl RuntimeTable {
@@ -27,6 +29,7 @@ impl RuntimeTable {
             kernel: programs.take("RUNTIMES")?.try_into()?,
             published: FxHashMap::default(),
             control,
+            updates: 0,
         })
     }
 
@@ -40,6 +43,7 @@ impl RuntimeTable {
             && self.kernel.insert(pid, entry).is_ok();
         if is_news {
             self.published.insert(pid, entry);
+            self.updates += 1;
             self.tell_count();
         }
         is_news

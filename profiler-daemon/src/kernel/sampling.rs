@@ -22,6 +22,8 @@ pub struct Sampling {
     /// The samples a second that a source other than a timer may keep up on each CPU.
     pub flood_rate: u32,
     pub thread_labels: ThreadLabels,
+    /// Whether the launch of a program wakes the caller, until that program is marked as seen.
+    pub announces_launches: bool,
 }
 
 impl Sampling {
@@ -39,6 +41,7 @@ impl Sampling {
             keeps_hits: false,
             flood_rate: Self::LASTING_RATE,
             thread_labels: ThreadLabels::None,
+            announces_launches: false,
         }
     }
 

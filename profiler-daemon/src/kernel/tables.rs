@@ -67,8 +67,19 @@ impl Tables {
         self.seen.words().iter().for_each(|id| id.store(0, Relaxed));
     }
 
+    /// The same for one id. Another that has taken its slot is merely sent again.
+    pub fn unmark(&self, id: u64) {
+        let slots = self.seen.words();
+        slots[(id >> 32) as usize % slots.len()].store(0, Relaxed);
+    }
+
     pub fn page_count(&self) -> usize {
         self.pages.len()
+    }
+
+    /// The file of each page that is loaded.
+    pub fn files(&self) -> impl Iterator<Item = FileId> {
+        self.pages.keys().map(|page| page.file())
     }
 
     pub fn has_page(&self, page: Place) -> bool {

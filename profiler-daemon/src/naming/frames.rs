@@ -69,9 +69,11 @@ pub struct NativeFrames {
     symbols: OffsetQueue,
     dwarf: OffsetQueue,
     /// Files that an earlier window had too. DWARF costs much the same for one offset as for many,
-    /// so theirs gather for it until they are [due](Self::flush_dwarf_queue). A new file may not last that long.
+    /// so theirs gather for it until they are [due](Self::flush). A new file may not last that long.
     lasting: FxHashSet<FileId>,
     is_due: bool,
+    /// Whether theirs gather for the symbol table too, since waking a worker costs more than a name.
+    pub gathers: bool,
     ticket: u64,
     /// With debuginfod, any file may turn out to have DWARF.
     downloads: bool,
@@ -138,8 +140,8 @@ impl NativeFrames {
         }
     }
 
-    /// Lets DWARF be asked for all that has gathered, and for all that waits for a symbol.
-    pub fn flush_dwarf_queue(&mut self) {
+    /// Lets all that has gathered be asked about, at both depths.
+    pub fn flush(&mut self) {
         self.is_due = true;
     }
 
@@ -167,13 +169,20 @@ impl NativeFrames {
         }
     }
 
-    fn next(&mut self, depth: Depth) -> Option<(FileId, (u64, Vec<u32>))> {
+    /// A file that is not open has to be found while its process runs, so it does not wait.
+    fn next(
+        &mut self,
+        depth: Depth,
+        is_open: impl Fn(FileId) -> bool,
+    ) -> Option<(FileId, (u64, Vec<u32>))> {
         self.is_due &= self.symbols.tickets().next().is_some() || !self.dwarf.waiting.is_empty();
-        let gathered: usize = self.dwarf.waiting.values().map(|(_, all)| all.len()).sum();
-        self.is_due |= gathered >= MANY_GATHERED;
+        let waiting = (self.dwarf.waiting.values()).chain(self.symbols.waiting.values());
+        self.is_due |= waiting.map(|(_, all)| all.len()).sum::<usize>() >= MANY_GATHERED;
         let is_held = |file: &FileId| !self.is_due && self.lasting.contains(file);
         match depth {
-            Depth::Symbols => self.symbols.next(|_| false),
+            Depth::Symbols => {
+                (self.symbols).next(|file| self.gathers && is_held(file) && is_open(*file))
+            }
             Depth::Dwarf => self.dwarf.next(is_held),
         }
     }
@@ -190,7 +199,7 @@ impl NativeFrames {
         // A question is paid for when it is answered, so several could overdraw the allowance.
         let is_paid = depth == Depth::Dwarf && self.allowance.is_some();
         while self.queue(depth).asked.len() < if is_paid { 1 } else { MAX_JOBS } {
-            let (id, (ticket, offsets)) = self.next(depth)?;
+            let (id, (ticket, offsets)) = self.next(depth, |it| processes.files.is_open(it))?;
             let Some(file) = processes.open(id) else {
                 self.drop_unanswered(id, &offsets, depth);
                 continue;
@@ -417,8 +426,8 @@ mod tests {
             let mut told = usize::from(names.fail_dwarf(file, &[1], may_pass));
             let asks = |&window: &u64| {
                 names.want_frame(Place::new(file, 1), window);
-                names.flush_dwarf_queue();
-                let asked = names.next(Depth::Dwarf);
+                names.flush();
+                let asked = names.next(Depth::Dwarf, |_| true);
                 if let Some((_, (_, offsets))) = &asked {
                     assert_eq!(offsets, &[1]);
                     told += usize::from(names.fail_dwarf(file, offsets, may_pass));
@@ -435,8 +444,9 @@ mod tests {
     #[test]
     fn only_a_lasting_file_gathers_and_only_for_dwarf_until_it_is_due() {
         let (mut names, old, new) = (NativeFrames::default(), FileId(5), FileId(6));
-        let next =
-            |names: &mut NativeFrames, depth| names.next(depth).map(|(file, it)| (file, it.1));
+        let next = |names: &mut NativeFrames, depth| {
+            names.next(depth, |_| true).map(|(file, it)| (file, it.1))
+        };
         names.want_frame(Place::new(old, 1), 0);
         names.release_window(0);
         assert_eq!(next(&mut names, Depth::Symbols), Some((old, vec![1])));
@@ -447,7 +457,7 @@ mod tests {
         assert_eq!(next(&mut names, Depth::Dwarf), Some((new, vec![2])));
         assert_eq!(next(&mut names, Depth::Dwarf), None);
         names.symbols.asked.push((old, 0));
-        names.flush_dwarf_queue();
+        names.flush();
         assert_eq!(next(&mut names, Depth::Dwarf), Some((old, vec![1, 3])));
         assert_eq!(next(&mut names, Depth::Dwarf), None);
 

@@ -72,6 +72,7 @@ impl Fixture {
             keeps_hits: false,
             flood_rate: 0,
             thread_labels: ThreadLabels::None,
+            announces_launches: false,
         };
         let mut window = AddressWindow::new(number, 0, 1, &sampling, MemoryLimit::default());
         let sample = RawSample {

@@ -57,13 +57,18 @@ impl Naming {
         match output {
             Output::Place(place, window) => self.frames.want_frame(place, window),
             Output::Program(file, window) => self.frames.want_module(file, window),
-            Output::Drained => self.frames.flush_dwarf_queue(),
+            Output::Drained => self.frames.flush(),
             Output::Eviction => {
                 self.frames.forget_released();
                 self.symbols.release();
             }
             Output::Window(window) => self.windows.push_back((*window, self.frames.take_ticket())),
         }
+    }
+
+    /// Whether questions about symbols may be put off until the next drain.
+    pub fn gather(&mut self, may_gather: bool) {
+        self.frames.gathers = may_gather;
     }
 
     /// Takes answers and asks questions. Files are opened through `processes`.
@@ -82,7 +87,7 @@ impl Naming {
             self.frames.answer(answered, processes);
         }
         if !self.windows.is_empty() {
-            self.frames.flush_dwarf_queue();
+            self.frames.flush();
         }
         let Client { quick, dwarf, .. } = &self.symbols;
         for (depth, worker) in [(Depth::Symbols, quick), (Depth::Dwarf, dwarf)] {

@@ -21,6 +21,9 @@ use crate::runtimes::{ManagedWalk, Walked};
 /// The most that walks waiting for rules may hold. Beyond it, one that would wait is cut.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 const LEAST_WAITING_BYTES: usize = 4 << 20;
+/// Rules are put off no longer once this many walks wait for one page, or walks wait for this many.
+const HOT_PAGE: usize = 3;
+const MANY_PAGES: usize = 32;
 /// How often runtimes may give a walk back as it was: once for each thing that is learnt of a process.
 const MAX_UNMOVED: u8 = 8;
 
@@ -154,7 +157,12 @@ impl Copies {
             self.finished.push(copy.give_up(tables));
         } else {
             self.bytes += copy.bytes();
-            self.waiting.entry(page).or_default().push(copy);
+            let is_filling = !self.has_room_for(&copy, 16);
+            let waiting = self.waiting.entry(page).or_default();
+            waiting.push(copy);
+            if is_filling || waiting.len() >= HOT_PAGE || self.waiting.len() >= MANY_PAGES {
+                self.rules.flush();
+            }
         }
     }
 

@@ -1,8 +1,6 @@
 //! Flips the kernel's generations, and takes the old one's counts into its window.
 
-use std::thread;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use profiler_common::counts::Ticks;
 use profiler_common::probe::Probe;
 
@@ -96,15 +94,7 @@ impl Recorder {
             ));
             self.follow_rate();
         }
-        let (barrier, send) = (
-            self.sampler.tables.barrier().clone(),
-            self.barriers.sender(),
-        );
-        let wait = move || send(barrier.wait());
-        thread::Builder::new()
-            .spawn(wait)
-            .map(drop)
-            .context("cannot start a thread")
+        self.barriers.begin()
     }
 
     pub(super) fn drain(&mut self) -> Result<()> {

@@ -103,7 +103,7 @@ impl Recorder {
             finder.release();
             self.label_sets.release(now(), procfs::is_running);
         }
-        self.copies.rules.forget_misses();
+        self.copies.rules.end_window(&self.sampler.tables);
         self.outputs.push(Output::Window(window.into()));
     }
 

@@ -4,6 +4,7 @@
 //! `state` holds its parts, and `receive`, `drain`, `check` and `finish` are the steps of its turn.
 
 mod account;
+mod barriers;
 mod check;
 mod copies;
 mod drain;
@@ -11,6 +12,7 @@ mod finish;
 mod governor;
 mod intake;
 mod moment;
+mod pacing;
 mod receive;
 mod rules;
 mod schedule;
@@ -24,6 +26,7 @@ mod window;
 
 pub use account::wall_tick;
 pub use moment::Counts;
+pub use pacing::Pacing;
 pub use state::{Output, Recorder, Settings};
 pub use status::{Live, Status};
 pub use window::{AddressWindow, Indexed, Origin};

@@ -9,6 +9,7 @@ use profiler_common::records::{NO_GENERATION, SampleRecord};
 use super::copies::Unfinished;
 use super::intake;
 use super::moment::Moment;
+use super::pacing::Reading;
 use super::state::{Output, Recorder};
 use super::window::{New, RawSample};
 use crate::kernel::plan::Kind;
@@ -19,9 +20,9 @@ use crate::process::Change;
 const MAX_KERNEL_CODE_CHANGES: usize = 65_536;
 
 impl Recorder {
-    /// Returns whether there was anything. Samples are read before side-band records, so that every
-    /// mapping that a sample ran in is known by the time it is looked at.
-    pub(super) fn read_kernel(&mut self) -> Result<bool> {
+    /// Samples are read before side-band records, so that every mapping that a sample ran in is known
+    /// by the time it is looked at.
+    pub(super) fn read_kernel(&mut self) -> Result<()> {
         self.sampler.flush_log();
         let mut samples = Vec::new();
         for record in self.sampler.ring.read() {
@@ -31,6 +32,7 @@ impl Recorder {
                 Record::Labels(set, labels) => self.label_sets.insert(&set, &labels, now()),
                 Record::Code(..) | Record::Frame(_) => self.runtimes.receive(&record),
                 Record::Resumed(end) => self.waits.end(end.thread, end.time),
+                Record::Launch(program) => self.pacing.launched(program, now()),
                 Record::Sample(record, copy) => {
                     if record.key.probe.is_wait() {
                         let is_scanned = record.generation == NO_GENERATION;
@@ -41,10 +43,9 @@ impl Recorder {
                 }
             }
         }
-        let seen = self.sampler.side_band.seen;
+        let (seen, openings) = (self.sampler.side_band.seen, self.processes.files.openings);
         let events = self.sampler.side_band.read();
-        let has_read =
-            self.sampler.side_band.seen > seen || !events.is_empty() || !samples.is_empty();
+        let has_side_band = self.sampler.side_band.seen > seen || !events.is_empty();
         for (time, event) in events {
             let change = self.processes.apply(time, &event);
             self.withdraw(change);
@@ -62,10 +63,17 @@ impl Recorder {
         }
         let change = self.processes.renew_changed_files();
         self.withdraw(change);
+        let has_samples = !samples.is_empty();
         for (record, copy) in samples {
             self.take_sample(&record, copy)?;
         }
-        Ok(has_read)
+        let reading = Reading {
+            has_samples,
+            has_side_band,
+            has_new_files: self.processes.files.openings > openings,
+        };
+        self.pacing.has_read(reading, now());
+        Ok(())
     }
 
     /// Also has the waits taken again that began before their program's layout of thread labels was

@@ -1,4 +1,7 @@
 //! Gets the pages of rules that walks have missed from the symbol service.
+//!
+//! A question costs more than the page that it is about, so the pages of files in steady use gather
+//! until they are [due](Rules::flush).
 
 use indexmap::IndexMap;
 use profiler_common::page::{PAGE_BITS, Row};
@@ -31,6 +34,9 @@ pub struct Rules {
     queued: IndexMap<FileId, Vec<u32>>,
     jobs: usize,
     misses: FxHashMap<FileId, u32>,
+    /// The files that had rules at the end of the last window. Another may be slow to answer for.
+    lasting: FxHashSet<FileId>,
+    is_due: bool,
 }
 
 fn first_place(file: FileId, page: u32) -> Place {
@@ -46,6 +52,8 @@ impl Rules {
             queued: IndexMap::new(),
             jobs: 0,
             misses: FxHashMap::default(),
+            lasting: FxHashSet::default(),
+            is_due: false,
         }
     }
 
@@ -114,7 +122,11 @@ impl Rules {
             let file = FileId(question.0.id);
             return with_rows(file, question.1, processes.accept(file, answer));
         }
-        while self.jobs < MAX_JOBS {
+        // A file that is not open has to be found while its process runs.
+        let may_wait =
+            |file: &FileId| self.lasting.contains(file) && processes.files.is_open(*file);
+        self.is_due = !self.wanted.is_empty() && (self.is_due || !self.queued.keys().all(may_wait));
+        while self.is_due && self.jobs < MAX_JOBS {
             let (id, pages) = self.queued.shift_remove_index(0)?;
             let Some(file) = processes.open(id) else {
                 return with_rows(id, pages, None);
@@ -131,12 +143,23 @@ impl Rules {
         None
     }
 
+    /// Has every page asked for, until none is wanted any more.
+    pub fn flush(&mut self) {
+        self.is_due = true;
+    }
+
+    /// Whether any page waits for [`Self::flush`].
+    pub fn is_holding(&self) -> bool {
+        !self.is_due && !self.queued.is_empty()
+    }
+
     /// Call it when a page is in the kernel's tables.
     pub fn has_come(&mut self, page: Place) {
         self.wanted.remove(&page);
     }
 
-    pub fn forget_misses(&mut self) {
+    pub fn end_window(&mut self, tables: &Tables) {
         self.misses.clear();
+        self.lasting = tables.files().collect();
     }
 }

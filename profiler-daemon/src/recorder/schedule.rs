@@ -19,8 +19,6 @@ pub struct Schedule {
     next_drain: u64,
     check_every: u64,
     last_check: u64,
-    /// Until then the rings are not read.
-    pub paused_until: u64,
     pub is_stopping: bool,
 }
 
@@ -35,7 +33,6 @@ impl Schedule {
             next_drain: 0,
             check_every: 0,
             last_check: now,
-            paused_until: 0,
             is_stopping: false,
         };
         schedule.set_rate(rate, counts);
@@ -74,6 +71,11 @@ impl Schedule {
 
     pub fn next_flip(&self) -> u64 {
         self.window_end.min(self.next_drain)
+    }
+
+    /// From then on, no question about rules is put off any longer.
+    pub fn last_stretch(&self) -> u64 {
+        self.window_end.saturating_sub(SECOND)
     }
 
     pub fn is_window_over(&self, now: u64) -> bool {

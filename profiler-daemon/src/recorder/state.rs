@@ -7,8 +7,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use profiler_common::{FileId, Place};
 
+use super::barriers::Barriers;
 use super::copies::Copies;
 use super::governor::Governor;
+use super::pacing::Pacing;
 use super::rules::Rules;
 use super::schedule::Schedule;
 use super::stacks::Stacks;
@@ -21,7 +23,7 @@ use crate::kernel::{Sampler, Sampling, Scope, now, raise_descriptor_limit};
 use crate::process::{Cgroups, Processes};
 use crate::runtimes::{Resources, Runtimes};
 use crate::symbols::Worker;
-use crate::waker::{Inbox, Waker};
+use crate::waker::Waker;
 
 const MAX_OPEN_FILES: u64 = 1024;
 
@@ -66,9 +68,11 @@ pub struct Recorder {
     pub processes: Processes,
     pub(super) governor: Governor,
     pub(super) schedule: Schedule,
+    pub(super) pacing: Pacing,
+    /// Whether questions about rules may be put off, so that they are asked together.
+    pub gathers: bool,
     pub(super) generations: [Generation; 2],
-    /// A message says that no tick writes to the old generation any more.
-    pub(super) barriers: Inbox<Result<()>>,
+    pub(super) barriers: Barriers,
     pub(super) stacks: Stacks,
     pub(super) copies: Copies,
     pub(super) waits: Waits,
@@ -119,8 +123,13 @@ impl Recorder {
         let mut recorder = Self {
             governor: Governor::new(sampling.plan.frequency, settings.max_cores, memory, now()),
             schedule: Schedule::new(sampling.window, rate, now()),
+            pacing: match sampling.announces_launches {
+                true => Pacing::lazy(sampler.timers.period(), sampler.sizes.side_band_bytes),
+                false => Pacing::default(),
+            },
+            gathers: false,
             generations: Default::default(),
-            barriers: Inbox::new(waker),
+            barriers: Barriers::start(sampler.tables.barrier().clone(), waker)?,
             stacks: Stacks::within(memory),
             copies: Copies::new(Rules::new(worker.clone(), waker), memory),
             waits: Waits::default(),

@@ -7,48 +7,52 @@ use anyhow::Result;
 use super::state::{Output, Recorder};
 use crate::kernel::now;
 
-/// After reading the rings, the loop does not wake for them for this many nanoseconds. Without it, a
-/// busy host would wake it for every record. New files cut it short, as their processes may be short-lived.
-const PAUSE: u64 = 4_000_000;
-
 impl Recorder {
     /// Does all that is due. Without a `deadline`, windows wait for their rules however long those
     /// take; with one, for so many nanoseconds after their end.
     pub fn turn(&mut self, deadline: Option<u64>) -> Result<Vec<Output>> {
-        if now() >= self.schedule.paused_until {
-            let openings = self.processes.files.openings;
-            if self.read_kernel()? {
-                let has_new_files = self.processes.files.openings > openings;
-                self.schedule.paused_until = now() + if has_new_files { PAUSE / 4 } else { PAUSE };
-            }
+        if self.pacing.may_read(now()) {
+            self.read_kernel()?;
         }
-        if let Some(passed) = self.barriers.next() {
+        if let Some(passed) = self.barriers.passed() {
             passed.and_then(|()| self.drain())?;
         }
         self.check_if_due()?;
         self.flip_if_due()?;
         self.find_layouts()?;
+        let is_ending = self.windows.front().is_some_and(|it| it.ended.is_some());
+        if !self.gathers || is_ending || now() >= self.schedule.last_stretch() {
+            self.copies.rules.flush();
+        }
         self.resume_walks()?;
         self.add_finished();
         self.finish_windows(deadline);
+        let news = self.processes.files.openings + self.runtimes.updates();
+        for program in self.pacing.follow(news, now()) {
+            self.sampler.tables.unmark(program);
+        }
         Ok(std::mem::take(&mut self.outputs))
     }
 
     /// When the next turn is due at the latest, and the rings that bring it forward.
     pub fn next_turn(&self, deadline: Option<u64>) -> (Option<u64>, Vec<BorrowedFd<'_>>) {
-        let (sampler, paused_until) = (&self.sampler, self.schedule.paused_until);
-        let is_paused = now() < paused_until || sampler.side_band.holds_records();
+        let (sampler, time) = (&self.sampler, now());
+        let [ring_pause, side_band_pause] = self.pacing.pauses();
+        let is_ring_paused = time < ring_pause;
+        let is_side_band_paused = time < side_band_pause || sampler.side_band.holds_records();
         let oldest = self.windows.front().filter(|window| window.is_drained);
         let times = [
             self.can_flip().then(|| self.schedule.next_flip()),
             self.next_check(),
             self.runtimes.next_turn(),
             oldest.and_then(|window| window.due(deadline)),
-            is_paused.then_some(paused_until),
+            (self.copies.rules.is_holding()).then(|| self.schedule.last_stretch()),
+            is_ring_paused.then_some(ring_pause),
+            is_side_band_paused.then_some(side_band_pause),
         ];
-        let rings = (sampler.side_band.descriptors()).chain([sampler.ring.descriptor()]);
-        let rings = rings.filter(|_| !is_paused).collect();
-        (times.into_iter().flatten().min(), rings)
+        let side_band = (sampler.side_band.descriptors()).filter(|_| !is_side_band_paused);
+        let rings = side_band.chain((!is_ring_paused).then(|| sampler.ring.descriptor()));
+        (times.into_iter().flatten().min(), rings.collect())
     }
 
     pub fn end_window(&mut self) {

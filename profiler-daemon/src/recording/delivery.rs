@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::kernel::{release_code, trim_heap};
+use crate::budget::Rest;
+use crate::kernel::trim_heap;
 use crate::naming::{NamedWindow, ProfileBuilder};
 use crate::profile::{Ledger, Window};
 use crate::recorder::Status;
@@ -39,6 +40,7 @@ impl Delivery {
                 builder.prepare();
             }
             let mut ledgers: Vec<Ledger> = Vec::new();
+            let mut rest = Rest::after_start();
             let mut next = receiver.recv().ok();
             while let Some((named, mut status)) = next {
                 let window = builder.build(&named);
@@ -53,13 +55,14 @@ impl Delivery {
                 status.warnings.extend(builder.warning());
                 on_window(window, status);
                 drop(named);
-                trim_heap();
-                next = receiver.recv_timeout(REST_AFTER).ok().or_else(|| {
-                    if !is_capture {
-                        rest();
-                    }
-                    receiver.recv().ok()
-                });
+                next = None;
+                if is_capture {
+                    trim_heap();
+                } else if rest.is_due() {
+                    next = receiver.recv_timeout(REST_AFTER).ok();
+                    rest.give_back();
+                }
+                next = next.or_else(|| receiver.recv().ok());
             }
         };
         crate::failpoint::check("start a thread")?;
@@ -80,11 +83,4 @@ impl Delivery {
         drop(self.windows);
         self.thread.join().map_err(|_| anyhow!(PANICKED))
     }
-}
-
-/// The kernel maps code 64 KiB or more at a time and never unmaps it, so the start and each kind of
-/// query would otherwise add megabytes for good. Mapping a window's again takes under a millisecond.
-fn rest() {
-    trim_heap();
-    release_code();
 }

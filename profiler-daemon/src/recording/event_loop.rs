@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use super::delivery::{Delivery, OnWindow};
 use super::options::Options;
-use crate::kernel::{Sampling, host, now};
+use crate::kernel::plan::Kind;
+use crate::kernel::{Sampling, ThreadLabels, host, now};
 use crate::naming::{KernelNames, Labeller, Naming, ProfileBuilder};
-use crate::recorder::{Recorder, Settings, Status};
+use crate::recorder::{Pacing, Recorder, Settings, Status};
 use crate::symbols::Client;
 use crate::waker::{Inbox, Waker};
 
@@ -30,6 +31,7 @@ pub struct EventLoop {
     waker: Waker,
     /// A capture has none, until it is hurried.
     deadline: Option<u64>,
+    is_capture: bool,
     /// What this host lacks.
     warnings: Vec<String>,
 }
@@ -57,7 +59,13 @@ impl EventLoop {
             program: options.program,
             reserved_labels: labeller.reserved(),
         };
+        // Thread labels are looked for in every process that starts.
+        let announces_launches = !is_capture
+            && options.thread_labels == ThreadLabels::None
+            && options.plan.kinds().all(|kind| matches!(kind, Kind::Timer))
+            && Pacing::is_lazy_at(options.plan.timer_period(options.plan.frequency));
         let sampling = Sampling {
+            announces_launches,
             plan: options.plan.into(),
             scope: options.scope,
             owner: options.owner,
@@ -82,6 +90,7 @@ impl EventLoop {
             requests: Inbox::new(&waker),
             waker,
             deadline: (!is_capture).then_some(DEADLINE),
+            is_capture,
             warnings,
         })
     }
@@ -109,6 +118,7 @@ impl EventLoop {
                 for (&place, frame) in &named.frames {
                     self.recorder.runtimes.notice(place, frame);
                 }
+                self.follow_delay(now().saturating_sub(named.window.span().end));
                 self.recorder.release(named.window.span());
                 self.delivery.send(named, self.status())?;
             }
@@ -120,6 +130,13 @@ impl EventLoop {
             }
             self.sleep();
         }
+    }
+
+    /// Questions that are put off leave more to be done by a window's deadline. So they are put off only
+    /// while windows get their names with time to spare, as they may not on a saturated host.
+    fn follow_delay(&mut self, delay: u64) {
+        self.recorder.gathers = !self.is_capture && delay < DEADLINE / 3;
+        self.naming.gather(self.recorder.gathers);
     }
 
     fn sleep(&self) {

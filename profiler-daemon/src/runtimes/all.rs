@@ -274,6 +274,11 @@ impl Runtimes {
         changed
     }
 
+    /// How many times the kernel has been told of a process's runtime.
+    pub fn updates(&self) -> u64 {
+        self.table.as_ref().map_or(0, |table| table.updates)
+    }
+
     pub fn next_turn(&self) -> Option<u64> {
         self.each().filter_map(Runtime::next_turn).min()
     }

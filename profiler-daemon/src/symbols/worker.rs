@@ -218,12 +218,14 @@ impl WorkerState {
         }
         self.rest();
         loop {
-            let pause = match self.is_downloading() {
-                true => DOWNLOAD_POLL,
-                false => RETRY_POLL,
+            let poll = match self.is_downloading() {
+                true => Some(DOWNLOAD_POLL),
+                false => self.inspector.downloads().then_some(RETRY_POLL),
             };
-            match jobs.recv_timeout(pause) {
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
+            let left = |end: Instant| end.saturating_duration_since(Instant::now());
+            let pause = poll.into_iter().chain(self.inspector.idle_end().map(left));
+            match jobs.recv_timeout(pause.min().unwrap_or(Duration::MAX)) {
+                Err(mpsc::RecvTimeoutError::Timeout) => self.rest(),
                 received => {
                     self.next_rest = Instant::now() + REST_EVERY;
                     return received.ok();

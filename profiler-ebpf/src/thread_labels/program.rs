@@ -10,9 +10,14 @@ use crate::task::Task;
 
 #[inline(always)]
 pub fn find_layout(task: Task, layout: &mut Layout) -> bool {
-    let mm = read(task.0, config!(offsets.task_mm));
-    let program = identity(read(mm, config!(offsets.files.mm_exe_file)));
+    let program = identity_of_program(task);
     copy_layout(run_key(program, task.start_stack()), layout) || copy_layout(program, layout)
+}
+
+#[inline(always)]
+pub fn identity_of_program(task: Task) -> u64 {
+    let mm = read(task.0, config!(offsets.task_mm));
+    identity(read(mm, config!(offsets.files.mm_exe_file)))
 }
 
 #[inline(always)]

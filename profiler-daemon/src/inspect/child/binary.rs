@@ -293,6 +293,11 @@ impl Binary {
         self.caches.unwinder(elf).ok()?.trampoline(elf, offset)
     }
 
+    pub(super) fn has_trampoline(&mut self, offsets: Range<u32>) -> bool {
+        let elf = self.image.bytes();
+        (self.caches.unwinder(elf)).is_ok_and(|it| it.has_trampoline(elf, offsets))
+    }
+
     /// Memory that the caches hold outside the heap.
     pub fn copied_bytes(&self) -> u64 {
         let dwarf = self.caches.dwarf.as_ref().map(DwarfFile::copied_bytes);

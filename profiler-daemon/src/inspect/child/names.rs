@@ -149,10 +149,8 @@ impl Binary {
             let function = self.function(offset)?;
             let [start, end] = [function.start, function.end].map(u64::from);
             around = common(around, origin + start..origin.saturating_add(end));
-            let mut offsets = around.clone().map(|address| (address - origin) as u32);
-            offsets
-                .all(|it| self.trampoline(it).is_none())
-                .then_some(())?;
+            let offsets = (around.start - origin) as u32..(around.end - origin) as u32;
+            (!self.has_trampoline(offsets)).then_some(())?;
         }
         (around.contains(&address) && !is_stub(&self.image, address)).then_some(around)
     }

@@ -21,6 +21,8 @@ pub trait Architecture {
     const MISSING: Self::Rule;
     const UNSUPPORTED: Self::Rule;
     const OUTERMOST: Self::Rule;
+    /// Every trampoline has one of these runs of bytes.
+    const TRAMPOLINE_MARKS: &[&[u8]];
 
     fn pack(rule: Self::Rule) -> u64;
 

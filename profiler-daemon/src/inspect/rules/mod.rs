@@ -22,6 +22,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use lru::LruCache;
+use memchr::memmem;
 use profiler_common::page::{PAGE_BYTES, Row};
 
 use super::runtimes::{self, FunctionTable, TableFunction, TableRules};
@@ -188,6 +189,19 @@ impl<A: TableRules> Compiler<A> {
         let first = segment.offset as usize;
         let (start, name) = A::trampoline(segment.bytes(elf), offset as usize - first)?;
         Some(((first + start).try_into().ok()?, name))
+    }
+
+    /// Whether any of these offsets, which lie in one segment, is in a [trampoline](Self::trampoline).
+    pub fn has_trampoline(&self, elf: &[u8], offsets: Range<u32>) -> bool {
+        const REACH: usize = 32;
+        let near = (offsets.start as usize).saturating_sub(REACH)..offsets.end as usize + REACH;
+        let near = elf
+            .get(near.start..near.end.min(elf.len()))
+            .unwrap_or_default();
+        (A::TRAMPOLINE_MARKS.iter()).any(|mark| memmem::find(near, mark).is_some())
+            && offsets
+                .into_iter()
+                .any(|it| self.trampoline(elf, it).is_some())
     }
 
     fn compile(

@@ -55,6 +55,8 @@ struct KnownFile {
     /// Its content is out of reach for good.
     is_lost: bool,
     used: u64,
+    /// When its stamp was last found unchanged.
+    checked: u64,
 }
 
 /// btrfs and overlayfs repeat inode numbers on one device, and snapshots repeat paths too.
@@ -156,7 +158,7 @@ impl Files {
         let known = self.known(&key, generation);
         if let Some(id) = known {
             // Its inode number cannot go to another file while we hold it.
-            if self.is_held_untouched(id) {
+            if self.is_held_untouched(id, mapped) {
                 return self.touch(id);
             }
             // If it was written, it gets a new id here.
@@ -305,8 +307,21 @@ impl Files {
         self.hold(new, open)
     }
 
-    fn is_held_untouched(&self, id: FileId) -> bool {
-        (self.open.get(&id)).is_some_and(|open| self.entries[&id].stamp == Stamp::of(&open.file))
+    /// One look at a file does for all the records that had been written by then.
+    fn is_held_untouched(&mut self, id: FileId, mapped: Option<u64>) -> bool {
+        let (Some(entry), Some(open)) = (self.entries.get_mut(&id), self.open.get(&id)) else {
+            return false;
+        };
+        if mapped.is_some_and(|mapped| mapped < entry.checked) {
+            return true;
+        }
+        let (time, is_untouched) = (now(), entry.stamp == Stamp::of(&open.file));
+        entry.checked = if is_untouched { time } else { 0 };
+        is_untouched
+    }
+
+    pub fn is_open(&self, id: FileId) -> bool {
+        id == VDSO || self.open.contains_key(&id)
     }
 
     /// Keeps a file open for a while longer.
@@ -403,6 +418,7 @@ impl Files {
             volume: None,
             is_lost: !reachable,
             used: now(),
+            checked: 0,
         };
         self.entries.insert(id, entry);
         id

@@ -22,9 +22,9 @@ pub const SLACK: Duration = Duration::from_millis(20);
 
 /// A runtime maps its jitdump as code, for the one purpose of being seen to.
 pub fn is_dump(map: &Map) -> bool {
-    let name = map.path.file_name().and_then(|name| name.to_str());
-    let name = name.map(|name| name.trim_end_matches(" (deleted)"));
-    name.is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump"))
+    let path = map.path.as_os_str().as_encoded_bytes();
+    (path.strip_suffix(b" (deleted)").unwrap_or(path)).ends_with(b".dump")
+        && (map.path.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"jit-"))
 }
 
 /// The moment by the wall clock, from that of samples.

@@ -1,13 +1,18 @@
-//! Source lines and inlined functions, through blazesym.
+//! Source lines and inlined functions.
+//!
+//! blazesym parses every unit as it opens a file. So where `.debug_aranges` tells which unit has an
+//! address, `reader` parses that one alone. It also steps in where blazesym cannot tell or name what is inlined.
 //!
 //! blazesym opens files by path and follows their links by itself. It is given only our own
-//! descriptors, of files that link to nothing but another of them. Where it cannot tell or name
-//! what is inlined, `inlined` does, and blazesym gives the line alone.
+//! descriptors, of files that link to nothing but another of them.
 
 mod bounds;
+mod calls;
 mod cpp;
+mod directory;
 mod images;
-mod inlined;
+mod lines;
+mod reader;
 mod split;
 mod units;
 mod unpack;
@@ -29,7 +34,9 @@ use super::image::Image;
 use crate::budget::MemoryLimit;
 use crate::inspect::protocol::{MAX_SPLIT_UNITS, SplitLink};
 use crate::inspect::spelling;
-use inlined::Inlined;
+use images::Directories;
+use reader::UnitReader;
+use units::Units;
 use unpack::MAX_BYTES;
 
 pub use images::{Images, Position};
@@ -52,6 +59,7 @@ pub struct DwarfFile {
     shared: Option<File>,
     copied_bytes: u64,
     has_skeletons: OnceCell<bool>,
+    directories: Rc<Directories>,
 }
 
 impl DwarfFile {
@@ -82,6 +90,7 @@ impl DwarfFile {
                 shared: None,
                 copied_bytes: 0,
                 has_skeletons: OnceCell::new(),
+                directories: Rc::default(),
             });
         }
 
@@ -96,6 +105,7 @@ impl DwarfFile {
             shared: shared_copy,
             copied_bytes: total,
             has_skeletons: OnceCell::new(),
+            directories: Rc::default(),
         })
     }
 
@@ -109,6 +119,7 @@ impl DwarfFile {
         let look = || units::sections(&own).is_some_and(|it| split::has_skeletons(&own, &it));
         Ok(Images {
             has_skeletons: *self.has_skeletons.get_or_init(look),
+            directories: Rc::clone(&self.directories),
             own,
             shared: self.shared.as_ref().map(image).transpose()?,
             split: split.to_vec(),
@@ -117,30 +128,41 @@ impl DwarfFile {
 }
 
 pub struct Dwarf<'a> {
-    resolver: ElfResolver,
+    /// Absent where the units are listed with their addresses.
+    resolver: Option<ElfResolver>,
     images: &'a Images,
-    inlined: Option<Inlined<'a>>,
+    reader: UnitReader<'a>,
     demangled: HashMap<String, String>,
 }
 
 impl<'a> Dwarf<'a> {
     pub fn open(images: &'a Images) -> Result<Self> {
-        let path = path_of(&images.own.file);
-        let resolver = ElfResolver::open_with_debug_dirs(path, ["/proc/self/fd"]);
-        Ok(Self {
-            resolver: resolver.context("cannot read its DWARF")?,
+        let mut dwarf = Self {
+            resolver: None,
             images,
-            inlined: None,
+            reader: UnitReader::new(images).context("cannot read its DWARF")?,
             demangled: HashMap::new(),
-        })
+        };
+        if !dwarf.reader.units.directory.lists_ranges() {
+            dwarf.parse_all_units()?;
+        }
+        Ok(dwarf)
+    }
+
+    fn parse_all_units(&mut self) -> Result<()> {
+        let path = path_of(&self.images.own.file);
+        let resolver = ElfResolver::open_with_debug_dirs(path, ["/proc/self/fd"]);
+        self.resolver = Some(resolver.context("cannot read its DWARF")?);
+        Ok(())
     }
 
     /// The function at an address, then those inlined there, outer to inner. Only the first can
     /// lack a name.
     pub fn positions(&mut self, address: u64) -> Option<Vec<Position>> {
-        let found = self
-            .resolver
-            .find_sym(address, &FindSymOpts::CodeInfoAndInlined);
+        let Some(resolver) = &self.resolver else {
+            return self.reader.positions(address);
+        };
+        let found = resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined);
         let found = found.ok()?.ok()?;
         // A name without a size is blazesym's guess from the nearest symbol below.
         let name = found.size.filter(|&size| size > 0).map(|_| &*found.name);
@@ -161,9 +183,7 @@ impl<'a> Dwarf<'a> {
             _ => name.is_empty(),
         };
         if !self.images.split.is_empty() || found.inlined.iter().any(|it| is_lacking(&it.name)) {
-            self.inlined = self.inlined.take().or_else(|| Inlined::new(self.images));
-            let ours = self.inlined.as_mut()?.positions(address, positions.last()?);
-            positions = ours.unwrap_or(positions);
+            positions = self.reader.positions(address).unwrap_or(positions);
         }
         // Past a function without a name, the next would seem to be called by the one before.
         let named = positions[1..]
@@ -178,8 +198,7 @@ impl<'a> Dwarf<'a> {
         if self.images.has_skeletons {
             return None;
         }
-        self.inlined = self.inlined.take().or_else(|| Inlined::new(self.images));
-        let units = &self.inlined.as_ref()?.units;
+        let units = &self.reader.units;
         if let Some(unit) = units.at(address) {
             return bounds::around(units, unit, address, within);
         }
@@ -192,8 +211,7 @@ impl Images {
     /// The split units of the first few addresses, and how many addresses those are.
     pub fn split_units(&self, addresses: &[Option<u64>]) -> (Vec<(DwoId, SplitLink)>, usize) {
         let mut links = Vec::<(DwoId, SplitLink)>::new();
-        let Some(Inlined { units, .. }) = self.has_skeletons.then(|| Inlined::new(self)).flatten()
-        else {
+        let Some(units) = self.has_skeletons.then(|| Units::of(self)).flatten() else {
             return (links, addresses.len());
         };
         for (count, address) in addresses.iter().enumerate() {
@@ -208,5 +226,39 @@ impl Images {
             }
         }
         (links, addresses.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The C library has assembly, cold parts and thousands of units, and this program has deep inlining.
+    #[test]
+    fn one_unit_gives_the_lines_that_all_give() {
+        let open = |path: &std::path::Path| Image::open(File::open(path).unwrap()).unwrap();
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let libc = maps.split_whitespace().find(|it| it.contains("/libc.so"));
+        let libc = open(libc.unwrap().as_ref());
+        let debug = open(&crate::inspect::search::build_id_path(&libc.build_id).unwrap());
+        for (image, step) in [(debug, 37), (open("/proc/self/exe".as_ref()), 4001)] {
+            let file = DwarfFile::prepare(&image, None, MemoryLimit::default()).unwrap();
+            let images = file.map(&[]).unwrap();
+            let [mut one, mut all] = [(); 2].map(|()| Dwarf::open(&images).unwrap());
+            assert!(one.resolver.is_none());
+            all.parse_all_units().unwrap();
+            let (text, mut inlined) = (image.section(".text").unwrap(), 0);
+            for address in (text.address..text.address + text.size).step_by(step) {
+                let [one, all] = [&mut one, &mut all].map(|dwarf| {
+                    let mut found = dwarf.positions(address).filter(|it| it[0].line != 0)?;
+                    // The symbol table names the outermost function.
+                    found[0].function.clear();
+                    Some(found)
+                });
+                assert_eq!(one, all, "{address:#x}");
+                inlined += usize::from(one.is_some_and(|it| it.len() > 1));
+            }
+            assert!(inlined > 100, "{inlined}");
+        }
     }
 }

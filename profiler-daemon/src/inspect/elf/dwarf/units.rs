@@ -5,12 +5,16 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
+use std::rc::Rc;
 
 use gimli::{
-    AttributeValue, DebugInfoOffset, DebuggingInformationEntry, DwAt, DwTag, EndianSlice,
-    LittleEndian, UnitOffset,
+    AttributeValue, DebuggingInformationEntry, DwAt, DwTag, EndianSlice, LittleEndian, UnitOffset,
 };
 
+use super::calls::Calls;
+use super::directory::{CodeRanges, Directory, each, parse};
+use super::images::Images;
+use super::lines::Sequence;
 use crate::inspect::elf::Image;
 
 pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -18,7 +22,6 @@ pub type Sections<'a> = gimli::Dwarf<Bytes<'a>>;
 
 /// The longest chain of references from an inlined call to a declaration.
 const MAX_HOPS: usize = 16;
-const BYTES_BETWEEN_RELEASES: usize = 512 << 10;
 const SCOPES: [DwTag; 6] = [
     gimli::DW_TAG_namespace,
     gimli::DW_TAG_class_type,
@@ -34,47 +37,25 @@ pub fn sections(image: &Image) -> Option<Sections<'_>> {
     Sections::load(|id| Ok::<_, ()>(Bytes::new(load(id), LittleEndian))).ok()
 }
 
-/// Ranges of code, each with an offset in `.debug_info`.
-#[derive(Default)]
-struct CodeRanges(Vec<(Range<u64>, usize)>);
-
-impl CodeRanges {
-    fn add(&mut self, range: gimli::Range, offset: usize) {
-        // Linkers leave the entries of discarded functions in place, at address 0.
-        if range.begin != 0 && range.begin < range.end {
-            self.0.push((range.begin..range.end, offset));
-        }
-    }
-
-    fn sorted(mut self) -> Self {
-        self.0.sort_unstable_by_key(|(range, _)| range.start);
-        self
-    }
-
-    fn find(&self, address: u64) -> Option<usize> {
-        let next = self.0.partition_point(|(range, _)| range.start <= address);
-        let (range, offset) = self.0[..next].last()?;
-        range.contains(&address).then_some(*offset)
-    }
-}
-
 /// The units of one file.
 pub struct Units<'a> {
     pub sections: Sections<'a>,
-    /// By offset.
-    list: Vec<(usize, OnceCell<Option<Box<DwarfUnit<'a>>>>)>,
+    /// It holds the sections, unless they are a split unit's.
+    image: Option<&'a Image>,
+    pub directory: Rc<Directory>,
+    /// In the order of the directory.
+    list: Vec<OnceCell<Option<Box<DwarfUnit<'a>>>>>,
     /// Those of the file that `dwz` has moved entries to.
     shared: Option<Box<Units<'a>>>,
-    /// From `.debug_aranges`, which only some compilers write.
-    listed: OnceCell<CodeRanges>,
-    declared: OnceCell<CodeRanges>,
 }
 
 pub struct DwarfUnit<'a> {
     pub parsed: gimli::Unit<Bytes<'a>>,
     index: OnceCell<UnitIndex>,
-    /// The addresses in its table of lines.
-    pub sequences: OnceCell<Vec<Vec<u64>>>,
+    /// Its table of lines.
+    pub sequences: OnceCell<Vec<Sequence>>,
+    /// With the offset of their function.
+    pub calls: RefCell<Option<(usize, Rc<Calls>)>>,
     /// The qualified names that have been worked out, by offset.
     pub names: RefCell<HashMap<usize, Option<String>>>,
 }
@@ -93,86 +74,58 @@ struct NameScope {
 }
 
 impl<'a> Units<'a> {
-    pub fn of(image: &'a Image, shared: Option<&'a Image>) -> Option<Self> {
-        Some(Self::new(sections(image)?, shared, Some(image)))
+    pub fn of(images: &'a Images) -> Option<Self> {
+        let open = |image, kept: &OnceCell<Rc<Directory>>| {
+            let sections = sections(image)?;
+            let directory = kept.get_or_init(|| Directory::read(&sections, Some(image)).into());
+            Some(Self::new(sections, Some(image), Rc::clone(directory)))
+        };
+        let [own, shared] = &*images.directories;
+        let mut units = open(&images.own, own)?;
+        if let Some(image) = &images.shared {
+            units.sections.set_sup(sections(image)?);
+            units.shared = open(image, shared).map(Box::new);
+        }
+        Some(units)
     }
 
-    /// `image` holds the sections, unless they are a split unit's.
-    fn new(mut sections: Sections<'a>, shared: Option<&'a Image>, image: Option<&Image>) -> Self {
-        if let Some(shared) = shared.and_then(self::sections) {
-            sections.set_sup(shared);
-        }
-        let (mut headers, mut released) = (sections.units(), 0);
-        // The headers lie in nearly every page, and blazesym has those mapped too.
-        let headers = std::iter::from_fn(|| headers.next().ok()?).inspect(|header| {
-            if header.offset().0 > released + BYTES_BETWEEN_RELEASES {
-                image.inspect(|image| image.release_pages());
-                released = header.offset().0;
-            }
-        });
+    fn new(sections: Sections<'a>, image: Option<&'a Image>, directory: Rc<Directory>) -> Self {
         Self {
-            list: headers.map(|it| (it.offset().0, OnceCell::new())).collect(),
             sections,
-            shared: shared.and_then(|shared| Some(Self::of(shared, None)?.into())),
-            listed: OnceCell::new(),
-            declared: OnceCell::new(),
+            image,
+            list: directory.starts.iter().map(|_| OnceCell::new()).collect(),
+            directory,
+            shared: None,
         }
     }
 
     /// The units of a split file, and the offset of the one that belongs to `skeleton`.
     pub fn split(sections: Sections<'a>, skeleton: &DwarfUnit<'a>) -> Option<(Self, usize)> {
-        let units = Self::new(sections, None, None);
-        let offset = units.list.iter().find_map(|(offset, cell)| {
-            let mut parsed = units.parse(*offset)?;
+        let directory = Directory::read(&sections, None).into();
+        let units = Self::new(sections, None, directory);
+        let mut all = units.directory.starts.iter().zip(&units.list);
+        let offset = all.find_map(|(&offset, cell)| {
+            let mut parsed = parse(&units.sections, offset)?;
             (parsed.dwo_id == skeleton.parsed.dwo_id).then(|| {
                 parsed.copy_relocated_attributes(&skeleton.parsed);
                 cell.get_or_init(|| Some(DwarfUnit::new(parsed)));
-                *offset
+                offset
             })
         })?;
         Some((units, offset))
     }
 
-    fn parse(&self, offset: usize) -> Option<gimli::Unit<Bytes<'a>>> {
-        let header = self.sections.unit_header(DebugInfoOffset(offset)).ok()?;
-        self.sections.unit(header).ok()
-    }
-
     /// The unit that holds an offset of `.debug_info`.
     pub fn holding(&self, offset: usize) -> Option<&DwarfUnit<'a>> {
-        let next = self.list.partition_point(|&(start, _)| start <= offset);
-        let (start, unit) = self.list[..next].last()?;
-        let unit = unit.get_or_init(|| self.parse(*start).map(DwarfUnit::new));
-        unit.as_deref()
+        let starts = &self.directory.starts;
+        let at = (starts.partition_point(|&start| start <= offset)).checked_sub(1)?;
+        let read = || parse(&self.sections, starts[at]).map(DwarfUnit::new);
+        self.list[at].get_or_init(read).as_deref()
     }
 
     /// The unit that describes the code at an address.
     pub fn at(&self, address: u64) -> Option<&DwarfUnit<'a>> {
-        let listed = self.listed.get_or_init(|| self.list_ranges());
-        let declared = || self.declared.get_or_init(|| self.declared_ranges());
-        self.holding(listed.find(address).or_else(|| declared().find(address))?)
-    }
-
-    fn list_ranges(&self) -> CodeRanges {
-        let mut addresses = CodeRanges::default();
-        let mut headers = self.sections.debug_aranges.headers();
-        while let Ok(Some(header)) = headers.next() {
-            let mut entries = header.entries();
-            while let Ok(Some(entry)) = entries.next() {
-                addresses.add(entry.range(), header.debug_info_offset().0);
-            }
-        }
-        addresses.sorted()
-    }
-
-    fn declared_ranges(&self) -> CodeRanges {
-        let mut addresses = CodeRanges::default();
-        for &(offset, _) in &self.list {
-            let unit = self.parse(offset);
-            let ranges = unit.and_then(|unit| self.sections.unit_ranges(&unit).ok());
-            each(ranges).for_each(|range| addresses.add(range, offset));
-        }
-        addresses.sorted()
+        self.holding(self.directory.find(address, &self.sections, self.image)?)
     }
 
     pub fn entry<'u>(
@@ -236,16 +189,13 @@ impl<'a> Units<'a> {
     }
 }
 
-fn each(mut ranges: Option<gimli::RangeIter<Bytes>>) -> impl Iterator<Item = gimli::Range> {
-    std::iter::from_fn(move || ranges.as_mut()?.next().ok()?)
-}
-
 impl<'a> DwarfUnit<'a> {
     fn new(parsed: gimli::Unit<Bytes<'a>>) -> Box<Self> {
         Box::new(Self {
             parsed,
             index: OnceCell::new(),
             sequences: OnceCell::new(),
+            calls: RefCell::default(),
             names: RefCell::default(),
         })
     }
@@ -269,6 +219,11 @@ impl<'u, 'a> DebugEntry<'u, 'a> {
 
     pub fn is(&self, other: &Self) -> bool {
         std::ptr::eq(self.unit, other.unit) && self.offset() == other.offset()
+    }
+
+    /// Another entry of its unit.
+    pub fn in_unit(&self, offset: usize) -> Option<Self> {
+        self.units.entry(self.unit, offset)
     }
 
     pub fn text(&self, name: DwAt) -> Option<&'a str> {

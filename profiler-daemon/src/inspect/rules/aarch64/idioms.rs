@@ -31,7 +31,7 @@ const fn choose(number: u32) -> u32 {
 }
 const EXIT: u32 = choose(93);
 const SIGPROCMASK: u32 = choose(135);
-const SIGRETURN: u32 = choose(139);
+pub const SIGRETURN: u32 = choose(139);
 const CLONE: u32 = choose(220);
 const CLONE3: u32 = choose(435);
 

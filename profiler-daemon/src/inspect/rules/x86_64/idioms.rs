@@ -22,6 +22,12 @@ const START_CONTEXT: [&[u8]; 2] = [
     b"\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff\x74\x08\xe8",
     b"\x48\x89\xdc\x5f\x48\x85\xff\x74\x08\xe8",
 ];
+pub const TRAMPOLINES: [&[u8]; 4] = [
+    SIGRETURN[0],
+    SIGRETURN[1],
+    START_CONTEXT[0],
+    START_CONTEXT[1],
+];
 /// The bytes after those, up to the `hlt` that ends it.
 const START_CONTEXT_REST: usize = 13;
 /// .NET's `OnHijackTripThread`: `push rax`, and then pushes of `rbp`, `rbx` and `r15` to `r12`.

@@ -26,6 +26,7 @@ impl Architecture for X86_64 {
     const MISSING: Rule = Rule::Missing;
     const UNSUPPORTED: Rule = Rule::Unsupported;
     const OUTERMOST: Rule = Rule::Outermost;
+    const TRAMPOLINE_MARKS: &[&[u8]] = &idioms::TRAMPOLINES;
 
     fn pack(rule: Rule) -> u64 {
         rule.pack()
