@@ -11,6 +11,10 @@ use crate::page::{PAGE_BITS, Row};
 /// The most entries in a table: a page cannot have more rows than bytes.
 pub const MAX_ENTRIES: u32 = 1 << PAGE_BITS;
 
+/// The arena is up to this many arrays, each of so many words. A table lies within one.
+pub const MAX_SEGMENTS: u32 = 16;
+pub const SEGMENT_WORDS: u32 = 1 << 16;
+
 /// Where a table is in the arena. A page with no entries belongs to a file that cannot be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]

@@ -1,16 +1,18 @@
 //! Sends the rest of a stack to the daemon, which finishes the walk and loads what was missing.
 
 use core::ffi::c_void;
+use core::ptr;
 
 use aya_ebpf::bindings::{BPF_F_USER_STACK, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::bpf_get_stack;
 use profiler_common::arch::RED_ZONE;
 use profiler_common::records::{self, MAX_PIECES, PIECE_BYTES, PieceRecord, SampleRecord};
 
+use crate::launches;
 use crate::maps::RING;
 use crate::memory::{Current, Memory};
 use crate::scratch::Scratch;
-use crate::stacks::{has_room, repeat};
+use crate::stacks::{has_room, repeat, send_quietly};
 use crate::task::Task;
 
 const PIECE: u64 = PIECE_BYTES as u64;
@@ -71,6 +73,13 @@ pub fn send(task: Task, scratch: &mut Scratch) -> bool {
                 Current.read(bytes, PIECE as u32, address)
             })
     });
+    if launches::is_quiet(task, sample) {
+        sample.kind = records::COPY;
+        return send_quietly(
+            ptr::from_mut(sample).cast(),
+            size_of::<SampleRecord>() as u64,
+        );
+    }
     close(sample)
 }
 

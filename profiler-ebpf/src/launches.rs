@@ -3,12 +3,27 @@
 //! The daemon reads side-band records lazily. But a new interpreter must be in its tables before the
 //! first tick, so it has to follow some launches closely. It unmarks the programs of those.
 
-use profiler_common::records::{self, LaunchRecord};
+use profiler_common::records::{self, LaunchRecord, SampleRecord};
 
 use crate::firing::Firing;
 use crate::stacks::{is_seen, mark_seen, send_at_once};
 use crate::task::Task;
 use crate::thread_labels::program::identity_of_program;
+
+/// A process that is younger than this has just written side-band records, or is about to write its last.
+const YOUTH: u64 = 1_000_000_000;
+
+/// Whether a copied stack can wait until the daemon reads the side-band records of its process.
+#[inline(never)]
+pub fn is_quiet(task: Task, sample: &SampleRecord) -> bool {
+    let age = (sample.count.last_time).wrapping_sub(sample.key.task.process.start_time);
+    age < YOUTH && is_seen(mark_of_program(task))
+}
+
+#[inline(always)]
+fn mark_of_program(task: Task) -> u64 {
+    identity_of_program(task) | 1
+}
 
 /// For a task that has just forked or executed a program.
 #[inline(always)]
@@ -19,7 +34,7 @@ pub fn announce(task: Task) {
     if task.is_visible() {
         let mut record = LaunchRecord {
             kind: records::LAUNCH.into(),
-            program: identity_of_program(task) | 1,
+            program: mark_of_program(task),
         };
         if !is_seen(record.program)
             && send_at_once((&raw mut record).cast(), size_of_val(&record) as u64)

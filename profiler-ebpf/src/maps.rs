@@ -2,14 +2,15 @@
 //! replaced at load time.
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
-use aya_ebpf::macros::map;
+use aya_ebpf::btf_maps::{self, ArrayOfMaps};
+use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf};
 use profiler_common::Place;
 use profiler_common::config::{Config, Control};
 use profiler_common::counts::{Count, CountKey, ProcessKey, Ticks};
 use profiler_common::probe::ACCOUNTS;
 use profiler_common::records::Counted;
-use profiler_common::tables::{PageEntry, ProcessEntry};
+use profiler_common::tables::{MAX_SEGMENTS, PageEntry, ProcessEntry, SEGMENT_WORDS};
 use profiler_common::thread_labels::{Layout, Text};
 
 #[unsafe(no_mangle)]
@@ -55,8 +56,10 @@ pub static PROCESSES: HashMap<ProcessKey, ProcessEntry> = HashMap::with_max_entr
 pub static PAGES: HashMap<Place, PageEntry> = HashMap::with_max_entries(1, 0);
 
 /// The tables that [`PROCESSES`] and [`PAGES`] point into.
-#[map]
-pub static ARENA: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[btf_map]
+pub static ARENA: ArrayOfMaps<Segment, { MAX_SEGMENTS as usize }> = ArrayOfMaps::new();
+
+pub type Segment = btf_maps::Array<u64, { SEGMENT_WORDS as usize }, { BPF_F_MMAPABLE as usize }>;
 
 pub const RULE_CACHE_BITS: u32 = 13;
 

@@ -3,7 +3,7 @@
 use profiler_common::arch::Rule;
 use profiler_common::page::Row;
 use profiler_common::runtimes::Stacks;
-use profiler_common::tables::{ProcessEntry, Span};
+use profiler_common::tables::{ProcessEntry, SEGMENT_WORDS, Span};
 use profiler_common::walk::{MAX_FRAMES, Stop, Target, Walk};
 use profiler_common::{Place, WalkEnd};
 
@@ -216,9 +216,11 @@ fn find_page(page: Place) -> Option<Span> {
     }
 }
 
+/// Reads the words of a table's segment.
 #[inline(always)]
-fn arena(index: u32) -> u64 {
-    ARENA.get(index).copied().unwrap_or(0)
+fn arena(table: Span) -> Option<impl Fn(u32) -> u64> {
+    let segment = ARENA.get(table.start / SEGMENT_WORDS)?;
+    Some(|index| segment.get(index % SEGMENT_WORDS).copied().unwrap_or(0))
 }
 
 // The searches are functions of their own so that the verifier's many paths through them end,
@@ -226,10 +228,13 @@ fn arena(index: u32) -> u64 {
 
 #[inline(never)]
 fn find_mapping(state: &mut UserWalk, address: u64) {
-    state.mapping = state.process.mappings.mapping(address, arena);
+    if let Some(arena) = arena(state.process.mappings) {
+        state.mapping = state.process.mappings.mapping(address, arena);
+    }
 }
 
 #[inline(never)]
 fn find_row(start: u32, entries: u32, place: u64) -> u64 {
-    Span { start, entries }.row(Place(place), arena).0
+    let rows = Span { start, entries };
+    arena(rows).map_or(0, |arena| rows.row(Place(place), arena).0)
 }

@@ -38,6 +38,9 @@ struct Args {
     /// Windows of 10 s that are measured
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     windows: u32,
+    /// Seconds from the daemon's launch to the start of its measurement
+    #[arg(long, default_value_t = 12)]
+    warm_up: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -100,7 +103,7 @@ fn main() {
             for row in turns {
                 let plan = Plan {
                     rate: row.rate,
-                    warm_up: Duration::from_secs(12),
+                    warm_up: Duration::from_secs(args.warm_up),
                     time: args.windows * trial::WINDOW,
                 };
                 let trial = match row.peer {

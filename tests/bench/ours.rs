@@ -8,7 +8,7 @@ use profiler_tests::{
 };
 
 use crate::meter::Meter;
-use crate::trial::{Plan, Trial, WINDOW, median, share_of_whole};
+use crate::trial::{Plan, Trial, WINDOW, is_whole, median, share_of_whole};
 use crate::workload::Workload;
 
 /// What the daemon has sealed so far.
@@ -60,7 +60,17 @@ pub fn measure(workload: &Workload, plan: Plan) -> Trial {
         (0, 0),
         "a cost that is bought with samples does not count"
     );
+    if !ledger.walks.cut.is_empty() {
+        eprintln!("cut stacks: {:?}", ledger.walks.cut);
+    }
     let stacks = daemon.export(&["--since", &since, "--where", "comm!=profiler"]);
+    for stack in stacks
+        .stacks
+        .iter()
+        .filter(|it| !it.is_kernel_only() && !is_whole(it))
+    {
+        eprintln!("not whole: {};{}", stack.comm, stack.frames.join(";"));
+    }
     Trial {
         samples_a_second: (after.samples - before.samples) / sealed_seconds,
         in_processes,

@@ -49,9 +49,9 @@ pub fn median(figures: impl Iterator<Item = f64>) -> Option<f64> {
     Some((sorted[(sorted.len() - 1) / 2] + upper) / 2.0)
 }
 
-/// Of the samples that have user frames, the share that reach where libc or the loader began the
-/// thread. Every peer is judged by the names of its frames, whatever it claims.
-pub fn share_of_whole(stacks: &Folded) -> Option<f64> {
+/// Whether it reaches where libc or the loader began the thread. Every peer is judged by the names
+/// of its frames, whatever it claims.
+pub fn is_whole(stack: &Stack) -> bool {
     const ROOTS: [&str; 5] = [
         "_start",
         "_dl_start",
@@ -60,7 +60,11 @@ pub fn share_of_whole(stacks: &Folded) -> Option<f64> {
         "start_thread",
     ];
     let is_root = |frame: &str| ROOTS.iter().any(|root| frame.starts_with(root));
-    let is_whole = |stack: &Stack| !stack.is_cut() && stack.user_frames().take(3).any(is_root);
+    !stack.is_cut() && stack.user_frames().take(3).any(is_root)
+}
+
+/// Of the samples that have user frames.
+pub fn share_of_whole(stacks: &Folded) -> Option<f64> {
     let with_user_frames = stacks.only(|stack| !stack.is_kernel_only());
     (with_user_frames.total() > 0).then(|| with_user_frames.share(is_whole))
 }

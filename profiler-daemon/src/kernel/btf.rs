@@ -3,7 +3,7 @@
 //! One pass notes where each type starts, and only the few structures needed are read. General
 //! parsers build every one of the kernel's 100,000 types instead.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use profiler_common::config::Offsets;
 use profiler_common::thread_labels::FileOffsets;
 
@@ -105,8 +105,9 @@ fn file_offsets(btf: &Btf) -> Result<FileOffsets> {
 }
 
 struct Btf<'a> {
-    /// Type `n` is at index `n - 1`.
-    types: Vec<Type<'a>>,
+    types: &'a [u8],
+    /// Where each starts. Type `n` is at index `n - 1`.
+    starts: Vec<u32>,
     strings: &'a [u8],
 }
 
@@ -119,7 +120,30 @@ struct Type<'a> {
     rest: &'a [u8],
 }
 
-impl Type<'_> {
+impl<'a> Type<'a> {
+    /// The first type, unless its kind is unknown, and the bytes after it.
+    fn read(bytes: &'a [u8]) -> Result<Option<(Self, &'a [u8])>> {
+        let [name, info, size] = words(bytes)?;
+        let items = (info & 0xff_ffff) as usize;
+        let mut first = Self {
+            name,
+            info,
+            size,
+            rest: &[],
+        };
+        let extra = match first.kind() {
+            2 | 7..=12 | 16 | 18 => 0,
+            1 | 14 | 17 => 4,
+            3 => 12,
+            ENUM | 13 => 8 * items,
+            STRUCT | UNION | 15 | 19 => 12 * items,
+            _ => return Ok(None),
+        };
+        let (rest, after) = (bytes[12..].split_at_checked(extra)).context("it ends early")?;
+        first.rest = rest;
+        Ok(Some((first, after)))
+    }
+
     fn kind(&self) -> u32 {
         self.info >> 24 & 0x1f
     }
@@ -144,35 +168,33 @@ impl<'a> Btf<'a> {
                 .context("it ends early")
         };
         let mut btf = Self {
-            types: Vec::new(),
+            types: section(types, types_size)?,
+            starts: Vec::new(),
             strings: section(strings, strings_size)?,
         };
-        let mut left = section(types, types_size)?;
+        let mut left = btf.types;
         while !left.is_empty() {
-            let [name, info, size] = words(left)?;
-            let items = (info & 0xff_ffff) as usize;
-            let mut next = Type {
-                name,
-                info,
-                size,
-                rest: &[],
+            let Some((_, rest)) = Type::read(left)? else {
+                // Kinds that are newer than our list describe code, and come after the structures.
+                ensure!(
+                    !btf.starts.is_empty(),
+                    "it starts with a type of unknown kind"
+                );
+                break;
             };
-            let extra = match next.kind() {
-                2 | 7..=12 | 16 | 18 => 0,
-                1 | 14 | 17 => 4,
-                3 => 12,
-                ENUM | 13 => 8 * items,
-                STRUCT | UNION | 15 | 19 => 12 * items,
-                // Kinds that are newer than this list describe code, and come after the structures.
-                _ if !btf.types.is_empty() => break,
-                kind => bail!("it starts with a type of unknown kind {kind}"),
-            };
-            (next.rest, left) = left[12..]
-                .split_at_checked(extra)
-                .context("it ends early")?;
-            btf.types.push(next);
+            btf.starts.push((btf.types.len() - left.len()) as u32);
+            left = rest;
         }
         Ok(btf)
+    }
+
+    fn at(&self, start: u32) -> Option<Type<'a>> {
+        Some(Type::read(&self.types[start as usize..]).ok()??.0)
+    }
+
+    fn find(&self, kind: u32, name: &str) -> Option<Type<'a>> {
+        let mut all = self.starts.iter().filter_map(|&start| self.at(start));
+        all.find(|found| found.kind() == kind && self.is_named(found.name, name))
     }
 
     fn is_named(&self, offset: u32, name: &str) -> bool {
@@ -182,17 +204,12 @@ impl<'a> Btf<'a> {
     }
 
     fn structure(&self, name: &str) -> Result<Type<'a>> {
-        let mut structures = self.types.iter().filter(|found| found.kind() == STRUCT);
-        let found = structures.find(|found| self.is_named(found.name, name));
-        found
-            .copied()
-            .with_context(|| format!("this kernel's BTF has no struct {name}"))
+        (self.find(STRUCT, name)).with_context(|| format!("this kernel's BTF has no struct {name}"))
     }
 
     /// A small value of an enumeration.
     fn constant(&self, enumeration: &str, name: &str) -> Option<u8> {
-        let mut enumerations = self.types.iter().filter(|found| found.kind() == ENUM);
-        let found = enumerations.find(|found| self.is_named(found.name, enumeration))?;
+        let found = self.find(ENUM, enumeration)?;
         let mut items = (found.rest.chunks_exact(8)).map(bytemuck::pod_read_unaligned::<[u32; 2]>);
         let [_, value] = items.find(|item| self.is_named(item[0], name))?;
         value.try_into().ok()
@@ -222,7 +239,8 @@ impl<'a> Btf<'a> {
             } else {
                 offset
             };
-            let inner = self.types.get((id as usize).wrapping_sub(1)).copied();
+            let inner =
+                (self.starts.get((id as usize).wrapping_sub(1))).and_then(|&start| self.at(start));
             if member_name == 0 {
                 let (within, inner) = self.member(inner?, name)?;
                 Some((offset + within, inner))

@@ -118,7 +118,7 @@ fn calls_by(helper: i32, kprobe: BorrowedFd) -> io::Result<u64> {
         u64::from(code) | u64::from(registers) << 8 | u64::from(number as u32) << 32
     };
     let (array, from) = (
-        syscalls::create_mappable_array()?,
+        syscalls::create_mappable_array(4, 1)?,
         KPROBE_TYPE.as_ptr() as u64,
     );
     let program = syscalls::load_sleepable(&[

@@ -37,6 +37,7 @@ impl<K: Pod, V: Pod> HashMap<K, V> {
 pub fn map_data(map: &Map) -> Result<&MapData> {
     match map {
         Map::Array(data)
+        | Map::ArrayOfMaps(data)
         | Map::HashMap(data)
         | Map::PerCpuArray(data)
         | Map::PerfEventArray(data)

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod accounts;
+mod arena;
 pub mod btf;
 mod copies;
 pub mod cpu_time;

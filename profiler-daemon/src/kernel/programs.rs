@@ -87,7 +87,6 @@ impl Programs {
             ("SEEN", sizes.seen),
             ("PROCESSES", sizes.processes),
             ("PAGES", sizes.pages),
-            ("ARENA", sizes.arena_words),
             ("SCOPE", sizes.marks.div_ceil(8)),
         ] {
             // The kernel refuses an empty map, after the loader has made some of the others.

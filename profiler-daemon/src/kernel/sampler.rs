@@ -64,7 +64,7 @@ impl Sampler {
             only_frame_pointers,
             programs,
         };
-        // The loader has just freed its copy of the kernel's BTF.
+        // The kernel's BTF and the parsed object have just been freed.
         trim_heap();
         Ok(sampler)
     }
@@ -184,7 +184,7 @@ impl Sampler {
     /// The memory of the maps and the rings, as the kernel reports it.
     pub fn bytes(&self) -> u64 {
         let rings = self.side_band.descriptors().count() * self.sizes.side_band_mapping();
-        self.programs.map_bytes + rings as u64
+        self.programs.map_bytes + self.tables.arena_bytes() + rings as u64
     }
 }
 

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 use profiler_common::config::{SCAN_SLOT, TRIGGER_SLOTS};
 use profiler_common::probe::PROGRESS_SLOTS;
+use profiler_common::tables::{MAX_SEGMENTS, SEGMENT_WORDS};
 use rustix::param::page_size;
 
 use super::Sampling;
@@ -80,7 +81,7 @@ impl Sizes {
             seen: 1 << 16,
             processes: 2048,
             pages: 8192,
-            arena_words: 1 << 20,
+            arena_words: MAX_SEGMENTS * SEGMENT_WORDS,
             copy_pages_per_tick: 32,
             marks: if sampling.scope.has_marks() {
                 pid_limit()
@@ -165,8 +166,8 @@ impl Sizes {
         let can_shrink = [
             u64::from(self.counts / 2) >= (rate / 4).max(1024),
             u64::from(self.ring_bytes / 2) >= smallest_ring,
-            // An eighth of it must hold the largest table.
-            self.arena_words > 1 << 18,
+            // It is of no use with fewer than four segments.
+            self.arena_words > 4 * SEGMENT_WORDS,
             self.side_band_bytes > page_size().max(32 << 10),
         ];
         let parts = self.parts(cpus);
@@ -194,7 +195,7 @@ impl Sizes {
                 "processes" => self.processes = size,
                 "waits" => self.waits = size,
                 "pages" => self.pages = size,
-                "arena" => self.arena_words = size,
+                "arena" => self.arena_words = size.min(self.arena_words),
                 "copy" => self.copy_pages_per_tick = size,
                 "side-band" => {
                     self.side_band_bytes = (size as usize).max(2 * page_size()).next_power_of_two()

@@ -88,9 +88,9 @@ pub fn create_array(inner: Option<BorrowedFd>) -> io::Result<OwnedFd> {
     unsafe { bpf(MAP_CREATE, &mut attributes).map(|map| OwnedFd::from_raw_fd(map)) }
 }
 
-/// The same, in memory that the kernel has from `vmalloc`.
-pub fn create_mappable_array() -> io::Result<OwnedFd> {
-    let (key_size, value_size, entries, mappable) = (4, 4, 1, 1 << 10);
+/// Makes an array in memory that the kernel has from `vmalloc`.
+pub fn create_mappable_array(value_size: u32, entries: u32) -> io::Result<OwnedFd> {
+    let (key_size, mappable) = (4, 1 << 10);
     let mut attributes = [ARRAY, key_size, value_size, entries, mappable];
     // SAFETY: the attributes hold no pointer, and the result is a new descriptor.
     unsafe { bpf(MAP_CREATE, &mut attributes).map(|map| OwnedFd::from_raw_fd(map)) }

@@ -1,12 +1,12 @@
 //! What the daemon loads for walks in the kernel: pages of rules, and processes' mappings.
 //!
-//! Both live in the arena, which is filled one segment after another, round and round. Entering a
-//! segment evicts what it held; whatever is still hot misses once and is loaded again. A segment is
-//! written only after a barrier, so no walk ever reads a table that is being replaced.
+//! Both live in the arena. Entering a segment of it evicts what that held; whatever is still hot misses
+//! once and is loaded again. A segment is written only after a barrier, so no walk ever reads a table
+//! that is being replaced.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use profiler_common::arch::Rule;
 use profiler_common::counts::ProcessKey;
 use profiler_common::page::Row;
@@ -15,18 +15,14 @@ use profiler_common::walk::Stop;
 use profiler_common::{FileId, Place, WalkEnd};
 use rustc_hash::FxHashMap;
 
+use super::arena::Arena;
 use super::maps::HashMap;
 use super::memory::Shared;
 use super::programs::Programs;
 use super::{Barrier, Sizes};
 
-const SEGMENTS: u32 = 8;
-
 pub struct Tables {
-    arena: Shared,
-    /// The segment that is being filled, and the words used in it.
-    segment: u32,
-    used: u32,
+    arena: Arena,
     pages: FxHashMap<Place, Span>,
     kernel_pages: HashMap<Place, PageEntry>,
     processes: FxHashMap<u32, Published>,
@@ -45,9 +41,7 @@ struct Published {
 impl Tables {
     pub(super) fn new(programs: &mut Programs, sizes: &Sizes) -> Result<Self> {
         Ok(Self {
-            arena: Shared::array(&programs.take("ARENA")?, sizes.arena_words)?,
-            segment: 0,
-            used: 0,
+            arena: Arena::new(programs.take("ARENA")?, sizes.arena_words)?,
             pages: FxHashMap::default(),
             kernel_pages: programs.take("PAGES")?.try_into()?,
             processes: FxHashMap::default(),
@@ -73,6 +67,10 @@ impl Tables {
         slots[(id >> 32) as usize % slots.len()].store(0, Relaxed);
     }
 
+    pub fn arena_bytes(&self) -> u64 {
+        self.arena.bytes()
+    }
+
     pub fn page_count(&self) -> usize {
         self.pages.len()
     }
@@ -88,7 +86,7 @@ impl Tables {
 
     pub fn rule(&self, place: Place) -> Result<Rule, Stop> {
         let rows = self.pages.get(&place.page()).ok_or(Stop::Miss)?;
-        let word = |index: u32| self.arena.words()[index as usize].load(Relaxed);
+        let word = |index| self.arena.word(index);
         let rule = (rows.entries > 0).then(|| rows.row(place, word).rule());
         rule.ok_or(Stop::Ended(WalkEnd::UnreadableFile))
     }
@@ -185,10 +183,6 @@ impl Tables {
         }
     }
 
-    fn segment_words(&self) -> u32 {
-        self.sizes.arena_words / SEGMENTS
-    }
-
     fn write(
         &mut self,
         entries: usize,
@@ -196,29 +190,20 @@ impl Tables {
         words: impl Iterator<Item = u64>,
     ) -> Result<Span> {
         crate::failpoint::check("write a table")?;
-        let room = self.segment_words() as usize;
-        ensure!(
-            length < room,
-            "a table of {length} words does not fit in the arena"
-        );
-        if self.used as usize + length >= room {
+        if !self.arena.has_room(length)? {
             self.enter_next_segment()?;
         }
-        let start = self.segment * self.segment_words() + self.used;
-        for (slot, word) in self.arena.words()[start as usize..].iter().zip(words) {
-            slot.store(word, Relaxed);
-        }
-        self.used += length as u32;
         Ok(Span {
-            start,
+            start: self.arena.write(words),
             entries: entries as u32,
         })
     }
 
     fn enter_next_segment(&mut self) -> Result<()> {
-        (self.segment, self.used) = ((self.segment + 1) % SEGMENTS, 0);
-        let (segment, words) = (self.segment, self.segment_words());
-        let inside = |span: Span| span.start / words == segment;
+        if !self.arena.enter_next_segment()? {
+            return Ok(());
+        }
+        let inside = self.arena.is_current();
         self.unload_pages(|_, rows| inside(rows));
         self.withdraw_where(|published| inside(published.entry.mappings));
         self.barrier.wait()

@@ -16,7 +16,7 @@ const EMPTY_WEIGHT: usize = 8;
 /// One process from its fork or exec until its next exec or its exit.
 #[derive(Debug, Default)]
 pub struct ProcessImage {
-    since: u64,
+    pub since: u64,
     parent: u32,
     pub exe: Option<FileId>,
     pub space: AddressSpace,

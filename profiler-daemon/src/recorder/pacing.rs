@@ -1,7 +1,7 @@
 //! When the rings may wake the loop. Waking costs more than reading a hundred records, and at a low
 //! frequency most short processes never meet a tick.
 //!
-//! So side-band records may gather for about two ticks, or until a copied stack needs them. They are
+//! So side-band records may gather for about two ticks, and with them the copied stacks of brief processes. They are
 //! read promptly for a while after they have brought a new file or a process with a runtime, and after
 //! the launch of any program that may bring one. Times are nanoseconds by the clock of samples.
 
@@ -88,7 +88,7 @@ impl Pacing {
         self.be_prompt(now);
     }
 
-    /// `news` counts the files that have been opened and the processes that have been given a runtime.
+    /// `news` counts the files that were opened, the sightings of runtimes and the records that were lost.
     /// Returns the programs whose launches are to be announced again, since any of them may be the cause.
     pub fn follow(&mut self, news: u64, now: u64) -> Vec<u64> {
         let has_news = std::mem::replace(&mut self.news, news) != news;

@@ -14,14 +14,17 @@ use super::files::{
 };
 use super::interface::{Library, ManagedWalk, Progress, Resources, Runtime, Walked};
 use super::list::RUNTIMES;
-use super::services::Services;
-use crate::kernel::side_band::Event;
+use super::services::{Services, is_interpreter};
+use crate::kernel::side_band::{Event, Map};
 use crate::kernel::{Record, RuntimeTable};
 use crate::process::Processes;
 use crate::profile::Frame;
 
 /// How long the start of a recording waits to learn about the interpreters that are running.
 const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// For how many nanoseconds a process counts as new.
+const YOUTH: u64 = 1_000_000_000;
 
 /// The frames of those places of a window that are a runtime's.
 pub type RuntimeFrames = FxHashMap<Place, Arc<Frame>>;
@@ -45,6 +48,20 @@ pub struct Runtimes {
     changed: Vec<u32>,
     services: Services,
     awaits_services: bool,
+    sightings: u64,
+}
+
+/// Whether an interpreter has forked or is being loaded, or a new process has made generated code.
+fn is_sighting(time: u64, event: &Event, processes: &Processes) -> bool {
+    let (Event::Fork { pid, .. } | Event::Map(Map { pid, .. })) = *event else {
+        return false;
+    };
+    let image = (processes.tracker.latest(pid)).filter(|it| time < it.since + YOUTH);
+    image.is_some_and(|image| match event {
+        Event::Map(map) if image.space.count() > 2 => (image.space.covering(map.start))
+            .is_some_and(|mapping| mapping.place == Place::ANONYMOUS),
+        _ => (image.exe).is_some_and(|exe| is_interpreter(exe, &processes.files)),
+    })
 }
 
 impl Runtimes {
@@ -63,6 +80,7 @@ impl Runtimes {
             table,
             services: Services::new(resources.wake.clone()),
             awaits_services: false,
+            sightings: 0,
             files: RuntimeFiles::new(resources),
             undecided: FxHashMap::default(),
             changed: Vec::new(),
@@ -153,7 +171,8 @@ impl Runtimes {
 
     /// For mappings that a process has now.
     fn meet(&mut self, pid: u32, mappings: &[Mapping], processes: &Processes) {
-        let found = self.find(mappings, processes).0;
+        let (found, undecided) = self.find(mappings, processes);
+        self.sightings += (found.len() + undecided.len()) as u64;
         self.introduce(pid, &found);
     }
 
@@ -190,6 +209,7 @@ impl Runtimes {
             }
             _ => {}
         }
+        self.sightings += u64::from(is_sighting(time, event, processes));
         (self.each_mut()).for_each(|runtime| runtime.see(time, event, processes));
     }
 
@@ -274,9 +294,10 @@ impl Runtimes {
         changed
     }
 
-    /// How many times the kernel has been told of a process's runtime.
-    pub fn updates(&self) -> u64 {
-        self.table.as_ref().map_or(0, |table| table.updates)
+    /// Counts the signs of processes that must be attended to while they run: to tell the kernel of
+    /// their runtime, or to read their memory, their files or their command.
+    pub fn sightings(&self) -> u64 {
+        self.sightings + self.table.as_ref().map_or(0, |table| table.updates)
     }
 
     pub fn next_turn(&self) -> Option<u64> {

@@ -74,8 +74,7 @@ impl Services {
 
     /// Call it at a process's first sample, since a script may not live to the end of its window.
     pub fn want_application(&mut self, process: ProcessKey, exe: FileId, files: &Files) {
-        let program = file_name(exe, files);
-        if let Some(name) = RUNTIMES.iter().find_map(|it| (it.application)(&program)) {
+        if let Some(name) = application_of(exe, files) {
             let pid = process.pid;
             self.ask(Key::Interpreter(process), pid, move |command| {
                 name(pid, command)
@@ -145,6 +144,16 @@ impl Services {
             self.open += 1;
         }
     }
+}
+
+fn application_of(exe: FileId, files: &Files) -> Option<NameApplication> {
+    let program = file_name(exe, files);
+    RUNTIMES.iter().find_map(|it| (it.application)(&program))
+}
+
+/// Whether the service of this program's processes is told from their command.
+pub fn is_interpreter(exe: FileId, files: &Files) -> bool {
+    application_of(exe, files).is_some()
 }
 
 fn start_reader(wake: Wake) -> Option<Reader> {
