@@ -4,7 +4,8 @@ use std::thread;
 use std::time::Instant;
 
 use profiler_tests::{
-    Daemon, footprint_of_files, load_as_after_a_boot, peak_footprint, present_footprint, profiler,
+    Daemon, Stack, footprint_of_files, load_as_after_a_boot, peak_footprint, present_footprint,
+    profiler,
 };
 
 use crate::meter::Meter;
@@ -64,11 +65,8 @@ pub fn measure(workload: &Workload, plan: Plan) -> Trial {
         eprintln!("cut stacks: {:?}", ledger.walks.cut);
     }
     let stacks = daemon.export(&["--since", &since, "--where", "comm!=profiler"]);
-    for stack in stacks
-        .stacks
-        .iter()
-        .filter(|it| !it.is_kernel_only() && !is_whole(it))
-    {
+    let is_partial = |stack: &&Stack| !stack.is_kernel_only() && !is_whole(stack);
+    for stack in stacks.stacks.iter().filter(is_partial).take(3) {
         eprintln!("not whole: {};{}", stack.comm, stack.frames.join(";"));
     }
     Trial {

@@ -31,6 +31,7 @@ mod run;
 mod runtimes;
 mod second_opinions;
 mod service;
+mod sleep;
 mod sources;
 mod thread_labels;
 mod tls;

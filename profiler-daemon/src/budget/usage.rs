@@ -197,7 +197,7 @@ fn elsewhere() -> u64 {
     IN_KERNEL.load(Relaxed) + children.iter().map(|child| memory_of(child)).sum::<u64>()
 }
 
-/// Our own resident bytes: those of files, which are mostly code, and the rest.
+/// Our own resident bytes: those of files, which are code and the kernel's maps, and the rest.
 pub(super) fn own_resident() -> (u64, u64) {
     let Resident { all, of_files } = Resident::of(process::id());
     (of_files, all - of_files)

@@ -1,5 +1,5 @@
 //! The memory that holds the kernel's tables. It is filled one segment after another, round and round.
-//! A segment is made when it is first entered, so memory follows the code that has been hot.
+//! It gets another segment only when tables that are in use fill half of it, so memory follows the hot code.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -82,13 +82,17 @@ impl Arena {
         start
     }
 
-    /// Returns whether that segment has been used before. If so, the kernel must stop reading what
-    /// [it holds](Self::is_current) before anything is written.
-    pub fn enter_next_segment(&mut self) -> Result<bool> {
-        (self.current, self.used) = ((self.current + 1) % self.most_segments, 0);
-        match self.segments.len() > self.current as usize {
-            true => Ok(true),
-            false => self.grow().map(|()| false),
+    /// `live` counts the words of the tables in use. Returns whether the segment has been used before. If
+    /// so, the kernel must stop reading what [it holds](Self::is_current) before anything is written.
+    pub fn enter_next_segment(&mut self, live: usize) -> Result<bool> {
+        let count = self.segments.len() as u32;
+        let is_crowded = count == 1 || live > (count * self.room / 2) as usize;
+        let grows = is_crowded && count < self.most_segments && self.current + 1 == count;
+        self.current = (self.current + 1) % (count + u32::from(grows));
+        self.used = 0;
+        match grows {
+            true => self.grow().map(|()| false),
+            false => Ok(true),
         }
     }
 

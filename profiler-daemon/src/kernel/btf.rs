@@ -108,6 +108,8 @@ struct Btf<'a> {
     types: &'a [u8],
     /// Where each starts. Type `n` is at index `n - 1`.
     starts: Vec<u32>,
+    /// The structures and enumerations, which are looked up by name.
+    named: Vec<Type<'a>>,
     strings: &'a [u8],
 }
 
@@ -170,11 +172,12 @@ impl<'a> Btf<'a> {
         let mut btf = Self {
             types: section(types, types_size)?,
             starts: Vec::new(),
+            named: Vec::new(),
             strings: section(strings, strings_size)?,
         };
         let mut left = btf.types;
         while !left.is_empty() {
-            let Some((_, rest)) = Type::read(left)? else {
+            let Some((next, rest)) = Type::read(left)? else {
                 // Kinds that are newer than our list describe code, and come after the structures.
                 ensure!(
                     !btf.starts.is_empty(),
@@ -183,6 +186,7 @@ impl<'a> Btf<'a> {
                 break;
             };
             btf.starts.push((btf.types.len() - left.len()) as u32);
+            (btf.named).extend(matches!(next.kind(), STRUCT | ENUM).then_some(next));
             left = rest;
         }
         Ok(btf)
@@ -193,7 +197,7 @@ impl<'a> Btf<'a> {
     }
 
     fn find(&self, kind: u32, name: &str) -> Option<Type<'a>> {
-        let mut all = self.starts.iter().filter_map(|&start| self.at(start));
+        let mut all = self.named.iter().copied();
         all.find(|found| found.kind() == kind && self.is_named(found.name, name))
     }
 

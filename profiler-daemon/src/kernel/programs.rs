@@ -18,7 +18,7 @@ use profiler_common::config::{ANY_OWNER, CLOCK_IN_GROUP, Config};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::maps::map_data;
-use super::memory::signature_bits;
+use super::memory::{release_code, signature_bits, trim_heap};
 use super::plan::{Counter, Kind};
 use super::{Sampling, Sizes, btf, host};
 use crate::failpoint;
@@ -107,8 +107,11 @@ impl Programs {
         for (name, entries) in sampling.thread_labels.map_sizes() {
             loader.map_max_entries(name, entries);
         }
+        // Parsing the object takes 13 MiB for a moment, which would otherwise be the daemon's peak.
+        release_code();
         let mut object = (loader.load(OBJECT))
             .map_err(|error| host::explain_bpf("create its maps", error.into()))?;
+        trim_heap();
 
         load_programs(&mut object, sampling)?;
         if config.thread_labels != 0 {

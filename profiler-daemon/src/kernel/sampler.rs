@@ -10,7 +10,7 @@ use super::scan::{Retake, Scanner};
 use super::triggers::Triggers;
 use super::{
     Generations, Layouts, Marks, Ring, RuntimeTable, SideBand, Sizes, Tables, Timers, host, lockup,
-    now, online_cpus, trim_heap,
+    now, online_cpus,
 };
 
 /// The kernel's side of one recording. Nothing is sampled until it is started.
@@ -47,7 +47,7 @@ impl Sampler {
         let any_cpu = *cpus.first().context("no CPU is online")?;
         let sizes = Sizes::new(&sampling, cpus.len(), memory)?;
         let mut programs = Programs::load(&sampling, &sizes, only_frame_pointers)?;
-        let sampler = Self {
+        Ok(Self {
             triggers: Triggers::attach(plan, any_cpu, &mut programs)?,
             timers: Timers::open(&cpus, plan, plan.frequency, programs.tick())?,
             group: Group::open(&cpus, &plan.group, &mut programs)?,
@@ -63,10 +63,7 @@ impl Sampler {
             sizes,
             only_frame_pointers,
             programs,
-        };
-        // The kernel's BTF and the parsed object have just been freed.
-        trim_heap();
-        Ok(sampler)
+        })
     }
 
     /// There is only one to be had, and none where the programs may not read a process's memory.

@@ -200,7 +200,12 @@ impl Tables {
     }
 
     fn enter_next_segment(&mut self) -> Result<()> {
-        if !self.arena.enter_next_segment()? {
+        let mappings = self
+            .processes
+            .values()
+            .map(|it| 3 * it.entry.mappings.entries);
+        let live = mappings.chain(self.pages.values().map(|rows| rows.entries));
+        if !self.arena.enter_next_segment(live.sum::<u32>() as usize)? {
             return Ok(());
         }
         let inside = self.arena.is_current();

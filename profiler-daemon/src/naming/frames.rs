@@ -442,6 +442,24 @@ mod tests {
     }
 
     #[test]
+    fn symbols_gather_only_for_a_lasting_file_that_is_open() {
+        let (mut names, file) = (NativeFrames::default(), FileId(5));
+        names.gathers = true;
+        let mut ask = |offset, is_open| {
+            names.want_frame(Place::new(file, offset), 1);
+            let asked = names.next(Depth::Symbols, |_| is_open);
+            names.release_window(0);
+            asked.map(|(_, (_, offsets))| offsets)
+        };
+        assert_eq!(ask(1, true), Some(vec![1]));
+        assert_eq!(ask(2, true), None);
+        assert_eq!(ask(3, false), Some(vec![2, 3]));
+        assert_eq!(ask(4, true), None);
+        names.flush();
+        assert!(names.next(Depth::Symbols, |_| true).is_some());
+    }
+
+    #[test]
     fn only_a_lasting_file_gathers_and_only_for_dwarf_until_it_is_due() {
         let (mut names, old, new) = (NativeFrames::default(), FileId(5), FileId(6));
         let next = |names: &mut NativeFrames, depth| {

@@ -40,7 +40,7 @@ impl Delivery {
                 builder.prepare();
             }
             let mut ledgers: Vec<Ledger> = Vec::new();
-            let mut rest = Rest::after_start();
+            let mut rest = Rest::default();
             let mut next = receiver.recv().ok();
             while let Some((named, mut status)) = next {
                 let window = builder.build(&named);

@@ -197,3 +197,24 @@ fn the_cache_stays_within_its_limit_and_keeps_what_is_in_use() {
     );
     assert_eq!(cache.get(&[2; 32], EntryKind::Rules, 8), None);
 }
+
+#[test]
+fn an_idle_child_ends_and_only_what_the_cache_lacks_starts_another() {
+    let build = Build::new("");
+    let (file, (mut inspector, _)) = (build.source("program"), started(&build));
+    let [known, new] = ["exported", "hidden"].map(|function| build.offsets(function));
+    let expected = inspector.names(&file, &known, Depth::Dwarf).unwrap().frames;
+    inspector.rest();
+    assert!(inspector.connection().is_some());
+
+    inspector.idle_time = std::time::Duration::ZERO;
+    inspector.rest();
+    let found = inspector.names(&file, &known, Depth::Symbols).unwrap();
+    assert_eq!(found.frames, expected);
+    assert!(inspector.names(&file, &[], Depth::Symbols).is_ok());
+    assert!(inspector.connection().is_none() && inspector.idle_end().is_none());
+
+    assert_as_without_a_cache(&mut inspector, &file, &new);
+    assert!(inspector.connection().is_some());
+    assert_eq!(inspector.restarts(), 0);
+}

@@ -241,13 +241,14 @@ mod tests {
         let libc = maps.split_whitespace().find(|it| it.contains("/libc.so"));
         let libc = open(libc.unwrap().as_ref());
         let debug = open(&crate::inspect::search::build_id_path(&libc.build_id).unwrap());
-        for (image, step) in [(debug, 37), (open("/proc/self/exe".as_ref()), 4001)] {
-            let file = DwarfFile::prepare(&image, None, MemoryLimit::default()).unwrap();
+        let own = open("/proc/self/exe".as_ref());
+        for (code, debug, step) in [(&libc, &debug, 37), (&own, &own, 4001)] {
+            let file = DwarfFile::prepare(debug, None, MemoryLimit::default()).unwrap();
             let images = file.map(&[]).unwrap();
             let [mut one, mut all] = [(); 2].map(|()| Dwarf::open(&images).unwrap());
             assert!(one.resolver.is_none());
             all.parse_all_units().unwrap();
-            let (text, mut inlined) = (image.section(".text").unwrap(), 0);
+            let (text, mut inlined) = (code.section(".text").unwrap(), 0);
             for address in (text.address..text.address + text.size).step_by(step) {
                 let [one, all] = [&mut one, &mut all].map(|dwarf| {
                     let mut found = dwarf.positions(address).filter(|it| it[0].line != 0)?;
