@@ -6,7 +6,7 @@
 use profiler_common::records::{self, LaunchRecord, SampleRecord};
 
 use crate::firing::Firing;
-use crate::stacks::{is_seen, mark_seen, send_at_once};
+use crate::stacks::{is_seen, mark_seen, send_at_once, unmark};
 use crate::task::Task;
 use crate::thread_labels::program::identity_of_program;
 
@@ -36,10 +36,12 @@ pub fn announce(task: Task) {
             kind: records::LAUNCH.into(),
             program: mark_of_program(task),
         };
-        if !is_seen(record.program)
-            && send_at_once((&raw mut record).cast(), size_of_val(&record) as u64)
-        {
+        if !is_seen(record.program) {
+            // The daemon may unmark it as soon as it has the record.
             mark_seen(record.program);
+            if !send_at_once((&raw mut record).cast(), size_of_val(&record) as u64) {
+                unmark(record.program);
+            }
         }
     }
     firing.end();

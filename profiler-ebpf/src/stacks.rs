@@ -71,9 +71,19 @@ pub fn is_seen(id: u64) -> bool {
 
 #[inline(always)]
 pub fn mark_seen(id: u64) {
+    write_slot(id, id);
+}
+
+#[inline(always)]
+pub fn unmark(id: u64) {
+    write_slot(id, 0);
+}
+
+#[inline(always)]
+fn write_slot(id: u64, mark: u64) {
     if let Some(seen) = SEEN.get_ptr_mut((id >> 32) as u32 & config!(seen_mask)) {
         // SAFETY: the pointer is to a map value. Others write it too, but a whole word at a time.
-        unsafe { seen.write_volatile(id) };
+        unsafe { seen.write_volatile(mark) };
     }
 }
 

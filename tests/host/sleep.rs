@@ -80,5 +80,5 @@ fn a_script_that_starts_among_known_programs_has_its_frames_from_its_first_sampl
     let in_script = |stack: &Stack| stack.frames.iter().any(|it| it.contains("spin"));
     // Nearly all would lack them if the daemon learnt of a process only by its first sample.
     let (good, bad) = (stacks.count(in_script), stacks.count(lacks_frames));
-    assert!(good >= 5 && good > 2 * bad, "{stacks:?}");
+    assert!(good >= 5 && bad <= 1 + good / 10, "{stacks:?}");
 }

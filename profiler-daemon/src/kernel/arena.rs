@@ -1,5 +1,5 @@
 //! The memory that holds the kernel's tables. It is filled one segment after another, round and round.
-//! It gets another segment only when tables that are in use fill half of it, so memory follows the hot code.
+//! It gets another segment only when the tables that are loaded fill half of it, and it never shrinks.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -34,7 +34,7 @@ impl Arena {
             directory,
             segments: Vec::new(),
             most_segments,
-            room: words / most_segments,
+            room: SEGMENT_WORDS.min(words / most_segments),
             current: 0,
             used: 0,
         };
@@ -46,7 +46,7 @@ impl Arena {
         let directory = map_data(&self.directory)?.fd().as_fd();
         let add = || {
             let segment = syscalls::create_mappable_array(size_of::<u64>() as u32, SEGMENT_WORDS)?;
-            syscalls::store(directory, self.current, segment.as_fd())?;
+            syscalls::store(directory, self.segments.len() as u32, segment.as_fd())?;
             Shared::new(segment.as_fd(), SEGMENT_WORDS as usize)
         };
         (self.segments).push(add().context("cannot make room for unwind rules")?);
@@ -82,18 +82,16 @@ impl Arena {
         start
     }
 
-    /// `live` counts the words of the tables in use. Returns whether the segment has been used before. If
+    /// `live` counts the words of the loaded tables. Returns whether the segment has been used before. If
     /// so, the kernel must stop reading what [it holds](Self::is_current) before anything is written.
-    pub fn enter_next_segment(&mut self, live: usize) -> Result<bool> {
+    pub fn enter_next_segment(&mut self, live: usize) -> bool {
         let count = self.segments.len() as u32;
         let is_crowded = count == 1 || live > (count * self.room / 2) as usize;
-        let grows = is_crowded && count < self.most_segments && self.current + 1 == count;
-        self.current = (self.current + 1) % (count + u32::from(grows));
-        self.used = 0;
-        match grows {
-            true => self.grow().map(|()| false),
-            false => Ok(true),
-        }
+        let may_grow = is_crowded && count < self.most_segments && self.current + 1 == count;
+        // Where the kernel has no memory for another, evicting does too.
+        let has_grown = may_grow && self.grow().is_ok();
+        (self.current, self.used) = ((self.current + 1) % self.segments.len() as u32, 0);
+        !has_grown
     }
 
     pub fn is_current(&self) -> impl Fn(Span) -> bool + use<> {

@@ -205,7 +205,7 @@ impl Tables {
             .values()
             .map(|it| 3 * it.entry.mappings.entries);
         let live = mappings.chain(self.pages.values().map(|rows| rows.entries));
-        if !self.arena.enter_next_segment(live.sum::<u32>() as usize)? {
+        if !self.arena.enter_next_segment(live.sum::<u32>() as usize) {
             return Ok(());
         }
         let inside = self.arena.is_current();

@@ -169,11 +169,10 @@ impl NativeFrames {
         }
     }
 
-    /// A file that is not open has to be found while its process runs, so it does not wait.
     fn next(
         &mut self,
         depth: Depth,
-        is_open: impl Fn(FileId) -> bool,
+        will_keep: impl Fn(FileId) -> bool,
     ) -> Option<(FileId, (u64, Vec<u32>))> {
         self.is_due &= self.symbols.tickets().next().is_some() || !self.dwarf.waiting.is_empty();
         let waiting = (self.dwarf.waiting.values()).chain(self.symbols.waiting.values());
@@ -181,7 +180,7 @@ impl NativeFrames {
         let is_held = |file: &FileId| !self.is_due && self.lasting.contains(file);
         match depth {
             Depth::Symbols => {
-                (self.symbols).next(|file| self.gathers && is_held(file) && is_open(*file))
+                (self.symbols).next(|file| self.gathers && is_held(file) && will_keep(*file))
             }
             Depth::Dwarf => self.dwarf.next(is_held),
         }
@@ -199,7 +198,7 @@ impl NativeFrames {
         // A question is paid for when it is answered, so several could overdraw the allowance.
         let is_paid = depth == Depth::Dwarf && self.allowance.is_some();
         while self.queue(depth).asked.len() < if is_paid { 1 } else { MAX_JOBS } {
-            let (id, (ticket, offsets)) = self.next(depth, |it| processes.files.is_open(it))?;
+            let (id, (ticket, offsets)) = self.next(depth, |it| processes.files.will_keep(it))?;
             let Some(file) = processes.open(id) else {
                 self.drop_unanswered(id, &offsets, depth);
                 continue;
@@ -442,12 +441,12 @@ mod tests {
     }
 
     #[test]
-    fn symbols_gather_only_for_a_lasting_file_that_is_open() {
+    fn symbols_gather_only_for_a_lasting_file_that_will_keep() {
         let (mut names, file) = (NativeFrames::default(), FileId(5));
         names.gathers = true;
-        let mut ask = |offset, is_open| {
+        let mut ask = |offset, will_keep| {
             names.want_frame(Place::new(file, offset), 1);
-            let asked = names.next(Depth::Symbols, |_| is_open);
+            let asked = names.next(Depth::Symbols, |_| will_keep);
             names.release_window(0);
             asked.map(|(_, (_, offsets))| offsets)
         };

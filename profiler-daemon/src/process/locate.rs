@@ -34,6 +34,11 @@ impl Stamp {
         })
     }
 
+    /// Whether the file was last written over an hour ago.
+    pub fn is_old(self) -> bool {
+        self.modified.0 < jiff::Timestamp::now().as_second() - 3600
+    }
+
     /// Differs only if the file was written.
     pub fn written(self) -> (u64, (i64, u32)) {
         (self.size, self.modified)

@@ -15,14 +15,20 @@ const LONGEST_PAUSE: u64 = 100_000_000;
 const TIME_OF_BYTE: u64 = 200;
 /// For how long side-band records are read promptly.
 const PROMPT_TIME: u64 = 250_000_000;
+/// The same after records have come so fast that a long pause would have filled this part of a ring.
+const STORM_TIME: u64 = 10_000_000_000;
+const STORM_FILL: f64 = 0.25;
 const MAX_QUIET_PROGRAMS: usize = 4096;
 
 /// What one reading of the rings has found.
 #[derive(Clone, Copy, Default)]
 pub struct Reading {
+    /// Or launches, which come through the same ring.
     pub has_samples: bool,
     pub has_side_band: bool,
     pub has_new_files: bool,
+    /// The part of the fullest side-band ring that was in use.
+    pub fill: f64,
 }
 
 #[derive(Default)]
@@ -30,6 +36,7 @@ pub struct Pacing {
     /// For side-band records that need no prompt attention.
     long_pause: u64,
     last_samples: u64,
+    last_reading: u64,
     /// Until then neither kind of ring is read.
     paused_until: u64,
     /// Until then the side-band rings wake nobody.
@@ -39,6 +46,8 @@ pub struct Pacing {
     quiet_programs: Vec<u64>,
     /// The last count that [`Self::follow`] was given.
     news: u64,
+    /// Until then a launch may be the cause of that news, since its records come before its announcement.
+    suspect_until: u64,
 }
 
 impl Pacing {
@@ -74,6 +83,10 @@ impl Pacing {
         if reading.has_samples && now < std::mem::replace(&mut self.last_samples, now) + PAUSE {
             self.paused_until = now + pause;
         }
+        let elapsed = now - std::mem::replace(&mut self.last_reading, now);
+        if reading.fill * self.long_pause as f64 > STORM_FILL * elapsed.max(PAUSE) as f64 {
+            self.prompt_until = now + STORM_TIME;
+        }
         if reading.has_side_band {
             let is_prompt = reading.has_new_files || now < self.prompt_until;
             let pause = pause.max(if is_prompt { 0 } else { self.long_pause });
@@ -92,15 +105,18 @@ impl Pacing {
     /// Returns the programs whose launches are to be announced again, since any of them may be the cause.
     pub fn follow(&mut self, news: u64, now: u64) -> Vec<u64> {
         let has_news = std::mem::replace(&mut self.news, news) != news;
-        if !has_news && self.quiet_programs.len() < MAX_QUIET_PROGRAMS {
-            return Vec::new();
+        if has_news || self.quiet_programs.len() >= MAX_QUIET_PROGRAMS {
+            self.be_prompt(now);
+            self.suspect_until = now + PROMPT_TIME;
         }
-        self.be_prompt(now);
-        std::mem::take(&mut self.quiet_programs)
+        match now < self.suspect_until {
+            true => std::mem::take(&mut self.quiet_programs),
+            false => Vec::new(),
+        }
     }
 
     fn be_prompt(&mut self, now: u64) {
-        self.prompt_until = now + PROMPT_TIME;
+        self.prompt_until = self.prompt_until.max(now + PROMPT_TIME);
         self.side_band_paused_until = self.side_band_paused_until.min(now + PAUSE);
     }
 }
@@ -141,6 +157,20 @@ mod tests {
 
         assert_eq!(pacing.follow(1, 3 * SECOND), [7]);
         assert_eq!(side_band_pause(&mut pacing, 3 * SECOND), PAUSE);
+        pacing.launched(8, 3 * SECOND + PAUSE);
+        assert_eq!(pacing.follow(1, 3 * SECOND + PAUSE), [8]);
+    }
+
+    #[test]
+    fn a_storm_of_records_is_read_promptly() {
+        let pause_after = |fill| {
+            let (mut pacing, mut reading) = (Pacing::lazy(SECOND, 512 << 10), Reading::default());
+            pacing.has_read(reading, SECOND);
+            reading.fill = fill;
+            pacing.has_read(reading, SECOND + LONGEST_PAUSE / 10);
+            side_band_pause(&mut pacing, 2 * SECOND)
+        };
+        assert_eq!([0.02, 0.03].map(pause_after), [LONGEST_PAUSE, PAUSE]);
     }
 
     #[test]

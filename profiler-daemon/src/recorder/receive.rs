@@ -24,7 +24,7 @@ impl Recorder {
     /// by the time it is looked at.
     pub(super) fn read_kernel(&mut self) -> Result<()> {
         self.sampler.flush_log();
-        let mut samples = Vec::new();
+        let (mut samples, mut has_launches) = (Vec::new(), false);
         for record in self.sampler.ring.read() {
             match record {
                 Record::Stack { id, frames } => self.stacks.insert(id, frames),
@@ -32,7 +32,10 @@ impl Recorder {
                 Record::Labels(set, labels) => self.label_sets.insert(&set, &labels, now()),
                 Record::Code(..) | Record::Frame(_) => self.runtimes.receive(&record),
                 Record::Resumed(end) => self.waits.end(end.thread, end.time),
-                Record::Launch(program) => self.pacing.launched(program, now()),
+                Record::Launch(program) => {
+                    self.pacing.launched(program, now());
+                    has_launches = true;
+                }
                 Record::Sample(record, copy) => {
                     if record.key.probe.is_wait() {
                         let is_scanned = record.generation == NO_GENERATION;
@@ -44,6 +47,7 @@ impl Recorder {
             }
         }
         let (seen, openings) = (self.sampler.side_band.seen, self.processes.files.openings);
+        let fill = self.sampler.side_band.fill();
         let events = self.sampler.side_band.read();
         let has_side_band = self.sampler.side_band.seen > seen || !events.is_empty();
         for (time, event) in events {
@@ -63,13 +67,14 @@ impl Recorder {
         }
         let change = self.processes.renew_changed_files();
         self.withdraw(change);
-        let has_samples = !samples.is_empty();
+        let has_samples = has_launches || !samples.is_empty();
         for (record, copy) in samples {
             self.take_sample(&record, copy)?;
         }
         let reading = Reading {
             has_samples,
             has_side_band,
+            fill,
             has_new_files: self.processes.files.openings > openings,
         };
         self.pacing.has_read(reading, now());

@@ -37,6 +37,8 @@ pub struct Rules {
     /// The files that had rules at the end of the last window. Another may be slow to answer for.
     lasting: FxHashSet<FileId>,
     is_due: bool,
+    /// Whether any page may be put off at present.
+    pub gathers: bool,
 }
 
 fn first_place(file: FileId, page: u32) -> Place {
@@ -54,6 +56,7 @@ impl Rules {
             misses: FxHashMap::default(),
             lasting: FxHashSet::default(),
             is_due: false,
+            gathers: false,
         }
     }
 
@@ -122,9 +125,9 @@ impl Rules {
             let file = FileId(question.0.id);
             return with_rows(file, question.1, processes.accept(file, answer));
         }
-        // A file that is not open has to be found while its process runs.
-        let may_wait =
-            |file: &FileId| self.lasting.contains(file) && processes.files.is_open(*file);
+        let may_wait = |file: &FileId| {
+            self.gathers && self.lasting.contains(file) && processes.files.will_keep(*file)
+        };
         self.is_due = !self.wanted.is_empty() && (self.is_due || !self.queued.keys().all(may_wait));
         while self.is_due && self.jobs < MAX_JOBS {
             let (id, pages) = self.queued.shift_remove_index(0)?;

@@ -21,9 +21,8 @@ impl Recorder {
         self.flip_if_due()?;
         self.find_layouts()?;
         let is_ending = self.windows.front().is_some_and(|it| it.ended.is_some());
-        if !self.gathers || is_ending || now() >= self.schedule.last_stretch() {
-            self.copies.rules.flush();
-        }
+        self.copies.rules.gathers =
+            self.gathers && !is_ending && now() < self.schedule.last_stretch();
         self.resume_walks()?;
         self.add_finished();
         self.finish_windows(deadline);

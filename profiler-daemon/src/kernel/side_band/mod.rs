@@ -105,6 +105,15 @@ impl SideBand {
         !self.held.is_empty()
     }
 
+    /// The part of the fullest ring that is in use.
+    pub fn fill(&self) -> f64 {
+        let unread = self.rings.iter().map(|ring| {
+            let control = ring.memory.words();
+            control[HEAD].load(Relaxed) - control[TAIL].load(Relaxed)
+        });
+        unread.max().unwrap_or(0) as f64 / self.ring_bytes as f64
+    }
+
     /// Every record up to now, with its time, in order.
     pub fn read(&mut self) -> Vec<(u64, Event)> {
         let previous = std::mem::replace(&mut self.horizon, now());

@@ -320,8 +320,11 @@ impl Files {
         is_untouched
     }
 
-    pub fn is_open(&self, id: FileId) -> bool {
-        id == VDSO || self.open.contains_key(&id)
+    /// Whether questions about a file can wait. One that is not open has to be found while its process
+    /// runs, and one that was written lately may well be written again.
+    pub fn will_keep(&self, id: FileId) -> bool {
+        let stamp = self.entries.get(&id).and_then(|entry| entry.stamp);
+        id == VDSO || (self.open.contains_key(&id) && stamp.is_some_and(Stamp::is_old))
     }
 
     /// Keeps a file open for a while longer.

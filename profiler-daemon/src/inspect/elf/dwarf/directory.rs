@@ -41,7 +41,7 @@ pub struct Directory {
     pub starts: Vec<usize>,
     /// From `.debug_aranges`, which only some compilers write.
     listed: CodeRanges,
-    /// From the units that it does not list.
+    /// From the units themselves, for an address that it does not list.
     declared: OnceCell<CodeRanges>,
 }
 
@@ -79,10 +79,8 @@ impl Directory {
     }
 
     fn declare(&self, sections: &Sections, image: Option<&Image>) -> CodeRanges {
-        let mut listed = Vec::from_iter(self.listed.0.iter().map(|(_, offset)| *offset));
-        listed.sort_unstable();
         let (mut addresses, mut release) = (CodeRanges::default(), releasing(image));
-        for &offset in (self.starts.iter()).filter(|it| listed.binary_search(it).is_err()) {
+        for &offset in &self.starts {
             let ranges = parse(sections, offset).and_then(|unit| sections.unit_ranges(&unit).ok());
             each(ranges).for_each(|range| addresses.add(range, offset));
             release(offset);

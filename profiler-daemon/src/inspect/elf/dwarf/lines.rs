@@ -30,8 +30,9 @@ impl Sequence {
 
 impl<'a> DwarfUnit<'a> {
     pub fn sequence(&self, address: u64) -> Option<&Sequence> {
-        let mut all = self.sequences.get_or_init(|| self.read_lines()).iter();
-        all.find(|it| it.addresses().contains(&address))
+        let all = self.sequences.get_or_init(|| self.read_lines());
+        let next = all.partition_point(|it| it.addresses().start <= address);
+        (all[..next].last()).filter(|it| it.addresses().contains(&address))
     }
 
     fn read_lines(&self) -> Vec<Sequence> {
@@ -49,6 +50,8 @@ impl<'a> DwarfUnit<'a> {
                 all.extend(rows.map(Sequence));
             }
         }
+        all.retain(|it| !it.addresses().is_empty());
+        all.sort_by_key(|it| it.addresses().start);
         all
     }
 
