@@ -103,5 +103,5 @@ fn memory_and_descriptors_are_flat_and_every_tick_is_accounted_for() {
         stored.recorded + stored.total_lost()
     );
     let ((memory, _, descriptors), last) = (quarters[2], quarters[3]);
-    assert!(last.0 <= memory + memory / 20 && last.2 <= descriptors + descriptors / 10);
+    assert!(last.0 <= memory + memory / 50 && last.2 <= descriptors + descriptors / 10);
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use profiler_tests::guest::{self, Undo};
-use profiler_tests::{Daemon, Program, Stack, tool, wait_for};
+use profiler_tests::{Daemon, Program, Signal, Stack, tool, wait_for};
 
 /// A daemon that has read the kernel's symbols already.
 fn settled_daemon() -> Daemon {
@@ -74,6 +74,14 @@ fn hidden_addresses_give_one_warning_and_cost_only_the_kernels_names() {
         let stacks = daemon.export(&["--where", &selection]);
         stacks.only(|stack| stack.has("main"))
     };
+    // The rules of a program that nobody maps are dropped after five windows, and under emulation
+    // that many can pass between two runs.
+    let kept = daemon.spawn(&loader.command(&["hidden"]));
+    let program = fs::canonicalize(loader.path()).unwrap();
+    wait_for("it to start", || {
+        (fs::read_link(format!("/proc/{}/exe", kept.outer_pid())).ok()? == program).then_some(())
+    });
+    kept.signal(Signal::STOP);
     // Under emulation the daemon takes some windows to learn a program.
     wait_for("its rules and names", || {
         (profile_a_run().count(|stack| stack.has("_start")) > 0).then_some(())

@@ -18,7 +18,9 @@ use crate::profile::{Builder, Frame, FrameId, Sample, Window};
 use crate::recorder::Indexed;
 use crate::runtimes::is_trampoline;
 
+/// Kernel frames are forgotten when there are this many, and after this many windows.
 const MAX_KERNEL_FRAMES: usize = 20_000;
+const KEPT_WINDOWS: u64 = 60;
 /// How the functions begin through which a tracepoint runs our program. They are not the task's work.
 const OWN_FRAMES: [&str; 6] = [
     "__bpf_trace_",
@@ -60,6 +62,9 @@ impl ProfileBuilder {
     pub fn build(&mut self, named: &NamedWindow) -> Window {
         let (window, plan) = (&named.window, &*named.window.plan);
         self.follow_kernel(&window.kernel_code);
+        if self.kernel_frames.len() > MAX_KERNEL_FRAMES || window.number % KEPT_WINDOWS == 0 {
+            self.kernel_frames.clear();
+        }
         let mut builders: Vec<_> = plan.kinds().map(|_| Builder::default()).collect();
         let labels: Vec<_> = (window.tasks.iter())
             .map(|origin| {
@@ -141,7 +146,7 @@ impl ProfileBuilder {
                 Symbol::Removed { address } => self.kernel.unregister(address),
             }
         }
-        if self.kernel.refresh() || self.kernel_frames.len() > MAX_KERNEL_FRAMES {
+        if self.kernel.refresh() {
             self.kernel_frames.clear();
         }
     }

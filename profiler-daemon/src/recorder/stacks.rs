@@ -16,6 +16,8 @@ use crate::kernel::Tables;
 const FORGET_BYTES: usize = 4 << 20;
 const DRAIN_BYTES: usize = 8 << 20;
 const MAX_BYTES: usize = 32 << 20;
+/// They are also forgotten after this many drains, so that memory follows the stacks that still occur.
+const FORGET_DRAINS: u32 = 60;
 
 /// Places or kernel addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,6 +53,8 @@ pub struct Stacks {
     marked: FxHashMap<u64, Arc<[u64]>>,
     unmarked: FxHashMap<u64, Arc<[u64]>>,
     bytes: usize,
+    /// Since they were last forgotten.
+    drains: u32,
     memory: MemoryLimit,
     /// The kernel has marked an id that is not here, or memory is short.
     must_forget: bool,
@@ -97,10 +101,12 @@ impl Stacks {
 
     pub fn after_drain(&mut self, tables: &Tables) {
         self.unmarked = FxHashMap::default();
-        if self.bytes > self.memory.share(FORGET_BYTES) || self.must_forget {
+        self.drains += 1;
+        let is_large = self.bytes > self.memory.share(FORGET_BYTES);
+        if is_large || self.must_forget || self.drains >= FORGET_DRAINS {
             tables.unmark_stacks();
             self.unmarked = std::mem::take(&mut self.marked);
-            (self.bytes, self.must_forget) = (0, false);
+            (self.bytes, self.drains, self.must_forget) = (0, 0, false);
         }
     }
 }

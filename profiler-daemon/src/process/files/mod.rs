@@ -36,7 +36,7 @@ pub use by_address::DataMapping;
 const VDSO: FileId = FileId::FIRST;
 /// How many files are remembered beyond those mapped or open, so that a program that comes back
 /// finds its rules and names.
-const SPARE_ENTRIES: usize = 4096;
+const SPARE_ENTRIES: usize = 512;
 
 /// A file that can be read, with the root of a process that maps it unless that is ours.
 #[derive(Clone)]
