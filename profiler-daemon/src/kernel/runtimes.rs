@@ -12,7 +12,7 @@ use super::maps::HashMap;
 use super::memory::Shared;
 use super::programs::Programs;
 
-/// An entry can outlast its program by some milliseconds. That gives no wrong frame: an interpreter
+/// An entry can outlast its program until the record of the exec is read. That gives no wrong frame: an interpreter
 /// must lead to a state with the sampled thread's own address in it, and the other layouts say which
 /// program they are for.
 pub struct RuntimeTable {
