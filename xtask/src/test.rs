@@ -32,6 +32,7 @@ const ALONE: &[&str] = &[
     "naming::memory::",
     "run::",
     "second_opinions::",
+    "sleep::brief",
     "sources::",
 ];
 /// The other tests wait for windows much of the time, so this many keep two CPUs busy.

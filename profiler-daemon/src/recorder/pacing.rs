@@ -36,7 +36,8 @@ pub struct Pacing {
     /// For side-band records that need no prompt attention.
     long_pause: u64,
     last_samples: u64,
-    last_reading: u64,
+    /// How much of a side-band ring has been written since a time, which is at most a long pause ago.
+    filled: (f64, u64),
     /// Until then neither kind of ring is read.
     paused_until: u64,
     /// Until then the side-band rings wake nobody.
@@ -83,8 +84,11 @@ impl Pacing {
         if reading.has_samples && now < std::mem::replace(&mut self.last_samples, now) + PAUSE {
             self.paused_until = now + pause;
         }
-        let elapsed = now - std::mem::replace(&mut self.last_reading, now);
-        if reading.fill * self.long_pause as f64 > STORM_FILL * elapsed.max(PAUSE) as f64 {
+        if now >= self.filled.1 + self.long_pause {
+            self.filled = (0.0, now);
+        }
+        self.filled.0 += reading.fill;
+        if self.filled.0 > STORM_FILL {
             self.prompt_until = now + STORM_TIME;
         }
         if reading.has_side_band {
@@ -165,12 +169,12 @@ mod tests {
     fn a_storm_of_records_is_read_promptly() {
         let pause_after = |fill| {
             let (mut pacing, mut reading) = (Pacing::lazy(SECOND, 512 << 10), Reading::default());
-            pacing.has_read(reading, SECOND);
             reading.fill = fill;
+            pacing.has_read(reading, SECOND);
             pacing.has_read(reading, SECOND + LONGEST_PAUSE / 10);
             side_band_pause(&mut pacing, 2 * SECOND)
         };
-        assert_eq!([0.02, 0.03].map(pause_after), [LONGEST_PAUSE, PAUSE]);
+        assert_eq!([0.1, 0.15].map(pause_after), [LONGEST_PAUSE, PAUSE]);
     }
 
     #[test]

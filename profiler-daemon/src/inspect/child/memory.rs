@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 
 /// How much the child grows, while it works, before it stops to give memory back.
-pub const STEP_BYTES: u64 = 8 << 20;
+pub const STEP_BYTES: u64 = 4 << 20;
 
 pub struct Gauge {
     statm: File,

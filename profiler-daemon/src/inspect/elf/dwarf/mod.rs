@@ -233,7 +233,7 @@ impl Images {
 mod tests {
     use super::*;
 
-    /// The C library has assembly, cold parts and thousands of units, and this program has deep inlining.
+    /// The C library has assembly, cold parts and thousands of units, and a Rust program has deep inlining.
     #[test]
     fn one_unit_gives_the_lines_that_all_give() {
         let open = |path: &std::path::Path| Image::open(File::open(path).unwrap()).unwrap();
@@ -241,8 +241,18 @@ mod tests {
         let libc = maps.split_whitespace().find(|it| it.contains("/libc.so"));
         let libc = open(libc.unwrap().as_ref());
         let debug = open(&crate::inspect::search::build_id_path(&libc.build_id).unwrap());
-        let own = open("/proc/self/exe".as_ref());
-        for (code, debug, step) in [(&libc, &debug, 37), (&own, &own, 4001)] {
+        let source = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../tests/programs/naming/mangled.rs"
+        );
+        let folder = tempfile::tempdir().unwrap();
+        let mut rustc = std::process::Command::new("rustc");
+        rustc
+            .args(["-O", "-g", "--edition=2024", source, "--out-dir"])
+            .arg(folder.path());
+        assert!(rustc.status().unwrap().success());
+        let rust = open(&folder.path().join("mangled"));
+        for (code, debug, step) in [(&libc, &debug, 37), (&rust, &rust, 13)] {
             let file = DwarfFile::prepare(debug, None, MemoryLimit::default()).unwrap();
             let images = file.map(&[]).unwrap();
             let [mut one, mut all] = [(); 2].map(|()| Dwarf::open(&images).unwrap());
