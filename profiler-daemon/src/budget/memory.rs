@@ -52,7 +52,8 @@ impl MemoryLimit {
 
     /// Whether there is no [room](Self::room) left.
     pub fn is_short(self) -> bool {
-        self.is_over(90)
+        // Far below the limit, the exact figure is not worth its cost.
+        self.0.is_some_and(|limit| usage::is_over(limit / 3 * 2)) && self.room() == Some(0)
     }
 
     /// Whether the recording on this thread must drop its caches. The always-on one does so only after

@@ -3,6 +3,7 @@
 //! glibc keeps freed memory. The kernel maps code 64 KiB or more at a time and never unmaps it, so each
 //! kind of query would add megabytes for good. But what every window needs would only be faulted in again.
 
+use super::MemoryLimit;
 use super::usage::own_resident;
 use crate::kernel::{release_code, trim_heap};
 
@@ -14,6 +15,8 @@ const FIRST_WINDOWS: u32 = 4;
 /// The resident bytes that a quiet window leaves.
 #[derive(Default)]
 pub struct Rest {
+    /// Under a tight limit, all is given back after every window.
+    is_tight: bool,
     windows: u32,
     /// The least that has been seen a window after it was released.
     code: Option<u64>,
@@ -22,6 +25,13 @@ pub struct Rest {
 }
 
 impl Rest {
+    pub fn within(memory: MemoryLimit) -> Self {
+        Self {
+            is_tight: memory.is_tight(),
+            ..Self::default()
+        }
+    }
+
     /// Call it after each window. Returns whether there is anything to [give back](Self::give_back).
     pub fn is_due(&mut self) -> bool {
         let (code, heap) = own_resident();
@@ -44,6 +54,8 @@ impl Rest {
     }
 
     fn has_spare(&self, code: u64) -> bool {
-        self.windows <= FIRST_WINDOWS || self.code.is_none_or(|usual| code > usual + CODE_SLACK)
+        self.is_tight
+            || self.windows <= FIRST_WINDOWS
+            || self.code.is_none_or(|usual| code > usual + CODE_SLACK)
     }
 }

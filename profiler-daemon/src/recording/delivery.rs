@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::budget::Rest;
+use crate::budget::{MemoryLimit, Rest};
 use crate::kernel::trim_heap;
 use crate::naming::{NamedWindow, ProfileBuilder};
 use crate::profile::{Ledger, Window};
@@ -30,7 +30,7 @@ pub struct Delivery {
 impl Delivery {
     pub fn start(
         mut builder: ProfileBuilder,
-        is_capture: bool,
+        (is_capture, memory): (bool, MemoryLimit),
         mut on_window: OnWindow,
     ) -> Result<Self> {
         let (windows, receiver) = mpsc::sync_channel::<(NamedWindow, Status)>(MAX_WAITING);
@@ -40,7 +40,7 @@ impl Delivery {
                 builder.prepare();
             }
             let mut ledgers: Vec<Ledger> = Vec::new();
-            let mut rest = Rest::default();
+            let mut rest = Rest::within(memory);
             let mut next = receiver.recv().ok();
             while let Some((named, mut status)) = next {
                 let window = builder.build(&named);

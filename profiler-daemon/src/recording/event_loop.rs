@@ -79,8 +79,11 @@ impl EventLoop {
         };
         let recorder = Recorder::start(sampling, settings, &symbols.quick, &waker)?;
         // It reads the kernel's symbols, which by now have those of our own programs.
-        let delivery =
-            Delivery::start(ProfileBuilder::new(kernel, labeller), is_capture, on_window)?;
+        let delivery = Delivery::start(
+            ProfileBuilder::new(kernel, labeller),
+            (is_capture, memory),
+            on_window,
+        )?;
         warnings.iter().for_each(|it| tracing::warn!("{it}"));
         Ok(Self {
             recorder,

@@ -243,7 +243,7 @@ mod tests {
         let debug = open(&crate::inspect::search::build_id_path(&libc.build_id).unwrap());
         let source = concat!(
             env!("CARGO_MANIFEST_DIR"),
-            "/../tests/programs/naming/mangled.rs"
+            "/src/inspect/tests/fixtures/sorting.rs"
         );
         let folder = tempfile::tempdir().unwrap();
         let mut rustc = std::process::Command::new("rustc");
@@ -251,7 +251,7 @@ mod tests {
             .args(["-O", "-g", "--edition=2024", source, "--out-dir"])
             .arg(folder.path());
         assert!(rustc.status().unwrap().success());
-        let rust = open(&folder.path().join("mangled"));
+        let rust = open(&folder.path().join("sorting"));
         for (code, debug, step) in [(&libc, &debug, 37), (&rust, &rust, 13)] {
             let file = DwarfFile::prepare(debug, None, MemoryLimit::default()).unwrap();
             let images = file.map(&[]).unwrap();
