@@ -37,7 +37,7 @@ fn repeat(is_over: &AtomicBool, pause: Duration, mut step: impl FnMut()) {
 
 #[test]
 fn memory_and_descriptors_are_flat_and_every_tick_is_accounted_for() {
-    let minutes: u64 = env::var("SOAK_MINUTES").map_or(20, |text| text.parse().unwrap());
+    let minutes: u64 = env::var("SOAK_MINUTES").map_or(40, |text| text.parse().unwrap());
     let [shop, lives, brief] = ["shop", "lives", "brief"].map(Program::build);
     let daemon = Daemon::start(&["-F", "190", "--window", "1s", "--max-cpu", "200m"]);
     let _steady = daemon.spawn(&shop.command(&["steady", "1000000"]));

@@ -35,7 +35,7 @@ Usage: cargo xtask TASK
   bench history    Measure the size and speed of history (docs/reference/performance.md)
   bench explain    Measure how often explain is right (docs/reference/performance.md)
   bench fleet      Measure ClickHouse with 1,000 made-up hosts (docs/reference/performance.md)
-  soak [MINUTES]   Check that a busy daemon stays flat (docs/reference/performance.md) [default: 20]
+  soak [MINUTES]   Check that a busy daemon stays flat (docs/reference/performance.md) [default: 40]
   dist             Make a tarball and a Debian package in target/dist
   ebpf [--check]   Rebuild the committed BPF objects, or compare them with fresh builds
   fuzz [TARGET] [--seconds N]
@@ -79,7 +79,7 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
             ref args @ ..,
         ] => bench::store(name, args)?,
         ["bench", ref args @ ..] => bench::cost(args)?,
-        ["soak"] => test::soak("20")?,
+        ["soak"] => test::soak("40")?,
         ["soak", minutes] => test::soak(minutes)?,
         ["dist"] => drop(dist::all()?),
         ["lint"] => lint::all()?,
