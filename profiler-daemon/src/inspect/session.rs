@@ -197,7 +197,7 @@ impl Session {
                 reply => answer::content(reply?)?,
             });
         }
-        Ok(opened.content.flatten())
+        Ok(opened.content())
     }
 
     /// Ends the child, and keeps what it has told of its files.

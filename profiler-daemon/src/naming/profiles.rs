@@ -62,7 +62,9 @@ impl ProfileBuilder {
     pub fn build(&mut self, named: &NamedWindow) -> Window {
         let (window, plan) = (&named.window, &*named.window.plan);
         self.follow_kernel(&window.kernel_code);
-        if self.kernel_frames.len() > MAX_KERNEL_FRAMES || window.number % KEPT_WINDOWS == 0 {
+        let is_due =
+            self.kernel_frames.len() > MAX_KERNEL_FRAMES || window.number % KEPT_WINDOWS == 0;
+        if self.kernel.refresh() || is_due {
             self.kernel_frames.clear();
         }
         let mut builders: Vec<_> = plan.kinds().map(|_| Builder::default()).collect();
@@ -145,9 +147,6 @@ impl ProfileBuilder {
                 } => self.kernel.register(address, length, name),
                 Symbol::Removed { address } => self.kernel.unregister(address),
             }
-        }
-        if self.kernel.refresh() {
-            self.kernel_frames.clear();
         }
     }
 
