@@ -272,6 +272,15 @@ fn so_does_it_on_a_further_jdk() {
     assert_virtual(21);
 }
 
+/// The frames of the first compiler are large, so the stub that thaws 200 of them has a large one.
+#[test]
+fn a_deep_virtual_thread_stands_on_its_carrier_while_it_is_thawed() {
+    let (classes, args) = (shop(), "-XX:TieredStopAtLevel=1 shop.Shop virtual 1.5");
+    let stacks = record(&["-F", "4999"], &Jdk::of(25).java(&classes, args)).stacks;
+    let thawing = stacks.only(|stack| stack.frames.iter().any(|it| it.starts_with("thaw<")));
+    thawing.assert_share(0.8, |stack| stack.has("start_thread"));
+}
+
 #[test]
 fn a_program_that_embeds_the_jvm_has_c_and_java_in_the_order_of_their_calls() {
     let (home, classes) = (Jdk::of(17).home.display().to_string(), shop());

@@ -18,6 +18,9 @@ const MAX_INTERPRETED_BYTES: u64 = 1 << 21;
 const CALL_STUB_BYTES: u64 = 256;
 /// How many pairs of words are searched for the end of a frame that does not give its size.
 const MAX_SEARCHED_PAIRS: u32 = 512;
+/// The same for the stub that thaws a virtual thread. Its frame has room for all that may be thawed,
+/// which is about 100 bytes for each interpreted frame.
+const MAX_THAWED_PAIRS: u32 = 6144;
 
 #[inline(always)]
 fn stub(object: u64, kind: u32) -> ManagedFrame {
@@ -249,7 +252,7 @@ impl Walker {
         const ENTRY_FRAME_BYTES: u64 = 80;
         self.frame = stub(self.layout.continuations.start, kind::IN_HEAP);
         (self.cursor, self.sum) = (self.at.sp.wrapping_sub(1) & !15, 0);
-        self.repeat(memory, MAX_SEARCHED_PAIRS, |walker| {
+        self.repeat(memory, MAX_THAWED_PAIRS, |walker| {
             walker.cursor = walker.cursor.wrapping_add(16);
             let word = |index: u64| memory.stack(walker.cursor.wrapping_add(8 * index));
             let is_entry =
