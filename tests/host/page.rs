@@ -71,12 +71,17 @@ fn the_page_works_in_a_browser() {
     let _steady = daemon.spawn(&shop.command(&["steady", "600"]));
     let [parsing, rendering] = ["parsing", "rendering"]
         .map(|mode| phase(&daemon, &shop.command(&[mode, "600"]), "shop", 700));
-    let others = [["maze", "2.8"], ["deep", "0.2"]].map(|mode| daemon.spawn(&shop.command(&mode)));
+    let others = [["maze", "2"], ["deep", "0.2"]].map(|mode| daemon.spawn(&shop.command(&mode)));
     let markup = phase(&daemon, &shop.command(&["<b>bold", "600"]), "<b>bold", 100);
     for other in others {
         other.wait().success();
     }
-    daemon.wait_for_windows(2);
+    // On a busy machine, ticks are skipped and a new process's first stacks are cut.
+    wait_for("a maze of 100,000 frames", || {
+        daemon.profile(&shop.command(&["maze", "0.8"]));
+        let maze = daemon.export(&["--where", "comm=maze"]);
+        (maze.count(|stack| stack.has("main") && stack.has("copy")) >= 1800).then_some(())
+    });
 
     let scene = json!({
         "pid": daemon.process().outer_pid(),
@@ -142,7 +147,18 @@ pub fn browse(server: &Daemon, mut scene: Value, args: &[&str]) {
             (node.has_ended() || node.stdout() != report).then_some(())
         });
     }
-    print!("{}", node.wait().success());
+    let outcome = node.wait();
+    print!("{}{}", outcome.stdout, outcome.stderr);
+    let failures = (outcome.stdout.split("# Subtest: ")).filter(|test| test.contains("\nnot ok "));
+    let causes = failures.flat_map(|test| {
+        let error = test.lines().skip_while(|it| !it.starts_with("  error:"));
+        test.lines().take(1).chain(error.take(3))
+    });
+    assert!(
+        outcome.status.success(),
+        "{}",
+        Vec::from_iter(causes).join("\n")
+    );
 }
 
 /// Records in a folder that only root can enter.

@@ -31,6 +31,8 @@ import { hidesOwnThreads } from "./own-threads.js";
 const KEY_ITEM = "profiler-key";
 /** For what a running daemon answers at once. A stopped one accepts a request and says nothing. */
 const QUICK_ANSWER_MS = 5000;
+/** Signing in is not tried again, and the host may be overloaded just when its profile is wanted. */
+const SIGN_IN_MS = 60_000;
 
 export class SignedOut extends Error {}
 
@@ -40,7 +42,7 @@ export class Daemon {
   /** Trades the token for a session, and does not keep it. @param {string} token */
   async signIn(token) {
     if (!/^[!-~]+$/.test(token)) throw new SignedOut();
-    const signal = AbortSignal.timeout(QUICK_ANSWER_MS);
+    const signal = AbortSignal.timeout(SIGN_IN_MS);
     const reply = await this.#get("session", [], signal, { authorization: `Bearer ${token}` });
     this.#key = await reply.text();
     try {

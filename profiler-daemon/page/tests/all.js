@@ -22,6 +22,8 @@ const browser = await chromium.launch({
 });
 // The zone is unlike the daemon's, so that a time read in the wrong one shows.
 const page = await browser.newPage({ timezoneId: "Asia/Kathmandu" });
+// As in the other tests, only a hang reaches it. It is just under what page.rs allows for a test.
+page.setDefaultTimeout(100_000);
 /** @type {string[]} */
 const errors = [];
 page.on("pageerror", (error) => errors.push(String(error.stack)));

@@ -190,6 +190,7 @@ export const graph = {
     for (let row = 6; !(await crowd.isVisible()); row++) {
       assert.ok(row < 16, "no block of narrow frames describes itself");
       await page.mouse.move(graph.x + 1, graph.y + 19 * row + 9);
+      await page.evaluate(() => new Promise(requestAnimationFrame));
     }
     const work = await page.evaluate(() => {
       let rectangles = 0;

@@ -106,9 +106,9 @@ export const sharing = {
     await page.mouse.down();
     await moreWindows();
     await page.mouse.up();
-    assert.notEqual(viewOf(page).get("function"), null);
+    await page.waitForURL(/function=/);
     await page.click("#link");
-    await settled(page);
+    await page.waitForURL(/until=/);
     assert.equal(viewOf(page).get("live"), null);
     assert.match(viewOf(page).get("until") ?? "", /^[\d.]+$/);
   },
