@@ -79,6 +79,7 @@ profiles)
     # One sample of one function, in pprof's format.
     perl -e 'print pack "H*", "0a040801100212040801100322080801220408011007" . "2a0408011003" . "3200320161320162320163"' >pprof
     ;;
+push) cp "$source/../fixtures/push-v1.bin" window ;;
 query)
     printf '1h30m\n5m\ncpu-clock\ncomm=a\tpid!~1.*\nmain|a+\n[a-z]{2}\n2h\n1d\ncomm!=b' >durations
     printf '2026-03-29 02:30\n2027-01-01T00:00:00.5+01:00\n\n\n\n\n1700000000\n08:00' >dates

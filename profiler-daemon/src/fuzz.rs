@@ -23,6 +23,7 @@ pub fn target(name: &str) -> Option<fn(&[u8])> {
         "query" => query,
         "profiles" => |bytes| drop(crate::import::parse(bytes.to_vec(), None)),
         "history" => history,
+        "push" => crate::fleet::protocol::fuzz::push,
         _ => return crate::runtimes::fuzz_target(name),
     })
 }

@@ -101,6 +101,9 @@ fn the_page_of_a_fleet_works_in_a_browser() {
     let (shop, clickhouse) = (Program::build("shop"), ClickHouse::start(1));
     let url = clickhouse.url(0);
     let fleet = Daemon::serve(&["--clickhouse", &url]);
+    let gone = Daemon::start(&["--node", "gone", "--clickhouse", &url]);
+    gone.wait_for_windows(1);
+    gone.stop(Signal::TERM).success();
     let nodes = ["old-1", "old-2", "canary"].map(|name| {
         let track = format!("--label=track={}", name.split('-').next().unwrap());
         let settings = [
@@ -118,7 +121,7 @@ fn the_page_of_a_fleet_works_in_a_browser() {
         (node, steady)
     });
     let until = Timestamp::now();
-    for (node, _) in nodes {
+    for (node, _) in &nodes {
         wait_for("windows to be delivered", || {
             let end = node.status()["destinations"][0]["delivered_until"].take();
             let end = end.as_str()?.parse::<Timestamp>().ok()?;
@@ -126,6 +129,9 @@ fn the_page_of_a_fleet_works_in_a_browser() {
             (end.duration_since(until).as_millis() > 1100).then_some(())
         });
     }
+    wait_for("the node to count as silent", || {
+        (fleet.status()["fleet"]["silent_nodes"] == 1).then_some(())
+    });
     let scene = json!({ "pid": clickhouse.process(0).outer_pid() });
     browse(&fleet, scene, &["fleet", &until.to_string()]);
 }

@@ -21,6 +21,7 @@ use crate::{
 /// A daemon that is serving. Dropping it kills it, and prints its log if the test is failing.
 pub struct Daemon {
     process: Process,
+    subcommand: &'static str,
     folder: TempDir,
     variables: Vec<(String, String)>,
 }
@@ -94,7 +95,7 @@ impl Daemon {
     }
 
     fn launch_as(
-        (mut command, subcommand): (Command, &str),
+        (mut command, subcommand): (Command, &'static str),
         namespace: Option<&Namespace>,
         folder: TempDir,
         settings: &[&str],
@@ -113,6 +114,7 @@ impl Daemon {
         command.args(["--listen", "127.0.0.1:0"]);
         let daemon = Self {
             process: spawn(namespace, &command),
+            subcommand,
             folder,
             variables,
         };
@@ -132,7 +134,14 @@ impl Daemon {
         let namespace = self.process.namespace.clone();
         self.process.signal(signal);
         self.process.wait();
-        Self::launch(namespace.as_ref(), self.folder, settings, self.variables)
+        let command = (profiler(), self.subcommand);
+        Self::launch_as(
+            command,
+            namespace.as_ref(),
+            self.folder,
+            settings,
+            self.variables,
+        )
     }
 
     /// Ends it with `signal`.
@@ -290,6 +299,10 @@ impl Daemon {
             .as_str()
             .expect("status names the address")
             .to_owned()
+    }
+
+    pub fn port(&self) -> u16 {
+        self.address().rsplit(':').next().unwrap().parse().unwrap()
     }
 
     pub fn token(&self) -> String {

@@ -5,6 +5,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+/// So that a node sometimes meets the same backend again, and sometimes another.
+const REQUESTS_IN_A_TURN: usize = 5;
+
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -24,6 +27,16 @@ struct State {
     fault: Option<(Fault, &'static str)>,
     faults: usize,
     requests: Vec<String>,
+    /// Ports on loopback.
+    backends: Vec<u16>,
+}
+
+impl State {
+    /// Notes a request, and returns its backend.
+    fn take(&mut self, request: &str) -> u16 {
+        self.requests.push(request.to_owned());
+        self.backends[self.requests.len() / REQUESTS_IN_A_TURN % self.backends.len()]
+    }
 }
 
 pub struct Proxy {
@@ -36,12 +49,15 @@ impl Proxy {
     pub fn start(backend: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let state = Arc::<Mutex<State>>::default();
+        let state = Arc::new(Mutex::new(State {
+            backends: vec![backend],
+            ..State::default()
+        }));
         let weak = Arc::downgrade(&state);
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let Some(state) = weak.upgrade() else { return };
-                thread::spawn(move || relay(stream, backend, &state));
+                thread::spawn(move || relay(stream, &state));
             }
         });
         Self { state, url }
@@ -55,6 +71,11 @@ impl Proxy {
         drop(state);
         let has_struck = || (self.state.lock().unwrap().faults >= times).then_some(());
         crate::wait_for("requests to fail", has_struck);
+    }
+
+    /// From now on, these ports take turns.
+    pub fn balance(&self, backends: &[u16]) {
+        self.state.lock().unwrap().backends = backends.to_vec();
     }
 
     pub fn heal(&self) {
@@ -74,7 +95,7 @@ impl Drop for Proxy {
 }
 
 /// Takes one request, and has both sides close the connection after it.
-fn relay(mut client: TcpStream, backend: u16, state: &Mutex<State>) -> io::Result<()> {
+fn relay(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let (mut reader, mut head) = (BufReader::new(&client), String::new());
     while !head.ends_with("\r\n\r\n") && reader.read_line(&mut head)? > 0 {}
     let length = head
@@ -83,7 +104,7 @@ fn relay(mut client: TcpStream, backend: u16, state: &Mutex<State>) -> io::Resul
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body)?;
     let (first, rest) = head.split_once("\r\n").unwrap_or_default();
-    state.lock().unwrap().requests.push(first.to_owned());
+    let backend = state.lock().unwrap().take(first);
     let current = || (state.lock().unwrap().fault).filter(|(_, on)| first.contains(on));
     let fault = current();
 

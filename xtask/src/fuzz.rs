@@ -10,7 +10,7 @@ use crate::command::{cargo, run};
 use crate::tools::apt;
 use crate::{build, paths};
 
-const TARGETS: [&str; 15] = [
+const TARGETS: [&str; 16] = [
     "rules",
     "names",
     "answers",
@@ -26,6 +26,7 @@ const TARGETS: [&str; 15] = [
     "query",
     "profiles",
     "history",
+    "push",
 ];
 
 pub struct Options {

@@ -1,169 +1,209 @@
-//! Measures ClickHouse with a made-up fleet: `cargo xtask bench fleet`.
+//! Measures `profiler serve` with a made-up fleet: `cargo xtask bench fleet`.
 //! `docs/reference/performance.md` has the method and the results.
 
 #[path = "../history/host.rs"]
 mod host;
 mod hosts;
+mod pace;
 #[path = "../history/program.rs"]
 mod program;
+mod server;
 
 use std::env;
-use std::process::{Command, ExitCode};
-use std::time::{Duration, Instant};
+use std::ops::Range;
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use profiler_daemon::internals::fleet::clickhouse::Store;
-use profiler_daemon::internals::http_client::{Remote, Url};
-use profiler_tests::{ClickHouse, Process, run, wait_for};
+use profiler_daemon::internals::fleet::protocol::{Encoder, MAX_WINDOWS};
+use profiler_daemon::internals::fleet::push::{Destination, Outcome};
+use profiler_daemon::internals::fleet::serve_client::ServeClient;
+use profiler_daemon::internals::fleet::store::{FleetStore, Push};
 use serde_json::Value;
 
-use hosts::Hosts;
+use hosts::{Hosts, WINDOWS_AN_HOUR, name_of};
+use server::{AS_PROFILER, Serve, Shards};
 
-const USAGE: &str = "Usage: cargo xtask bench fleet [HOSTS BUSY_CPUS]   [default: 1000 1]";
-/// Set for a copy of this program that is to be `profiler`.
-const AS_PROFILER: &str = "BENCH_AS_PROFILER";
-const SHARDS: usize = 2;
-/// The hosts that go to the current engine, to measure its codecs.
-const CURRENT_HOSTS: usize = 20;
-const TRIES: usize = 5;
+const USAGE: &str = "Usage: cargo xtask bench fleet [PART [HOSTS BUSY_CPUS]]
+Parts: wire, queries (1000 1), pace (5000 1), embedded (50 1), embedded-pace (500 1)  [default: all]";
+const PARTS: [(&str, usize); 5] = [
+    ("wire", 1),
+    ("queries", 1000),
+    ("pace", 5000),
+    ("embedded", 50),
+    ("embedded-pace", 500),
+];
+const QUESTIONS: [&str; 8] = [
+    "top",
+    "top --stacks",
+    "the page's first view",
+    "top --where=service=python3",
+    "top --where=service=bash",
+    "top --where=node=host-1",
+    "top --by=node",
+    "timeline --by=service",
+];
+/// When the hour that is asked about began.
+const AGO: Duration = Duration::from_mins(65);
+const HOSTS_AT_ONCE: usize = 10;
 
 fn main() -> Result<ExitCode> {
     if env::var_os(AS_PROFILER).is_some() {
         return Ok(profiler_daemon::main());
     }
-    let (count, cpus): (usize, f64) = match &Vec::from_iter(env::args().skip(1))[..] {
-        [] => (1000, 1.0),
-        [count, cpus] => (count.parse().context(USAGE)?, cpus.parse().context(USAGE)?),
+    match &Vec::from_iter(env::args().skip(1))[..] {
+        [] => PARTS
+            .iter()
+            .try_for_each(|&(part, count)| run(part, count, 1.0))?,
+        [part] => run(
+            part,
+            PARTS.iter().find(|it| it.0 == part).context(USAGE)?.1,
+            1.0,
+        )?,
+        [part, count, cpus] => run(
+            part,
+            count.parse().context(USAGE)?,
+            cpus.parse().context(USAGE)?,
+        )?,
         _ => bail!(USAGE),
-    };
-    let clickhouse = ClickHouse::start(SHARDS);
-    let remote = set_up(&clickhouse, SHARDS)?;
-    let mut hosts = Hosts::new(cpus);
-    let cpu = || -> Duration {
-        (0..SHARDS)
-            .map(|at| clickhouse.process(at).cpu_time())
-            .sum()
-    };
-
-    let (before, pushed) = (cpu(), hosts.push_one_by_one(&remote)?);
-    println!(
-        "a host of {cpus} busy CPUs: {:.1} bytes a sample on the wire; for each window, {:.1?} of \
-         its CPU and {:.1?} of ClickHouse's",
-        pushed.bytes as f64 / hosts.samples as f64,
-        pushed.cpu / hosts::WINDOWS,
-        (cpu() - before) / hosts::WINDOWS,
-    );
-    for number in 2..=count {
-        hosts.push_at_once(&remote)?;
-        if number % 50 == 0 {
-            eprintln!("{number} of {count} hosts");
-        }
     }
-    let disk = disk(&clickhouse, SHARDS, hosts.samples);
-    let (samples, each) = (hosts.samples, cpu().as_secs_f64() / hosts.samples as f64);
-    println!("{count} hosts for an hour: {samples} samples");
-    println!(
-        "18.16: {disk}; {:.1} µs of CPU a sample to insert and merge",
-        each * 1e6
-    );
-
-    let folder = tempfile::tempdir()?;
-    let profiler = |args: &[&str]| -> Result<Command> {
-        let mut command = Command::new(env::current_exe()?);
-        command.env(AS_PROFILER, "1").args(args);
-        command.env("PROFILER_SOCKET", folder.path().join("socket"));
-        command.env("PROFILER_DATA_DIR", folder.path());
-        Ok(command)
-    };
-    let serve = [
-        "serve",
-        "--cluster=fleet",
-        "--listen=127.0.0.1:0",
-        "--clickhouse",
-    ];
-    let _serve = Process::spawn(profiler(&serve)?.arg(clickhouse.url(0)));
-    let mut status = profiler(&["status"])?;
-    wait_for("serve", || run(&mut status).status.success().then_some(()));
-    let ask = |question: &str| -> Result<Command> {
-        let mut command = profiler(&Vec::from_iter(question.split(' ')))?;
-        command.args(["--json", "--since", &hosts.start.to_string()]);
-        Ok(command)
-    };
-    check(&run(&mut ask("top --stacks")?).json(), &hosts)?;
-    for question in [
-        "top --stacks",
-        "top",
-        "top --by node",
-        "top --where node=host-1",
-        "timeline --by service",
-    ] {
-        let (mut command, before) = (ask(question)?, cpu());
-        let mut times = [(); TRIES].map(|()| {
-            let start = Instant::now();
-            run(&mut command).success();
-            start.elapsed()
-        });
-        times.sort();
-        let (median, cpu) = (times[TRIES / 2], (cpu() - before) / TRIES as u32);
-        println!(
-            "{question}: {median:.2?} (best {:.2?}), with {cpu:.2?} of ClickHouse's CPU",
-            times[0]
-        );
-    }
-
-    let (current, mut hosts) = (ClickHouse::start_current(), Hosts::new(cpus));
-    let remote = set_up(&current, 1)?;
-    (0..CURRENT_HOSTS).try_for_each(|_| hosts.push_at_once(&remote))?;
-    let disk = self::disk(&current, 1, hosts.samples);
-    println!("the current engine, with {CURRENT_HOSTS} hosts: {disk}");
     Ok(ExitCode::SUCCESS)
 }
 
-fn set_up(clickhouse: &ClickHouse, shards: usize) -> Result<Remote> {
-    let remote = |shard| {
-        let url = clickhouse.url(shard).parse::<Url>();
-        url.map(Remote::from).map_err(anyhow::Error::msg)
-    };
-    for shard in 0..shards {
-        Store::open(
-            &remote(shard)?,
-            Some("fleet"),
-            Some(Duration::from_hours(24)),
-        )?;
+fn run(part: &str, count: usize, cpus: f64) -> Result<()> {
+    match part {
+        "wire" => wire(cpus),
+        "queries" => queries(count, cpus),
+        "pace" => pace::run(count, cpus, Some(&Shards::start()?.0)),
+        "embedded" => embedded(count, cpus),
+        "embedded-pace" => pace::run(count, cpus, None),
+        _ => bail!(USAGE),
     }
-    remote(0)
 }
 
-/// Once the server has done the merges that it does by itself.
-fn disk(clickhouse: &ClickHouse, shards: usize, samples: u64) -> String {
-    let sum = |sql: &str| -> u64 { (0..shards).map(|at| clickhouse.number(at, sql)).sum() };
-    while sum("SELECT count() FROM system.merges") > 0 {
-        std::thread::sleep(Duration::from_secs(2));
+/// One host, a window at a time.
+fn wire(cpus: f64) -> Result<()> {
+    let (mut hosts, mut encoder, mut bytes) = (Hosts::new(cpus, AGO), Encoder::default(), 0);
+    for number in 0..24 * WINDOWS_AN_HOUR {
+        bytes += encoder.encode(&[hosts.window(0, number)])?.body.len();
+        if [1, 60, WINDOWS_AN_HOUR, 24 * WINDOWS_AN_HOUR].contains(&(number + 1)) {
+            let each = bytes as f64 / hosts.samples as f64;
+            println!(
+                "the first {} windows of a host: {each:.1} bytes a sample in bodies",
+                number + 1
+            );
+        }
     }
-    let [windows, stacks, frames] = ["windows", "stacks", "frames"].map(|table| {
-        let parts = format!("system.parts WHERE active AND table = '{table}_local'");
-        sum(&format!("SELECT sum(bytes_on_disk) FROM {parts}")) as f64 / samples as f64
-    });
-    format!(
-        "{:.1} bytes a sample on disk (windows {windows:.1}, stacks {stacks:.1}, frames {frames:.1})",
-        windows + stacks + frames
-    )
+    Ok(())
 }
 
+/// An hour of a tenth of the hosts, and then of all.
+fn queries(count: usize, cpus: f64) -> Result<()> {
+    let ((shards, store), mut hosts) = (Shards::start()?, Hosts::new(cpus, AGO));
+    for nodes in [0..count / 10, count / 10..count] {
+        let count = nodes.end;
+        fill(&*store, &mut hosts, nodes)?;
+        shards.settle();
+        println!(
+            "{count} hosts for an hour: {} samples, {}",
+            hosts.samples,
+            shards.disk(hosts.samples)
+        );
+        for question in QUESTIONS {
+            // A new one has no names at hand.
+            Serve::start(Some(&shards))?.time(question, hosts.start)?;
+        }
+    }
+    let serve = Serve::start(Some(&shards))?;
+    check(&serve.ask("top --stacks", hosts.start)?, &hosts)?;
+    check(&serve.ask("top --stacks --exact", hosts.start)?, &hosts)
+}
+
+/// With the code of `serve`, but without its route, and many windows of a host at once.
+fn fill(store: &dyn FleetStore, hosts: &mut Hosts, nodes: Range<usize>) -> Result<()> {
+    thread::scope(|scope| {
+        let (sender, batches) = std::sync::mpsc::sync_channel::<Vec<Push>>(1);
+        let stored = scope.spawn(move || {
+            let mut outcomes = batches.into_iter().flat_map(|batch| store.store(&batch));
+            outcomes.find(|outcome| *outcome != Outcome::Delivered)
+        });
+        for nodes in Vec::from_iter(nodes).chunks(HOSTS_AT_ONCE) {
+            let push = |&node: &usize| Push {
+                node: name_of(node),
+                version: String::new(),
+                windows: (0..WINDOWS_AN_HOUR)
+                    .map(|it| hosts.window(node, it))
+                    .collect(),
+            };
+            if sender.send(nodes.iter().map(push).collect()).is_err() {
+                break;
+            }
+        }
+        drop(sender);
+        match stored.join() {
+            Ok(None) => Ok(()),
+            failure => bail!("{failure:?}"),
+        }
+    })
+}
+
+/// An hour that the hosts push as a backlog.
+fn embedded(count: usize, cpus: f64) -> Result<()> {
+    let (serve, mut hosts) = (Serve::start(None)?, Hosts::new(cpus, AGO));
+    for node in 0..count {
+        let mut client = ServeClient::new(&serve.remote()?, &name_of(node))?;
+        let windows = Vec::from_iter((0..WINDOWS_AN_HOUR).map(|it| hosts.window(node, it)));
+        for batch in windows.chunks(MAX_WINDOWS.min((MAX_WINDOWS as f64 / cpus) as usize + 1)) {
+            let outcome = client.send(batch);
+            ensure!(outcome == Outcome::Delivered, "{outcome:?}");
+        }
+    }
+    // The roll-ups are made when it has next looked, and it is then idle.
+    let mut cpu = Duration::ZERO;
+    while serve.process.cpu_time() > cpu + Duration::from_millis(500) {
+        cpu = serve.process.cpu_time();
+        thread::sleep(Duration::from_secs(12));
+    }
+    let disk = serve.status()?["history"]["disk_bytes"]
+        .as_f64()
+        .context("no size")?;
+    println!(
+        "{count} hosts of {cpus} busy CPUs for an hour, embedded: {:.1} bytes a sample on disk, \
+         {:.3} cores to store and roll up, {} MiB at most",
+        disk / hosts.samples as f64,
+        cpu.as_secs_f64() / 3600.0,
+        serve.peak_memory()?
+    );
+    for minutes in [15, 60] {
+        println!("the last {minutes} minutes:");
+        let since = hosts.start + Duration::from_mins(60 - minutes);
+        QUESTIONS
+            .iter()
+            .try_for_each(|question| serve.time(question, since))?;
+    }
+    check(&serve.ask("top --stacks", hosts.start)?, &hosts)
+}
+
+/// Against what was drawn.
 fn check(answer: &Value, hosts: &Hosts) -> Result<()> {
-    let total = &answer["summary"]["total"]["samples"];
+    let (total, margin) = (
+        &answer["summary"]["total"]["samples"],
+        &answer["summary"]["margin_percent"],
+    );
     ensure!(total == hosts.samples, "the total is {total}");
     let stacks = answer["stacks"].as_array().context("no stacks")?;
-    let found = Vec::from_iter(
-        stacks
-            .iter()
-            .filter_map(|s| s["amount"]["samples"].as_u64()),
+    let found = stacks
+        .iter()
+        .filter_map(|it| it["amount"]["samples"].as_u64());
+    let errors = found
+        .zip(hosts.hottest(20))
+        .map(|(found, made)| found.abs_diff(made));
+    let points = 100.0 * errors.max().context("no stacks")? as f64 / hosts.samples as f64;
+    let margin = margin.as_f64().context("no margin")?;
+    println!(
+        "the total is exact, and the 20 hottest stacks are within {points:.3} points; the margin is {margin:.3}"
     );
-    let made = hosts.hottest(20);
-    ensure!(
-        found == made,
-        "the hottest stacks have {found:?}, not {made:?}"
-    );
-    println!("the total and the 20 hottest stacks are exact");
+    ensure!(points <= 2.0 * margin, "that is too far off");
     Ok(())
 }

@@ -4,6 +4,7 @@ import { hidesOwnThreads } from "./own-threads.js";
 
 /** @import { View } from "./view.js" */
 /** @import { Explanation } from "./changes.js" */
+/** @import { Fleet, FleetNode } from "./nodes.js" */
 /** @import { SourceFile } from "./source.js" */
 /** @import { PageData } from "./profile.js" */
 
@@ -17,7 +18,7 @@ import { hidesOwnThreads } from "./own-threads.js";
  * @typedef {{key: string, values: {value: string, amount: {percent: number}}[]}} Label
  *
  * `stale` says why no new samples are arriving, if none are.
- * @typedef {{node: string, windows: number, warnings: string[], stale: string | null}} Status
+ * @typedef {{node: string, windows: number, warnings: string[], stale: string | null, fleet: Fleet | null}} Status
  *
  * The events that a range has, and the keys of its labels.
  * @typedef {{events: string[], keys: string[]}} Choices
@@ -55,6 +56,11 @@ export class Daemon {
   /** @returns {Promise<Status>} */
   async status() {
     return (await this.#get("status", [], AbortSignal.timeout(QUICK_ANSWER_MS))).json();
+  }
+
+  /** @returns {Promise<FleetNode[]>} */
+  async nodes() {
+    return (await this.#get("nodes", [], null)).json();
   }
 
   /** @param {View} view */

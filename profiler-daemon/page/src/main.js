@@ -15,6 +15,8 @@ import { el, fill, messageOf, part, typedPart } from "./dom.js";
 import { Embedded } from "./embedded.js";
 import { Filters } from "./filters.js";
 import { printable } from "./format.js";
+import { withMatcher, writeMatcher } from "./matchers.js";
+import { Nodes } from "./nodes.js";
 import { withoutOwnThreads } from "./own-threads.js";
 import { isSealed, pinned } from "./pin.js";
 import { pointerReleased } from "./pointer.js";
@@ -68,6 +70,10 @@ class Page {
       this.navigate,
       new Source((name) => source.source(this.#asked(readView()), name)),
     );
+    this.nodes = new Nodes(
+      async () => (source instanceof Daemon ? source.nodes() : []),
+      (name) => this.navigate({ where: withMatcher(readView().where, writeMatcher("node", "=", name)) }),
+    );
     this.timeline = new Timeline(this.navigate);
     this.controls = new Controls(this.navigate, () => this.timeline.chart);
     this.filters = /** @type {const} */ (["where", "baseWhere"]).map((field) => {
@@ -120,6 +126,7 @@ class Page {
     if (status instanceof Error) return status;
     this.#status = status;
     this.#name(status.node);
+    this.nodes.count(status.fleet);
     return status;
   }
 

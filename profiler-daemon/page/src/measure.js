@@ -26,7 +26,8 @@ export class Measure {
     /** A side with nothing to divide by cannot be compared. */
     this.compares = sides.length === 2 && this.divisors.every((divisor) => divisor > 0);
     const grains = sides.map((side, at) => {
-      return ratio(Math.floor(ratio(values[at], samples[at])) || side.period, this.divisors[at]);
+      const sample = Math.floor(ratio(values[at], samples[at])) || side.period;
+      return ratio(sample + side.thinning, this.divisors[at]);
     });
     this.grain = grains.reduce((a, b) => a + b);
     this.coarsest = Math.max(...grains);

@@ -34,6 +34,7 @@ import { unitOf } from "./unit.js";
  * @property {string} start
  * @property {number} seconds
  * @property {number} period
+ * @property {number} thinning In an estimate, the value that one sample which was read stands for.
  * @property {Ledger} ledger
  * @property {[node: number, labels: number, samples: number, value: number][]} rows
  *

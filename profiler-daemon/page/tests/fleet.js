@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import {
   assertLiveTellsOfHang,
   cli,
+  rowsOf,
   samplesInTop,
   samplesOf,
   settled,
@@ -47,6 +48,21 @@ export const fleet = {
     assert.deepEqual(await samplesOf(page), [
       samplesInTop("--event=page-faults", "--until", until),
     ]);
+  },
+
+  async "the nodes are listed, the silent one first, and a click selects one"(page) {
+    await visit(page, { until });
+    await page.getByRole("button", { name: "Nodes: 1 silent" }).click();
+    await page.locator("#nodes tbody").waitFor();
+    const rows = await rowsOf(page, "#nodes");
+    const version = JSON.parse(cli("status", "--json")).version;
+    assert.deepEqual(rows.map(([name]) => name).sort(), ["canary", "gone", "old-1", "old-2"]);
+    const [name, state, , , lost, release] = rows[0];
+    assert.deepEqual([name, state, lost, release], ["gone", "silent", "none", version]);
+    await page.getByLabel("Find a node").fill("CAN");
+    await page.locator("#nodes tbody button").click();
+    await page.waitForURL(/canary/);
+    assert.deepEqual(await samplesOf(page), [samplesInTop("--where=node=canary", "--until", until)]);
   },
 
   async "live says that its data is stale while ClickHouse hangs"(page, context) {

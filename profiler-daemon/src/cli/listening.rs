@@ -37,13 +37,14 @@ pub struct ListeningArgs {
     tls: ListenerArgs,
 }
 
+pub struct Listening {
+    pub addresses: Addresses,
+    pub token_file: PathBuf,
+    pub allows_plaintext: bool,
+}
+
 impl ListeningArgs {
-    /// The addresses, and the token's file.
-    pub fn resolve(
-        self,
-        file: &mut Config,
-        data_dir: &Path,
-    ) -> Result<(Addresses, PathBuf), BadSetting> {
+    pub fn resolve(self, file: &mut Config, data_dir: &Path) -> Result<Listening, BadSetting> {
         let socket = file.one("socket", self.socket, values::path)?;
         let socket = socket.unwrap_or(DEFAULT_SOCKET.into());
         if std::os::unix::net::SocketAddr::from_pathname(&socket).is_err() {
@@ -52,14 +53,19 @@ impl ListeningArgs {
         }
         let listen = file.one("listen", self.listen, values::address)?;
         let listen = listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
+        let (tls, allows_plaintext) = self.tls.resolve(file, listen)?;
         let addresses = Addresses {
             socket,
             listen,
-            tls: self.tls.resolve(file, listen)?,
+            tls,
             metrics_listen: file.one("metrics-listen", self.metrics_listen, values::address)?,
         };
         let token_file = file.one("token-file", self.token_file, values::path)?;
-        Ok((addresses, token_file.unwrap_or(data_dir.join("token"))))
+        Ok(Listening {
+            addresses,
+            token_file: token_file.unwrap_or(data_dir.join("token")),
+            allows_plaintext,
+        })
     }
 }
 

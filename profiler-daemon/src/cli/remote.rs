@@ -54,6 +54,13 @@ macro_rules! backend {
 }
 
 backend!(
+    PushArgs,
+    "push",
+    "PROFILER_PUSH",
+    "A fleet",
+    "Push to the --listen address of `profiler serve`, like https://HOST:7171"
+);
+backend!(
     ClickHouseArgs,
     "clickhouse",
     "PROFILER_CLICKHOUSE",

@@ -37,7 +37,7 @@ pub fn run(args: RunArgs) -> Result<()> {
 
 async fn serve(settings: RunSettings, plan: Plan) -> Result<()> {
     let mut signals = Signals::catch()?;
-    let token = Token::open(&settings.token_file)?;
+    let token = Token::open(&settings.token_file, "--token-file")?;
     let listeners = Listeners::bind(&settings.addresses).await?;
     let history = Arc::new(History::open(&settings.data_dir, settings.history)?);
     let identity = DaemonIdentity {

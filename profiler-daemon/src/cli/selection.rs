@@ -46,6 +46,10 @@ pub struct SelectionArgs {
     /// Drop the frames whose function, source file or library matches; repeatable
     #[arg(long, value_name = "REGEX")]
     hide: Vec<String>,
+
+    /// On a fleet, read every sample, however long that takes, and estimate nothing
+    #[arg(long)]
+    exact: bool,
 }
 
 #[derive(clap::Args)]
@@ -92,6 +96,7 @@ impl SelectionArgs {
             frames: self.frames.unwrap_or_default(),
             show: self.show,
             hide: self.hide,
+            exact: self.exact,
         };
         selection.pin(now).map_err(refused)?;
         Ok(selection)

@@ -1,26 +1,30 @@
-//! `profiler serve`: the API and the page over a fleet's ClickHouse. It keeps nothing but its token
-//! and grants.
+//! `profiler serve`: it takes the nodes' pushes, and has the API and the page over all of them. With
+//! ClickHouse, it keeps nothing but its tokens and grants.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tracing::info;
 
 use super::config::Config;
 use super::exit::BadSetting;
-use super::listening::{self, ListeningArgs};
+use super::listening::{self, Listening, ListeningArgs};
 use super::logging::LogArgs;
 use super::main_thread::block_on;
 use super::remote::ClickHouseArgs;
 use super::settings::{DEFAULT_DATA_DIR, DEFAULT_WINDOW};
 use super::signals::Signals;
-use super::{supervisor, values};
+use super::{data_dir, supervisor, values};
 use crate::budget::MemoryLimit;
 use crate::fleet::clickhouse::Store;
+use crate::fleet::embedded::{DEFAULT_MAX_DISK, EmbeddedStore};
+use crate::fleet::store::FleetStore;
+use crate::history::HistoryLimits;
 use crate::private;
-use crate::server::{Daemon, DaemonIdentity, Grants, Listeners, Server, Token};
+use crate::server::{Daemon, DaemonIdentity, Fleet, Grants, Listeners, Server, Token};
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -32,11 +36,19 @@ pub struct ServeArgs {
     #[arg(long, env = "PROFILER_CLUSTER", value_name = "NAME", value_parser = cluster)]
     cluster: Option<String>,
 
-    /// How long the fleet's windows are kept; older ones are deleted [default: as last set, or 30d]
+    /// How long the fleet's windows are kept; older ones are deleted [default: 7d; with ClickHouse, as last set or 30d]
     #[arg(long, env = "PROFILER_RETENTION", value_name = "DURATION", value_parser = values::duration)]
     retention: Option<Duration>,
 
-    /// Where the grants are, and the token unless --token-file says [default: /var/lib/profiler]
+    /// The most that the fleet takes on disk, without ClickHouse [default: 20GiB]
+    #[arg(long, env = "PROFILER_MAX_DISK", value_name = "SIZE", value_parser = values::size)]
+    max_disk: Option<u64>,
+
+    /// The token that can push and add symbols, and cannot read; made if missing [default: DATA_DIR/push-token]
+    #[arg(long, env = "PROFILER_PUSH_TOKEN_FILE", value_name = "FILE")]
+    push_token_file: Option<PathBuf>,
+
+    /// Where the tokens and grants are and, without ClickHouse, the fleet [default: /var/lib/profiler]
     #[arg(long, env = "PROFILER_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
@@ -63,27 +75,48 @@ pub fn run(args: ServeArgs) -> Result<()> {
     args.log.apply(&mut file)?;
     let data_dir = file.one("data-dir", args.data_dir, values::path)?;
     let data_dir = data_dir.unwrap_or(DEFAULT_DATA_DIR.into());
-    let (addresses, token_file) = args.listening.resolve(&mut file, &data_dir)?;
+    let Listening {
+        addresses,
+        token_file,
+        ..
+    } = args.listening.resolve(&mut file, &data_dir)?;
+    let push_token_file = file.one("push-token-file", args.push_token_file, values::path)?;
+    let max_disk = file.one("max-disk", args.max_disk, values::size)?;
     let cluster = file.one("cluster", args.cluster, cluster)?;
     let retention = file.one("retention", args.retention, values::duration)?;
     let service_metrics = file.one("service-metrics", args.service_metrics, values::series)?;
     let debuginfod = file.one("debuginfod", args.debuginfod, values::url)?;
     let remote = args.clickhouse.resolve(&mut file)?;
     file.finish()?;
-    let missing = "clickhouse: give the URL of its HTTP interface, like http://HOST:8123";
-    let remote = remote.ok_or(BadSetting(missing.to_owned()))?;
-
-    if token_file.starts_with(&data_dir) {
-        let made = private::make_folder(&data_dir);
-        let shown = data_dir.display();
-        made.with_context(|| format!("cannot make {shown} (choose another --token-file)"))?;
-    }
-    let token = Token::open(&token_file)?;
-    let store = Store::open(&remote, cluster.as_deref(), retention)?;
+    let (store, _lock): (Arc<dyn FleetStore>, _) = match (&remote, &cluster, max_disk) {
+        (Some(_), _, Some(_)) => bail!(BadSetting(
+            "max-disk: it does not apply to ClickHouse; use --retention".to_owned()
+        )),
+        (None, Some(_), _) => bail!(BadSetting("cluster: it needs --clickhouse".to_owned())),
+        (Some(remote), cluster, None) => {
+            (Store::open(remote, cluster.as_deref(), retention)?, None)
+        }
+        (None, None, max_disk) => {
+            let lock = data_dir::claim(&data_dir)?;
+            let limits = HistoryLimits {
+                retention: retention.unwrap_or(HistoryLimits::default().retention),
+                max_disk: max_disk.unwrap_or(DEFAULT_MAX_DISK),
+                memory: MemoryLimit::default(),
+            };
+            (EmbeddedStore::open(&data_dir, limits)?, Some(lock))
+        }
+    };
+    let token = open_token(&token_file, "--token-file", &data_dir)?;
+    let push_token_file = push_token_file.unwrap_or(data_dir.join("push-token"));
+    let push_token = open_token(&push_token_file, "--push-token-file", &data_dir)?;
     block_on(async {
         let mut signals = Signals::catch()?;
         let listeners = Listeners::bind(&addresses).await?;
-        let (addresses, status) = (listeners.addresses.clone(), store.fleet_status());
+        let addresses = listeners.addresses.clone();
+        match store.fleet_status().clickhouse {
+            Some(it) => info!("answering from ClickHouse {} at {}", it.version, it.address),
+            None => info!("keeping the fleet in {}", data_dir.display()),
+        }
         let grants = Grants::in_folder(&data_dir);
         let identity = DaemonIdentity {
             node: String::new(),
@@ -96,11 +129,13 @@ pub fn run(args: ServeArgs) -> Result<()> {
             service_metrics: service_metrics.unwrap_or(0),
             debuginfod,
         };
-        let (daemon, serving) = Daemon::of_fleet(identity, store, grants);
+        let (daemon, serving) = Daemon::of_fleet(identity, Fleet { store, push_token }, grants);
         let server = Server::start(listeners, token, daemon.clone()).await?;
-        let (version, address) = (status.server_version, status.address);
-        info!("answering from ClickHouse {version} at {address}");
         listening::announce(&addresses, &token_file);
+        info!(
+            "nodes push there with the token in {}",
+            push_token_file.display()
+        );
         supervisor::ready(daemon);
         signals.next().await;
         supervisor::stopping();
@@ -108,6 +143,14 @@ pub fn run(args: ServeArgs) -> Result<()> {
         server.stop().await;
         Ok(())
     })
+}
+
+fn open_token(path: &Path, flag: &str, data_dir: &Path) -> Result<Token> {
+    if path.starts_with(data_dir) {
+        let (made, shown) = (private::make_folder(data_dir), data_dir.display());
+        made.with_context(|| format!("cannot make {shown} (choose another {flag})"))?;
+    }
+    Token::open(path, flag)
 }
 
 fn cluster(text: &str) -> Result<String, String> {

@@ -10,7 +10,7 @@ use super::backends::{BackendArgs, Backends};
 use super::config::Config;
 use super::exit::BadSetting;
 use super::kubernetes::KubernetesArgs;
-use super::listening::ListeningArgs;
+use super::listening::{Listening, ListeningArgs};
 use super::logging::LogArgs;
 use super::sources;
 use super::values::{self, MaxCpu};
@@ -139,7 +139,11 @@ impl RunArgs {
         let data_dir = data_dir.unwrap_or(DEFAULT_DATA_DIR.into());
         let mut events = sources::events(&file.many("event", self.event, values::name)?);
         events.retain(|event| event != Event::default().name());
-        let (addresses, token_file) = self.listening.resolve(&mut file, &data_dir)?;
+        let Listening {
+            addresses,
+            token_file,
+            allows_plaintext,
+        } = self.listening.resolve(&mut file, &data_dir)?;
         let frequency = file.one("frequency", self.frequency, values::frequency)?;
         let window = file.one("window", self.window, values::window)?;
         let retention = file.one("retention", self.retention, values::duration)?;
@@ -164,7 +168,7 @@ impl RunArgs {
             debuginfod: file.one("debuginfod", self.debuginfod, values::url)?,
             service_metrics: (file.one("service-metrics", self.service_metrics, values::series)?)
                 .unwrap_or(0),
-            backends: self.backends.resolve(&mut file)?,
+            backends: self.backends.resolve(&mut file, allows_plaintext)?,
             kubernetes: self.kubernetes.resolve(&mut file)?,
             data_dir,
         };

@@ -167,16 +167,32 @@ fn pushing(destination: &wire::Destination) -> String {
 
 fn of_fleet(status: &StatusResponse, fleet: &wire::Fleet) -> Vec<StatusRow> {
     let mut rows = of_server("Server", &status.version, status);
-    let mut store = format!("{} at {}", fleet.server_version, fleet.address);
-    if !fleet.cluster.is_empty() {
-        store += &format!(", cluster {}", fleet.cluster);
-    }
-    store += &format!(", tables of version {}", fleet.schema_version);
     let history = status.history.clone().unwrap_or_default();
-    rows.push(("ClickHouse", store));
+    let mut stored = kept(&history);
+    if fleet.address.is_empty() {
+        stored += &format!(", {} on disk", ByteSize::b(history.disk_bytes));
+    } else {
+        let mut store = format!("{} at {}", fleet.server_version, fleet.address);
+        if !fleet.cluster.is_empty() {
+            store += &format!(", cluster {}", fleet.cluster);
+        }
+        store += &format!(", tables of version {}", fleet.schema_version);
+        rows.push(("ClickHouse", store));
+    }
     rows.push(("Nodes", format!("{} in the last five minutes", fleet.nodes)));
-    rows.push(("History", kept(&history)));
-    rows.extend(history.problems.into_iter().map(|text| ("Warning", text)));
+    if fleet.silent_nodes > 0 {
+        let mut names = fleet.latest_silent.join(", ");
+        if let more @ 1.. = fleet
+            .silent_nodes
+            .saturating_sub(fleet.latest_silent.len() as u64)
+        {
+            names += &format!(" and {more} more");
+        }
+        rows.push(("Silent", names));
+    }
+    rows.push(("History", stored));
+    let warnings = status.warnings.iter().cloned().chain(history.problems);
+    rows.extend(warnings.map(|text| ("Warning", text)));
     rows
 }
 

@@ -120,7 +120,8 @@ fn read(reading: &Reading, query: &Query) -> Result<BTreeMap<String, Rates>> {
                 .into_iter()
                 .map(|(value, weight)| {
                     let rate = ratio(weight.value as f64, seconds);
-                    let variance = ratio(rate * rate, weight.count as f64);
+                    let of_estimate = ratio(profile.header.thinning as f64, seconds) * rate;
+                    let variance = ratio(rate * rate, weight.count as f64) + of_estimate;
                     (value.to_owned(), Rate { rate, variance })
                 });
             let rates = rates.collect();

@@ -262,7 +262,7 @@ fn a_spike_on_one_node_is_set_apart_by_it() {
 #[test]
 fn a_function_that_grew_by_a_hundredth_of_a_service_is_found_on_a_fleet() {
     use crate::fleet::clickhouse::{Sink, Store};
-    use crate::fleet::push::StoredWindow;
+    use crate::fleet::push::{Destination, Outcome, StoredWindow};
     use crate::history::WindowPosition;
 
     let server = profiler_tests::ClickHouse::start(1);
@@ -301,7 +301,8 @@ fn a_function_that_grew_by_a_hundredth_of_a_service_is_found_on_a_fleet() {
             });
         });
         for (node, windows) in nodes {
-            Sink::new(&remote, &node).unwrap().insert(&windows).unwrap();
+            let outcome = Sink::new(&remote, &node).unwrap().send(&windows);
+            assert_eq!(outcome, Outcome::Delivered);
         }
         let changes = explain(&*store, &Query::all(scenario.range()), WINDOW, 10)
             .unwrap()

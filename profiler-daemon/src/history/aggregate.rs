@@ -2,6 +2,7 @@
 //!
 //! An aggregate that outgrows its budget gives up detail (see `prune`), but never a sample.
 
+use super::coverage::Coverage;
 use super::omissions::Omissions;
 use super::sums::{NO_LEAF, SumKey, Sums};
 use super::symbols::NameLookup;
@@ -24,6 +25,9 @@ fn answer_budget(memory: MemoryLimit) -> usize {
 
 pub struct Aggregate {
     pub header: Header,
+    /// Where several nodes are summed up: the one at hand, and if it is wanted, the time of all.
+    pub node: usize,
+    pub coverage: Option<Coverage>,
     /// What is still kept of new samples, which may be less than was asked for.
     pub detail: Detail,
     pub omissions: Omissions,
@@ -47,6 +51,8 @@ impl Aggregate {
                 event: query.event.clone(),
                 ..Header::default()
             },
+            node: 0,
+            coverage: None,
             detail,
             omissions: Omissions::default(),
             budget,
@@ -65,6 +71,13 @@ impl Aggregate {
         Self {
             memory,
             ..Self::new(query, detail, answer_budget(memory))
+        }
+    }
+
+    pub fn add_header(&mut self, header: &Header) {
+        self.header.add(header);
+        if let Some(coverage) = &mut self.coverage {
+            coverage.add(self.node, header);
         }
     }
 
@@ -89,7 +102,7 @@ impl Aggregate {
         if window.header.event != query.event || !query.range.contains(&window.header.start) {
             return false;
         }
-        self.header.add(&window.header);
+        self.add_header(&window.header);
         let matches: Vec<_> = window
             .frames
             .iter()

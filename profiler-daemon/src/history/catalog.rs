@@ -5,10 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
+use std::path::Path;
 use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 
+use super::age;
 use super::database::{self, VERSION, is_damage};
 use super::extent::{WindowExtent, uptime};
 use super::folder::{FileKind, Folder, Name, list};
@@ -255,17 +257,20 @@ pub struct SharedState {
 }
 
 impl SharedState {
-    pub fn new(folder: Folder, catalog: Catalog, memory: MemoryLimit) -> Self {
+    pub fn open(data_dir: &Path, memory: MemoryLimit) -> Result<Self> {
+        let folder = Folder::new(data_dir)?;
+        let mut catalog = Catalog::load(&folder)?;
+        age::restore(&folder, &mut catalog);
         let state = Mutex::new(HistoryState {
             catalog,
             ..HistoryState::default()
         });
-        Self {
+        Ok(Self {
             folder,
             memory,
             state,
             changed: Condvar::new(),
-        }
+        })
     }
 
     pub fn lock(&self) -> MutexGuard<'_, HistoryState> {

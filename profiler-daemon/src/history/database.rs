@@ -115,6 +115,11 @@ impl Database {
         ))?)
     }
 
+    /// From here on a commit waits for the disk, and so outlives a power cut.
+    pub fn sync_commits(&self) -> Result<()> {
+        Ok(self.0.execute_batch("PRAGMA synchronous = FULL")?)
+    }
+
     /// Fails at once while a query has the file open.
     pub fn end_log(&self) -> Result<()> {
         self.0.busy_timeout(Duration::ZERO)?;
@@ -222,6 +227,19 @@ impl Database {
         Ok(windows)
     }
 
+    /// Whether one of the windows up to number `last` has this header.
+    pub fn has_window(&self, header: &Header, last: i64) -> Result<bool> {
+        let sql = "SELECT 1 FROM windows
+                   WHERE number <= ? AND start = ? AND duration = ? AND event = ? AND ledger = ?";
+        Ok(self.0.prepare(sql)?.exists(params![
+            last,
+            nanoseconds(header.start.as_nanosecond()),
+            nanoseconds(header.duration.as_nanos() as i128),
+            header.event.name(),
+            serde_json::to_string(&header.ledger)?,
+        ])?)
+    }
+
     pub fn events(&self) -> Result<Vec<Event>> {
         let sql = "SELECT event FROM windows UNION SELECT event FROM rollups";
         let event = |row: &Row| Ok(Event::named(&row.get::<_, String>(0)?));
@@ -298,6 +316,7 @@ impl Database {
             duration: Duration::from_nanos(row.get::<_, i64>(1)? as u64),
             period: row.get::<_, i64>(2)? as u64,
             ledger: serde_json::from_str(&row.get::<_, String>(3)?)?,
+            thinning: 0,
         };
         let block = StoredBlock {
             labels: row.get(4)?,

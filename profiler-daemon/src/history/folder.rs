@@ -146,7 +146,7 @@ pub fn list(folder: &Path) -> io::Result<Vec<(String, u64)>> {
     entries.map(file).collect()
 }
 
-fn if_present(result: io::Result<()>) -> io::Result<()> {
+pub fn if_present(result: io::Result<()>) -> io::Result<()> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other,

@@ -13,6 +13,7 @@ mod age;
 mod aggregate;
 mod answer;
 mod catalog;
+mod coverage;
 mod database;
 mod extent;
 mod folder;
@@ -20,6 +21,7 @@ pub(crate) mod format;
 mod omissions;
 mod places;
 mod prune;
+mod pushed;
 mod replay;
 mod retention;
 mod rollup;
@@ -46,6 +48,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 pub use answer::select_from;
+pub use pushed::PushedHistory;
 pub use replay::{Next, Replay, WindowPosition};
 pub use retention::HistoryLimits;
 pub use symbols::{Provenance, SymbolTables};
@@ -54,8 +57,7 @@ use crate::budget::MemoryLimit;
 use crate::profile::{Event, Profile, Symbol};
 use crate::query::{BuildOffset, LateNames, Query, Storage, StorageReader, StorageStatus};
 use answer::HistoryReader;
-use catalog::{Catalog, SharedState};
-use folder::Folder;
+use catalog::SharedState;
 use unnamed::UnnamedBuilds;
 use writer::HistoryWriter;
 
@@ -70,11 +72,8 @@ impl History {
     /// The caller has locked `data_dir`. A full disk or a damaged file is no error here, but a
     /// problem in [`Self::status`].
     pub fn open(data_dir: &Path, limits: HistoryLimits) -> Result<Self> {
-        let folder = Folder::new(data_dir)?;
-        let mut catalog = Catalog::load(&folder)?;
-        age::restore(&folder, &mut catalog);
         let symbols = Arc::new(SymbolTables::new(data_dir)?);
-        let shared = Arc::new(SharedState::new(folder, catalog, limits.memory));
+        let shared = Arc::new(SharedState::open(data_dir, limits.memory)?);
         shared.lock().has_work = true;
         let writer = HistoryWriter::new(shared.clone(), limits);
         let thread = thread::Builder::new().name("history".to_owned());

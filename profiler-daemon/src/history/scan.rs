@@ -24,14 +24,15 @@ const LONG_WITH_MATCHERS: f64 = 5e6;
 /// The windows of a day are quick to read one by one, if they have few samples.
 const FEW_PARTITIONS: usize = 26;
 
-/// The windows that there were when a query began.
+/// The windows that one node had when a query began.
 pub struct Snapshot {
+    pub shared: Arc<SharedState>,
     pub partitions: BTreeMap<u64, Partition>,
     pub unstored: Vec<Arc<Profile>>,
 }
 
 impl Snapshot {
-    pub fn take(shared: &SharedState, avoided: &BTreeSet<Name>) -> Self {
+    pub fn take(shared: &Arc<SharedState>, avoided: impl IntoIterator<Item = Name>) -> Self {
         let state = shared.lock();
         let mut partitions = state.catalog.partitions.clone();
         for name in avoided {
@@ -41,6 +42,7 @@ impl Snapshot {
         }
         partitions.retain(|_, partition| partition.windows.or(partition.rollup).is_some());
         Self {
+            shared: shared.clone(),
             partitions,
             unstored: state.queue.unstored().cloned().collect(),
         }
@@ -48,7 +50,12 @@ impl Snapshot {
 }
 
 /// A file that a scan could not read.
-pub struct UnreadableFile(pub Name, pub anyhow::Error);
+pub struct UnreadableFile {
+    /// The place of its snapshot among those that were scanned.
+    pub node: usize,
+    pub name: Name,
+    pub error: anyhow::Error,
+}
 
 pub struct Scan<'a> {
     pub query: &'a Query,
@@ -95,14 +102,9 @@ impl<'a> Scan<'a> {
     }
 
     /// Returns the partitions that the range cuts through and that have only their roll-up left.
-    pub fn run(
-        &mut self,
-        shared: &SharedState,
-        snapshot: &Snapshot,
-    ) -> Result<Vec<WindowExtent>, UnreadableFile> {
-        let range = &self.query.range;
-        let extents = snapshot.partitions.values().map(|it| it.extent);
-        let count: f64 = extents.map(|extent| extent.count_in(range)).sum();
+    pub fn run(&mut self, snapshots: &[Snapshot]) -> Result<Vec<WindowExtent>, UnreadableFile> {
+        let partitions = snapshots.iter().flat_map(|it| it.partitions.values());
+        let count: f64 = (partitions.map(|it| it.extent.count_in(&self.query.range))).sum();
         self.takes_folded = match self.query.matchers.is_empty() {
             _ if self.enough.is_some() => true,
             true => count > LONG,
@@ -114,6 +116,20 @@ impl<'a> Scan<'a> {
             self.aggregate.omissions.drop_ids();
         }
         let mut cut = Vec::new();
+        for (node, snapshot) in snapshots.iter().enumerate() {
+            self.aggregate.node = node;
+            cut.extend(self.node(snapshot, count)?);
+        }
+        Ok(cut)
+    }
+
+    /// `count` is about how many samples all nodes have in the range.
+    fn node(
+        &mut self,
+        snapshot: &Snapshot,
+        count: f64,
+    ) -> Result<Vec<WindowExtent>, UnreadableFile> {
+        let (range, node, mut cut) = (&self.query.range, self.aggregate.node, Vec::new());
         let partitions = (snapshot.partitions.iter()).filter(|(_, it)| it.extent.meets(range));
         let is_short = count <= LONG && partitions.clone().count() <= FEW_PARTITIONS;
         let wants_windows = self.blocks.as_ref().is_some_and(|it| it.wants_windows);
@@ -123,7 +139,7 @@ impl<'a> Scan<'a> {
                 break;
             }
             let extent = &partition.extent;
-            let read = |name| Database::read(&shared.folder.path(name));
+            let read = |name| Database::read(&snapshot.shared.folder.path(name));
             let is_only_form = partition.windows.is_none();
             if is_only_form && !extent.is_within(range) {
                 cut.push(*extent);
@@ -138,13 +154,13 @@ impl<'a> Scan<'a> {
                     Ok((takes_timeline && self.timeline(&file, partition)?)
                         || (takes_whole && self.whole(&file, is_only_form)?))
                 });
-                if done.map_err(|error| UnreadableFile(name, error))? {
+                if done.map_err(|error| UnreadableFile { node, name, error })? {
                     continue;
                 }
             }
             let name = Name::windows(number);
             let done = read(name).and_then(|file| self.windows(&file, 1, extent.last));
-            done.map_err(|error| UnreadableFile(name, error))?;
+            done.map_err(|error| UnreadableFile { node, name, error })?;
         }
         for window in &snapshot.unstored {
             if self.aggregate.add_window(window, self.query) {
@@ -174,7 +190,7 @@ impl<'a> Scan<'a> {
             if generation.replace(aggregate.generation) != Some(aggregate.generation) {
                 sets = Vec::from_iter(labels.iter().map(|it| aggregate.admit(it, self.query)));
             }
-            aggregate.header.add(&header);
+            aggregate.add_header(&header);
             for &(set, weight) in weights {
                 if let Some(set) = sets[set as usize] {
                     aggregate.sums.add(SumKey::without_stack(set), weight);

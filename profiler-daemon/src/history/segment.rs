@@ -42,7 +42,7 @@ impl<'a> SegmentReader<'a> {
         block: StoredBlock,
         aggregate: &mut Aggregate,
     ) -> Result<(), Damage> {
-        aggregate.header.add(header);
+        aggregate.add_header(header);
         self.deferred.push(block.stacks);
         let groups = self.labels.extend(&block.labels, header.period)?;
         if self.numbers.generation != aggregate.generation {

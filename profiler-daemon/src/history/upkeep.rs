@@ -29,7 +29,7 @@ pub struct OpenPartition {
 
 pub struct Upkeep {
     shared: Arc<SharedState>,
-    limits: HistoryLimits,
+    pub limits: HistoryLimits,
     /// Nothing is deleted before the first window, so a daemon that fails to start deletes nothing.
     pub has_seen_window: bool,
     /// Partitions whose windows may still be in WAL mode.

@@ -1,8 +1,9 @@
-//! The thread that stores windows. It alone changes files.
+//! Stores windows. It alone changes files.
 //!
-//! A window becomes visible when its commit has returned, or has failed: then it is read from
+//! A queued window becomes visible when its commit has returned, or has failed: then it is read from
 //! memory, and tried again with each new window.
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,6 +29,8 @@ pub struct HistoryWriter {
     limits: HistoryLimits,
     open: Option<OpenPartition>,
     upkeep: Upkeep,
+    /// Whether a window must outlive a power cut, because whoever sent it will not do so again.
+    is_durable: bool,
 }
 
 impl HistoryWriter {
@@ -37,7 +40,33 @@ impl HistoryWriter {
             shared,
             limits,
             open: None,
+            is_durable: false,
         }
+    }
+
+    /// For a caller of [`Self::store_now`] and [`Self::tidy`], in place of [`Self::run`].
+    pub fn durable(shared: Arc<SharedState>, limits: HistoryLimits) -> Self {
+        let mut writer = Self::new(shared, limits);
+        (writer.is_durable, writer.upkeep.has_seen_window) = (true, true);
+        writer
+    }
+
+    pub fn store_now(&mut self, window: &Profile) -> Result<()> {
+        let (number, extent) = self.store(window)?;
+        let is_entered = self.publish(None, number, extent);
+        ensure!(is_entered, "its file has been found damaged");
+        if extent.first == 1 {
+            for changed in self.shared.folder.root().ancestors().take(2) {
+                File::open(changed)?.sync_all()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn tidy(&mut self, max_disk: u64) {
+        (self.limits.max_disk, self.upkeep.limits.max_disk) = (max_disk, max_disk);
+        self.shared.lock().has_work = false;
+        self.upkeep.run(&mut self.open);
     }
 
     pub fn run(mut self) {
@@ -73,36 +102,38 @@ impl HistoryWriter {
                 stored = self.store(&window);
             }
             match stored {
-                Ok((number, extent)) => self.publish(ticket, number, extent),
+                Ok((number, extent)) => _ = self.publish(Some(ticket), number, extent),
                 Err(error) => return self.fall_back(&error),
             }
         }
     }
 
-    fn publish(&mut self, ticket: u64, number: u64, extent: WindowExtent) {
+    /// Lets queries see a stored window, and takes it off the queue. False if it must be stored again.
+    fn publish(&mut self, ticket: Option<u64>, number: u64, extent: WindowExtent) -> bool {
         let name = Name::windows(number);
         let bytes = self.shared.folder.bytes(name);
         let recovered = self.shared.update(|state| {
             let catalog = &mut state.catalog;
             if extent.first > 1 && !catalog.has(name) {
                 // A query has just found the file damaged. The window goes to the next one.
-                return false;
+                return None;
             }
             let partition = catalog.partitions.entry(number);
             let partition = partition.and_modify(|p| p.extent = p.extent.join(extent));
             let partition = partition.or_insert(Partition::new(extent));
             (partition.windows, partition.stored_at) = (Some(bytes), uptime());
             catalog.last_number = number;
-            state.queue.stored(ticket);
-            state.write_error.take().is_some()
+            ticket.inspect(|&ticket| state.queue.stored(ticket));
+            Some(state.write_error.take().is_some())
         });
         if extent.first == 1 {
             self.save_ages();
         }
-        if recovered {
+        if recovered == Some(true) {
             self.upkeep.retry();
             tracing::info!("history is being stored again");
         }
+        recovered.is_some()
     }
 
     fn save_ages(&self) {
@@ -213,6 +244,9 @@ impl HistoryWriter {
         ensure!(!is_full, "the disk is full");
         let file = Database::write(&self.shared.folder.path(Name::windows(partition)))?;
         file.start_log(self.limits.log_bytes())?;
+        if self.is_durable {
+            file.sync_commits()?;
+        }
         Ok(OpenPartition {
             partition,
             file,
@@ -222,7 +256,7 @@ impl HistoryWriter {
         })
     }
 
-    fn end_partition(&mut self) {
+    pub fn end_partition(&mut self) {
         if let Some(open) = self.open.take() {
             self.upkeep.logged.insert(open.partition);
         }

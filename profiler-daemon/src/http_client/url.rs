@@ -24,6 +24,11 @@ impl Url {
         self.base.starts_with("https:")
     }
 
+    /// Whether what is sent there cannot be read on the way.
+    pub fn is_private(&self) -> bool {
+        self.is_https() || self.is_loopback
+    }
+
     pub fn ends_with(&self, path: &str) -> bool {
         self.base.ends_with(path)
     }

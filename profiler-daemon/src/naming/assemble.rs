@@ -34,6 +34,7 @@ pub fn assemble(
             start: window.start,
             duration: Duration::from_nanos(window.span().end - window.began),
             ledger,
+            thinning: 0,
         })
     });
     let mut profiles: Vec<_> = finished.collect();

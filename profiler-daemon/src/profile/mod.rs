@@ -64,6 +64,9 @@ pub struct Header {
     pub duration: Duration,
     /// What became of every tick of those windows, whatever was filtered out afterwards.
     pub ledger: Ledger,
+    /// 0 unless the samples are estimated from a part of them. It is then the value that one which
+    /// was read stands for, so a sum has a variance of at most this times itself.
+    pub thinning: u64,
 }
 
 /// Samples, and the tables they point into.
@@ -109,9 +112,12 @@ impl Profile {
     /// sample stands for more than one period.
     pub fn has_mixed_rates(&self) -> bool {
         let (mut misplaced, mut total) = (0, 0);
+        // An estimate's counts are rounded to whole samples.
+        let rounding = self.header.thinning.min(self.header.period);
         for sample in &self.samples {
             let nominal = sample.count.saturating_mul(self.header.period);
-            misplaced += u128::from(sample.value.abs_diff(nominal));
+            let off = sample.value.abs_diff(nominal);
+            misplaced += u128::from(off.saturating_sub(rounding));
             total += u128::from(sample.value);
         }
         misplaced * 100 > total
@@ -128,6 +134,14 @@ impl Header {
     /// how long.
     pub fn range(&self) -> Range<Timestamp> {
         self.start..(self.span().end).max(self.start + Duration::from_nanos(1))
+    }
+
+    /// In points: how far the shares of an estimate with this total are off at most, 19 times in 20.
+    pub fn margin(&self, total: u64) -> f64 {
+        const STANDARD_ERRORS: f64 = 1.96;
+        // A share of one half varies most.
+        let variance = 0.25 * self.thinning as f64 / total.max(1) as f64;
+        100.0 * (STANDARD_ERRORS * variance.sqrt()).min(1.0)
     }
 
     /// What the lost samples stood for, each at the period of its own window.

@@ -10,7 +10,7 @@ use super::builds::{name_both, one_sided, separated};
 use super::functions::{FunctionSums, Sort, sum_stacks};
 use super::names::{NameTable, NamedStacks};
 use super::ranking::{Limit, shorten};
-use crate::profile::Profile;
+use crate::profile::{Header, Profile};
 
 /// Hundreds of functions are compared at once. At the usual two standard errors, one in twenty
 /// would seem to have changed by chance; at three, one in 370.
@@ -85,7 +85,8 @@ pub struct Comparison {
     measure: Measure,
     wholes: [Whole; 2],
     divisors: [f64; 2],
-    /// What one sample of each side is worth, in the measure's unit.
+    /// What one sample of each side is worth, in the measure's unit. In an estimate, it is worth the
+    /// samples that it stands for too.
     samples: [f64; 2],
     names: NameTable,
     sums: [Vec<FunctionSums>; 2],
@@ -129,7 +130,13 @@ impl Comparison {
         let divisors = measure.divisors(wholes);
         let sample = |at: usize| {
             let mean = wholes[at].total.value.checked_div(wholes[at].total.count);
-            ratio(mean.unwrap_or(sides[at].header.period) as f64, divisors[at])
+            let Header {
+                period, thinning, ..
+            } = sides[at].header;
+            ratio(
+                mean.unwrap_or(period) as f64 + thinning as f64,
+                divisors[at],
+            )
         };
         Self {
             measure,

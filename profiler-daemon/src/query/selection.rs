@@ -21,6 +21,8 @@ pub struct Query {
     /// Whether a fleet's range ends before the first window that is still awaited. It does not
     /// where the caller has waited already and cannot ask again: one late node would empty it.
     pub ends_where_reported: bool,
+    /// Whether a fleet must read every sample, and not estimate a large selection from some.
+    pub exact: bool,
     pub event: Event,
     /// All must hold.
     pub matchers: Vec<Matcher>,
@@ -55,6 +57,7 @@ impl Query {
             range,
             widens_to_window: false,
             ends_where_reported: true,
+            exact: false,
             event: event.clone(),
             matchers: Vec::new(),
             focus: Vec::new(),
@@ -118,6 +121,8 @@ pub struct Matcher {
     /// Anchored at both ends.
     pub pattern: Regex,
     pub negated: bool,
+    /// Set where it accepts one value and no other.
+    pub only_value: Option<String>,
 }
 
 impl PartialEq for Matcher {
@@ -143,6 +148,7 @@ impl Matcher {
             key: key.to_owned(),
             pattern: compile(key, &format!("^{}$", regex::escape(value)))?,
             negated: false,
+            only_value: Some(value.to_owned()),
         })
     }
 

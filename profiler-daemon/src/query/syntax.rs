@@ -33,6 +33,7 @@ pub struct Selection {
     pub frames: String,
     pub show: Vec<String>,
     pub hide: Vec<String>,
+    pub exact: bool,
 }
 
 /// The parts of a selection that are different in the base of a comparison.
@@ -60,6 +61,7 @@ impl Selection {
             range: range(&self.since, &self.until, now)?,
             widens_to_window: !self.until.is_empty(),
             ends_where_reported: true,
+            exact: self.exact,
             event: event(&self.event)?,
             matchers: matchers(&self.matchers)?,
             focus: patterns("focus", &self.focus)?,
@@ -231,6 +233,7 @@ fn matcher(text: &str) -> Result<Matcher, BadQuery> {
         key: key.trim().to_owned(),
         pattern: compile(&what, &format!("^(?s:{source})$"))?,
         negated: operator.starts_with('!'),
+        only_value: (operator == "=").then(|| value.to_owned()),
     })
 }
 

@@ -20,6 +20,7 @@ use super::listen::Peer;
 use super::page;
 use super::refusal::Refusal;
 use super::token::Token;
+use crate::fleet::protocol;
 
 const OPEN_PATHS: [&str; 2] = ["/healthz", "/metrics"];
 const OPEN_SERVICES: [&str; 3] = [
@@ -27,6 +28,9 @@ const OPEN_SERVICES: [&str; 3] = [
     "/grpc.reflection.v1.ServerReflection/",
     "/grpc.reflection.v1alpha.ServerReflection/",
 ];
+
+/// All that the push token admits to.
+const PUSHERS_PATHS: [&str; 2] = [protocol::PATH, "/profiler.v1.Profiler/AddSymbols"];
 
 pub async fn guard(
     State((daemon, token)): State<(Arc<Daemon>, Arc<Token>)>,
@@ -59,13 +63,23 @@ pub(super) fn admit(
 ) -> Result<CallerRole, Refusal> {
     crate::failpoint::check("authorize a caller").map_err(anyhow::Error::from)?;
     let Peer::Local(caller) = peer else {
-        let has_token = offered(request).is_some_and(|offer| token.admits(&offer));
+        let is_offered = |token: &Token| offered(request).is_some_and(|it| token.admits(&it));
+        let has_push_token = (daemon.fleet.as_ref()).is_some_and(|it| is_offered(&it.push_token));
+        if has_push_token && PUSHERS_PATHS.contains(&request.uri().path()) {
+            return Ok(CallerRole::Pusher);
+        }
+        let has_token = is_offered(token);
         // A link comes before a session, so that a browser with both uses the link up.
         let is_admitted =
             has_token || has_link(request, daemon, token) || page::session::admits(request, token);
-        return is_admitted
-            .then_some(CallerRole::Token)
-            .ok_or(Refusal::NoToken);
+        return match (is_admitted, has_push_token) {
+            (true, _) => Ok(CallerRole::Token),
+            (false, true) => Err(Refusal::Forbidden(
+                "the push token can only push and add symbols; reading needs the other token"
+                    .to_owned(),
+            )),
+            (false, false) => Err(Refusal::NoToken),
+        };
     };
     match peer.ordinary_user() {
         None => Ok(CallerRole::Root),

@@ -241,6 +241,9 @@ fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
         let note = "The nodes have yet to report this range; ask for a longer one, or wait.";
         summary.notes.push(note.to_owned());
     }
+    if profile.header.thinning > 0 {
+        summary.notes.insert(0, estimate_note(&summary, query));
+    }
     if profile.samples.is_empty() {
         let hints = hints::why_empty(view.profiles, query, &profile.header, summary.kept)?;
         summary.notes.extend(hints);
@@ -251,4 +254,21 @@ fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
     }
     summary.notes.truncate(MAX_NOTES);
     Ok(Selected { profile, summary })
+}
+
+fn estimate_note(summary: &Summary, query: &Query) -> String {
+    let total = summary.whole.total.value;
+    // Rounded up, so that it claims no more than is so.
+    let margin = (100.0 * summary.header.margin(total)).ceil() / 100.0;
+    let accuracy = match query.has_patterns() {
+        true if total == 0 => "no sample that was read passes the filters".to_owned(),
+        true => format!(
+            "19 times in 20, a share is within {margin:.2} points and the total within {:.2}%",
+            2.0 * margin
+        ),
+        false => {
+            format!("totals are exact and, 19 times in 20, a share is within {margin:.2} points")
+        }
+    };
+    format!("This is an estimate from a part of the samples: {accuracy}. --exact reads them all.")
 }

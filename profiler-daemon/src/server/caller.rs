@@ -21,6 +21,8 @@ pub enum CallerRole {
     Root,
     /// Anyone with the token, on TCP.
     Token,
+    /// Anyone with the push token. The guard lets them reach no route that reads.
+    Pusher,
     /// A user with the full view, for as long as a grant covers them.
     Granted,
     /// A user who sees only their own processes.
@@ -51,6 +53,8 @@ impl Caller {
         let only_uid = match self.role {
             CallerRole::User(uid) => Some(uid),
             CallerRole::Root | CallerRole::Token | CallerRole::Granted => None,
+            // No process has this id.
+            CallerRole::Pusher => Some(u32::MAX),
         };
         let storage = self.daemon.storage.clone();
         Profiles { storage, only_uid }
@@ -117,6 +121,9 @@ impl Caller {
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.peer {
+            Peer::Remote(address) if self.role == CallerRole::Pusher => {
+                write!(f, "the push token from {address}")
+            }
             Peer::Remote(address) => write!(f, "the token from {address}"),
             Peer::Local(caller) => {
                 write!(f, "uid {}", caller.uid)?;

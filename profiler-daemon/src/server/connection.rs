@@ -24,7 +24,13 @@ use super::limits;
 use super::listen::{Listener, Opening, Peer};
 use crate::mutex::Mutex;
 
-pub async fn accept_all(listener: Listener, routes: Router, mut stopping: watch::Receiver<bool>) {
+/// At most `most` are open, and as many again of ordinary users.
+pub async fn accept_all(
+    listener: Listener,
+    routes: Router,
+    most: usize,
+    mut stopping: watch::Receiver<bool>,
+) {
     let mut tasks = JoinSet::new();
     let mut open: Vec<Open> = Vec::new();
     loop {
@@ -44,7 +50,7 @@ pub async fn accept_all(listener: Listener, routes: Router, mut stopping: watch:
         };
         open.retain(|open| !open.task.is_finished());
         let user = peer.ordinary_user();
-        if !make_room(&mut open, user) {
+        if !make_room(&mut open, most, user) {
             continue;
         }
         let activity = Activity::new();
@@ -72,10 +78,10 @@ struct Open {
     task: AbortHandle,
 }
 
-fn make_room(open: &mut Vec<Open>, user: Option<u32>) -> bool {
+fn make_room(open: &mut Vec<Open>, most: usize, user: Option<u32>) -> bool {
     let is_alike = |other: Option<u32>| other.is_some() == user.is_some();
     (user.is_none() || keep_below(open, limits::CONNECTIONS_OF_A_USER, |other| other == user))
-        && keep_below(open, limits::CONNECTIONS, is_alike)
+        && keep_below(open, most, is_alike)
 }
 
 /// Closes the idlest of those that count, if there are too many. Connections on which no caller was

@@ -16,9 +16,10 @@ use super::listen::Addresses;
 use super::page::links::Links;
 use super::refusal::Refusal;
 use super::service_cores::{Cores, ServiceCores};
+use super::token::Token;
 use crate::budget::{Cost, MemoryLimit};
-use crate::fleet::clickhouse::{self, Store};
 use crate::fleet::push;
+use crate::fleet::store::{FleetStatus, FleetStore};
 use crate::history::History;
 use crate::mutex::Mutex;
 use crate::pace::Pace;
@@ -61,17 +62,24 @@ pub struct DaemonStatus {
     pub progress: RecordingProgress,
     pub history: StorageStatus,
     pub destinations: Vec<push::PushStatus>,
-    pub fleet: Option<clickhouse::FleetStatus>,
+    pub fleet: Option<FleetStatus>,
     pub cost: Cost,
     /// See [`SymbolService::reads`](crate::symbols::SymbolService::reads).
     pub reads: (u64, u64),
 }
 
+/// What only `serve` has.
+pub struct Fleet {
+    /// The same as the daemon's storage.
+    pub store: Arc<dyn FleetStore>,
+    /// It admits pushes and symbols, and nothing else.
+    pub push_token: Token,
+}
+
 pub struct Daemon {
     pub(super) identity: DaemonIdentity,
     pub(super) storage: Arc<dyn Storage>,
-    /// The same storage, if it is a fleet's.
-    pub(super) fleet: Option<Arc<Store>>,
+    pub(super) fleet: Option<Fleet>,
     pub(super) grants: Grants,
     pub(super) links: Links,
     pub(super) limits: CallLimits,
@@ -145,19 +153,19 @@ impl Daemon {
     /// Dropping what comes with it ends the calls that wait.
     pub fn of_fleet(
         identity: DaemonIdentity,
-        store: Arc<Store>,
+        fleet: Fleet,
         grants: Grants,
     ) -> (Arc<Self>, impl Sized) {
         let (serving, windows) = (watch::Sender::default(), broadcast::Sender::new(1));
-        let fleet = Some(store.clone());
-        let daemon = Self::with(identity, store, fleet, grants, &serving, &windows);
+        let store = fleet.store.clone();
+        let daemon = Self::with(identity, store, Some(fleet), grants, &serving, &windows);
         (daemon, serving)
     }
 
     fn with(
         identity: DaemonIdentity,
         storage: Arc<dyn Storage>,
-        fleet: Option<Arc<Store>>,
+        fleet: Option<Fleet>,
         grants: Grants,
         progress: &watch::Sender<RecordingProgress>,
         windows: &broadcast::Sender<Sealed>,
@@ -268,7 +276,7 @@ impl Daemon {
         }
         progress.recorder.live.captures = self.captures.count() as u64;
         let mut fleet = None;
-        if let Some(store) = &self.fleet {
+        if let Some(Fleet { store, .. }) = &self.fleet {
             // The page asks again whenever this number changes.
             let age = Timestamp::now().duration_since(self.identity.started);
             progress.windows = age.unsigned_abs().as_secs() / self.identity.window.as_secs();

@@ -150,6 +150,7 @@ fn command(diff: &wire::DiffRequest) -> Result<String> {
     ];
     let mut command = String::from("profiler diff");
     command.extend(diff.absolute.then_some(" --absolute"));
+    command.extend(own.exact.then_some(" --exact"));
     for (flag, values) in flags {
         for value in values.iter().filter(|value| !value.is_empty()) {
             let joint = if value.starts_with('-') { '=' } else { ' ' };

@@ -68,7 +68,7 @@ async fn pprof(
         if name != "seconds" {
             return Err(Refusal::Invalid(format!(
                 "there is no parameter {:?}; there are seconds, since, until, event, where, focus, \
-                 ignore, frames, show, hide and token",
+                 ignore, frames, show, hide, exact and token",
                 shorten(&name)
             )));
         }
@@ -115,6 +115,7 @@ impl From<Vec<(String, String)>> for Parameters {
                 "frames" => selection.frames = value,
                 "show" => selection.show.push(value),
                 "hide" => selection.hide.push(value),
+                "exact" => selection.exact = !matches!(&*value, "0" | "false"),
                 "token" => {}
                 _ => others.push((name, value)),
             }

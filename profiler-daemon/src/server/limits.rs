@@ -8,6 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::refusal::Refusal;
 use crate::budget::MemoryLimit;
 use crate::capture;
+use crate::kernel::raise_descriptor_limit;
 use crate::pace::Pace;
 
 /// On each listener, and again for ordinary users together. Past this, a new connection takes the
@@ -50,6 +51,11 @@ pub const CAPTURED: capture::CaptureLimits = capture::CaptureLimits {
 };
 /// How long a capture that has ended waits for the names of its frames.
 pub const NAMING_TIME: Duration = Duration::from_secs(30);
+
+/// On the TCP listener of `serve`, where every node keeps one. Descriptors must be left for the store.
+pub fn connections_of_a_fleet() -> usize {
+    (raise_descriptor_limit() / 2).clamp(CONNECTIONS as u64, 20_000) as usize
+}
 
 /// Each kind of work has its own slots, so none can starve another.
 pub struct CallLimits {

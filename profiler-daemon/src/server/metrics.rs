@@ -29,8 +29,9 @@ pub fn render(status: &DaemonStatus, services: &[(String, f64)]) -> String {
         services.iter().for_each(|(name, cores)| page.labelled("service_cores", "service", name, cores));
     }
     if let Some(fleet) = &status.fleet {
-        page.one("fleet_nodes", "Nodes with a window from the last five minutes.", fleet.nodes);
-        page.one("last_window_timestamp_seconds", "When the last window ended; 0 before the first.", seconds(fleet.kept.map(|kept| kept.until)));
+        page.one("fleet_nodes", "Nodes that were heard from in the last five minutes.", fleet.present().count());
+        page.one("fleet_silent_nodes", "Nodes of the last day whose next window is overdue.", fleet.silent().count());
+        page.one("last_window_timestamp_seconds", "When the last window ended; 0 before the first.", seconds(history.kept.map(|kept| kept.until)));
         return page.0;
     }
 

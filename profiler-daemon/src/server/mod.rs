@@ -22,6 +22,7 @@ mod listen;
 mod metrics;
 mod own;
 mod page;
+mod push;
 mod questions;
 mod refusal;
 mod service_cores;
@@ -46,8 +47,10 @@ use tokio::task::JoinSet;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+use crate::fleet::batcher::Batcher;
+
 pub use capture::CAPTURE_LOG;
-pub use daemon::{Daemon, DaemonIdentity};
+pub use daemon::{Daemon, DaemonIdentity, Fleet};
 pub use file_samples::{FileSamples, detail_of};
 pub use grants::{Grant, Grantee, Grants};
 pub use limits::CAPTURE_TIME;
@@ -67,18 +70,31 @@ impl Server {
     pub async fn start(listeners: Listeners, token: Token, daemon: Arc<Daemon>) -> Result<Self> {
         let token = Arc::new(token);
         let (grpc, health) = grpc::routes(token.clone())?;
+        let batcher = (daemon.fleet.as_ref()).map(|fleet| Batcher::start(fleet.store.clone()));
+        let pushes = batcher.transpose()?.map(push::routes);
+        let connections = pushes
+            .as_ref()
+            .map_or(limits::CONNECTIONS, |_| limits::connections_of_a_fleet());
         let routes = (http::routes(daemon.clone()).merge(grpc))
+            .merge(pushes.unwrap_or_default())
             .merge(page::routes(token.clone()))
             .fallback(http::not_found)
             .layer(from_fn_with_state((daemon.clone(), token), access::guard));
         let (stopping, stopped) = tokio::sync::watch::channel(false);
         let mut tasks = JoinSet::new();
-        let public = [listeners.socket, listeners.tcp].map(|listener| (listener, routes.clone()));
-        let metrics = listeners
-            .metrics
-            .map(|listener| (listener, http::monitoring(daemon)));
-        for (listener, routes) in public.into_iter().chain(metrics) {
-            tasks.spawn(connection::accept_all(listener, routes, stopped.clone()));
+        let public = [
+            (listeners.socket, routes.clone(), limits::CONNECTIONS),
+            (listeners.tcp, routes, connections),
+        ];
+        let metrics =
+            (listeners.metrics).map(|it| (it, http::monitoring(daemon), limits::CONNECTIONS));
+        for (listener, routes, most) in public.into_iter().chain(metrics) {
+            tasks.spawn(connection::accept_all(
+                listener,
+                routes,
+                most,
+                stopped.clone(),
+            ));
         }
         let server = Self {
             listeners: tasks,

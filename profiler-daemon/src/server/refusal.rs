@@ -13,6 +13,9 @@ pub enum Refusal {
     NoToken,
     Forbidden(String),
     Busy(String),
+    TooLarge(String),
+    /// It failed for a reason that may pass.
+    Unavailable(String),
     /// The request is sound, but this server or its host cannot do it.
     Unable(String),
     /// The caller stopped reading, or read too slowly.
@@ -25,9 +28,12 @@ impl Refusal {
     /// For the log.
     pub fn reason(&self) -> String {
         match self {
-            Self::Invalid(why) | Self::Forbidden(why) | Self::Busy(why) | Self::Unable(why) => {
-                shorten(why)
-            }
+            Self::Invalid(why)
+            | Self::Forbidden(why)
+            | Self::Busy(why)
+            | Self::TooLarge(why)
+            | Self::Unavailable(why)
+            | Self::Unable(why) => shorten(why),
             Self::Failed(error) => format!("{error:#}"),
             Self::NoToken | Self::Stalled | Self::Stopping => format!("{self:?}"),
         }
@@ -46,6 +52,8 @@ impl Refusal {
             ),
             Self::Forbidden(why) => (Code::PermissionDenied, StatusCode::FORBIDDEN, why),
             Self::Busy(why) => (Code::ResourceExhausted, StatusCode::TOO_MANY_REQUESTS, why),
+            Self::TooLarge(why) => (Code::InvalidArgument, StatusCode::PAYLOAD_TOO_LARGE, why),
+            Self::Unavailable(why) => (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE, why),
             Self::Unable(why) => (Code::FailedPrecondition, StatusCode::CONFLICT, why),
             Self::Stalled => (
                 Code::DeadlineExceeded,

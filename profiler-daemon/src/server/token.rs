@@ -24,11 +24,11 @@ pub struct Token {
 }
 
 impl Token {
-    /// Makes the file if there is none.
-    pub fn open(path: &Path) -> Result<Self> {
+    /// Makes the file if there is none. `flag` is the one that names it.
+    pub fn open(path: &Path, flag: &str) -> Result<Self> {
         create(path).with_context(|| {
             let path = path.display();
-            format!("cannot make the token file {path}; choose another with --token-file")
+            format!("cannot make the token file {path}; choose another with {flag}")
         })?;
         read_token(path)?;
         Ok(Self {
@@ -42,7 +42,7 @@ impl Token {
         if !self.unusable.swap(token.is_err(), Ordering::Relaxed)
             && let Err(error) = &token
         {
-            tracing::warn!("refusing every caller over TCP: {error:#}");
+            tracing::warn!("refusing every caller with this token: {error:#}");
         }
         token.is_ok_and(|token| token.as_bytes().ct_eq(offered.as_bytes()).into())
     }

@@ -1,73 +1,273 @@
-//! A selection too large to be answered stack by stack: one node's windows under many names.
+//! A selection too large to be read in full: one node's windows under many names, as the first
+//! release would have stored them. Each name draws its own samples for the tiers.
 
-use profiler_tests::{ClickHouse, Daemon};
+use std::collections::HashMap;
+
+use profiler_tests::{ClickHouse, Daemon, Signal, run, wait_for};
 use serde_json::Value;
 
-use super::{Node, json, samples};
+use super::{Node, ask, json, samples};
 
-/// Past this many rows, the sketch picks the hot stacks.
-const EXACT_ROWS: u64 = 3_000_000;
+/// Past this many rows, an answer is an estimate. Past the second, an exact one folds rare stacks.
+const ESTIMATED_ROWS: u64 = 2_000_000;
+const FOLDED_ROWS: u64 = 3_000_000;
 
-pub fn ask_about_copies(clickhouse: &ClickHouse, fleet: &Daemon, node: &Node, until: &str) {
-    let busy = format!(
-        "FROM profiler.windows FINAL WHERE node = '{}' AND recorded > 0 AND start < {}",
+/// Stores copies until they have so many rows, and returns their number.
+fn copy(clickhouse: &ClickHouse, node: &Node, event: &str, rows: u64, until: &str) -> u64 {
+    let from = format!(
+        "FROM profiler.windows FINAL WHERE node = '{}' AND event = '{event}' AND recorded > 0 \
+         AND start < {}",
         node.name,
         until.parse::<jiff::Timestamp>().unwrap().as_nanosecond()
     );
-    let rows = clickhouse.number(0, &format!("SELECT sum(arraySum(set_rows)) {busy}"));
-    let copies = EXACT_ROWS / rows + 1;
-    let columns = clickhouse.sql(
-        0,
-        "SELECT name FROM system.columns WHERE database = 'profiler' AND table = 'windows' \
-         AND name != 'node'",
-    );
-    let columns = columns.replace('\n', ", ");
+    let copies = rows / clickhouse.number(0, &format!("SELECT sum(arraySum(set_rows)) {from}")) + 1;
+    let name = format!("concat('copy', toString(arrayJoin(range({copies}))))");
+    store_untiered(clickhouse, "windows_local", &name, &from);
+    copies
+}
+
+fn store_untiered(clickhouse: &ClickHouse, table: &str, name: &str, from: &str) {
+    let columns = "SELECT name FROM system.columns WHERE database = 'profiler' AND table = 'windows' \
+                   AND name NOT IN ('node', 'version', 'tiered', 'received', 'precedence')";
+    let columns = clickhouse.sql(0, columns).replace('\n', ", ");
+    let select = format!("SELECT {name} AS name, {columns} {from}");
     clickhouse.sql(
         0,
-        &format!(
-            "INSERT INTO profiler.windows_local (node, {columns}) \
-             SELECT concat('copy', toString(arrayJoin(range({copies})))) AS name, {columns} {busy}"
-        ),
+        &format!("INSERT INTO profiler.{table} (node, {columns}) {select}"),
     );
-    let [own, all] = [
-        (&node.daemon, "--where=node!="),
-        (fleet, "--where=node=~copy.*"),
-    ]
-    .map(|(daemon, nodes)| {
-        let ask = |args: &[&str]| json(daemon, &[args, &[nodes]].concat(), until);
-        [ask(&["top", "--stacks", "-n2"]), ask(&["top", "-n0"])]
+}
+
+/// The nodes go on pushing. The second records waits.
+pub fn ask_about_copies(clickhouse: &ClickHouse, ([canary, waiting], until): ([Node; 2], String)) {
+    let (canary, waiting, until) = (&canary, &waiting, &*until);
+    let settings = [
+        &format!("--clickhouse={}", clickhouse.url(0)),
+        "--cluster=fleet",
+    ];
+    let fleet = Daemon::serve(&settings);
+    let own = "FROM profiler.windows FINAL WHERE node = 'a' AND recorded > 0";
+    let tiers = |nodes: &str| {
+        let until = until.parse::<jiff::Timestamp>().unwrap().as_nanosecond();
+        let sql =
+            format!("SELECT uniqExact(id) FROM profiler.tiers WHERE {nodes} AND start < {until}");
+        clickhouse.number(0, &sql)
+    };
+    let drawn_by_the_node = tiers("node = 'a'");
+    store_untiered(clickhouse, "windows", "'a'", own);
+    let copies = copy(clickhouse, canary, "cpu-clock", FOLDED_ROWS, until);
+    let copies_of_waits = copy(clickhouse, waiting, "off-cpu", ESTIMATED_ROWS, until);
+
+    // The migration is killed halfway.
+    wait_for("the first tiers", || {
+        (tiers("node LIKE 'copy%'") > 0).then_some(())
     });
-    let times = |amount: &Value| amount["samples"].as_u64().unwrap() * copies;
+    let fleet = fleet.restart(Signal::KILL, &settings);
+    wait_for_summaries(clickhouse, until);
+    assert!(drawn_by_the_node > 0 && tiers("node = 'a'") == drawn_by_the_node);
 
-    assert_eq!(samples(&all[0]), samples(&own[0]) * copies);
-    assert_eq!(all[0]["stacks"][0]["frames"], own[0]["stacks"][0]["frames"]);
-    assert_eq!(
-        all[0]["stacks"][0]["amount"]["samples"],
-        times(&own[0]["stacks"][0]["amount"])
-    );
-    let listed = all[0]["stacks"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|stack| &stack["amount"]);
-    let parts = listed
-        .chain([&all[0]["rest"]])
-        .map(|amount| amount["samples"].as_u64().unwrap());
-    assert_eq!(parts.sum::<u64>(), samples(&all[0]));
+    let questions = Questions {
+        fleet: &fleet,
+        until,
+    };
+    questions.assert_estimates(canary, copies, "cpu-clock");
+    questions.assert_estimates(waiting, copies_of_waits, "off-cpu");
+    questions.assert_exact(canary, copies);
+    questions.assert_sums_are_exact();
+    questions.assert_patterns_are_estimated(canary, copies);
 
-    // Self time is exact, and total time a lower bound.
-    let functions = all[1]["functions"].as_array().unwrap();
-    assert!(
-        functions
+    // A window that comes late counts at once.
+    let before = samples(&json(&fleet, &["top"], until));
+    store_untiered(clickhouse, "windows_local", "'late'", own);
+    let late = samples(&json(&fleet, &["top", "--where=node=late"], until));
+    assert!(late > 0 && samples(&json(&fleet, &["top"], until)) == before + late);
+}
+
+/// Of every minute up to that of `until`.
+pub fn wait_for_summaries(clickhouse: &ClickHouse, until: &str) {
+    let last = until.parse::<jiff::Timestamp>().unwrap().as_second() / 60;
+    let of = |value: &str, table: &str, minute: &str| {
+        let sql = format!(
+            "SELECT {minute} AS m, {value} FROM profiler.{table} WHERE m <= {last} GROUP BY m ORDER BY m"
+        );
+        clickhouse.sql(0, &sql)
+    };
+    wait_for("the minutes to be summarized", || {
+        let stamps = of("max(stamp)", "sums", "intDiv(toUInt32(time), 60)");
+        (!stamps.is_empty() && stamps == of("sum(arrivals)", "arrivals", "minute")).then_some(())
+    });
+}
+
+struct Questions<'a> {
+    fleet: &'a Daemon,
+    until: &'a str,
+}
+
+impl Questions<'_> {
+    /// The node's own answer, and the fleet's for its copies.
+    fn both(&self, node: &Node, args: &[&str]) -> [Value; 2] {
+        [
+            (&node.daemon, "--where=node!="),
+            (self.fleet, "--where=node=~copy.*"),
+        ]
+        .map(|(daemon, nodes)| json(daemon, &[args, &[nodes]].concat(), self.until))
+    }
+
+    fn assert_estimates(&self, node: &Node, copies: u64, event: &str) {
+        let [own, all] = self.both(node, &["top", "-n0", "--event", event]);
+        assert_eq!(
+            (samples(&all), value(&all)),
+            (samples(&own) * copies, value(&own) * copies)
+        );
+        assert!((0.05..=0.2).contains(&margin(&all)), "{}", all["summary"]);
+        assert_shares_within_margin(&own, &all);
+    }
+
+    fn assert_exact(&self, node: &Node, copies: u64) {
+        let times = |amount: &Value| amount["samples"].as_u64().unwrap() * copies;
+        let [own, all] = self.both(node, &["top", "--stacks", "-n2", "--exact"]);
+        assert_eq!((samples(&all), margin(&all)), (samples(&own) * copies, 0.0));
+        let [hottest, own] = [&all, &own].map(|answer| &answer["stacks"][0]);
+        assert_eq!(hottest["frames"], own["frames"]);
+        assert_eq!(hottest["amount"]["samples"], times(&own["amount"]));
+        let listed = all["stacks"]
+            .as_array()
+            .unwrap()
             .iter()
-            .any(|function| function["name"] == "[other]")
-    );
-    for own in own[1]["functions"].as_array().unwrap() {
-        let found = functions
-            .iter()
-            .find(|function| function["name"] == own["name"]);
-        let sum = |kind: &str| found.map_or(0, |found| found[kind]["samples"].as_u64().unwrap());
-        assert_eq!(sum("self"), times(&own["self"]), "{own}");
-        assert!(sum("total") <= times(&own["total"]), "{own}");
+            .map(|stack| &stack["amount"]);
+        let parts = listed
+            .chain([&all["rest"]])
+            .map(|amount| amount["samples"].as_u64().unwrap());
+        assert_eq!(parts.sum::<u64>(), samples(&all));
+
+        // Self time is exact, and total time a lower bound.
+        let [own, all] = self.both(node, &["top", "-n0", "--exact"]);
+        let functions = by_name(&all);
+        assert!(functions.contains_key("[other]"));
+        for (name, own) in by_name(&own) {
+            let sum = |kind: &str| {
+                functions
+                    .get(name)
+                    .map_or(0, |it| it[kind]["samples"].as_u64().unwrap())
+            };
+            assert_eq!(sum("self"), times(&own["self"]), "{own}");
+            assert!(sum("total") <= times(&own["total"]), "{own}");
+        }
+    }
+
+    /// With no condition on nodes, these come from the sums.
+    fn assert_sums_are_exact(&self) {
+        for question in [
+            &["top", "--by=service"][..],
+            &["top", "--by=comm", "--where=service=~sho.*"],
+            &["timeline", "--by=comm", "--step=2s"],
+        ] {
+            let [summed, exact] = [&[][..], &["--exact"]].map(|flag| {
+                let mut answer = json(self.fleet, &[question, flag].concat(), self.until);
+                let seconds = answer["summary"]["sampled_seconds"].as_f64().unwrap();
+                drop_rates(&mut answer);
+                (seconds, answer)
+            });
+            assert_eq!(summed.1, exact.1, "{question:?}");
+            assert!(
+                (summed.0 / exact.0 - 1.0).abs() < 0.01,
+                "{} {}",
+                summed.0,
+                exact.0
+            );
+        }
+        let table = run(&mut ask(self.fleet, &["top"], self.until)).success();
+        assert!(
+            table.contains("This is an estimate") && table.contains("--exact"),
+            "{table}"
+        );
+        let keys = run(&mut ask(self.fleet, &["top", "--by=absent"], self.until)).success();
+        assert!(
+            keys.contains("node, pid") && keys.contains("team"),
+            "{keys}"
+        );
+    }
+
+    fn assert_patterns_are_estimated(&self, node: &Node, copies: u64) {
+        let [own, all] = self.both(node, &["top", "-n0", "--focus=^turn_a$", "--ignore=^rand"]);
+        assert_shares_within_margin(&own, &all);
+        let error = value(&all) as f64 / (value(&own) * copies) as f64 - 1.0;
+        assert!(
+            100.0 * error.abs() < 6.0 * margin(&all),
+            "{error} {}",
+            all["summary"]
+        );
+        let [_, timeline] = self.both(node, &["timeline", "--focus=^turn_a$", "--ignore=^rand"]);
+        let steps = timeline["steps"].as_array().unwrap().iter();
+        let in_steps = steps.map(|step| step["total"]["value"].as_u64().unwrap());
+        assert_eq!(in_steps.sum::<u64>(), value(&all));
+
+        // Copies do not differ, so all that a comparison finds is what the estimate adds.
+        let sides = ["--where=node=~copy.*", "--base-where=node=a"];
+        let diff = json(
+            self.fleet,
+            &[&["diff", "-n0"], &sides[..]].concat(),
+            self.until,
+        );
+        let changes = diff["functions"].as_array().unwrap();
+        assert!(changes.iter().any(|it| it["change"] != 0.0));
+        assert!(
+            changes.iter().all(|it| it["within_noise"] == true),
+            "{diff}"
+        );
+    }
+}
+
+fn value(answer: &Value) -> u64 {
+    answer["summary"]["total"]["value"].as_u64().unwrap()
+}
+
+fn margin(answer: &Value) -> f64 {
+    answer["summary"]["margin_percent"].as_f64().unwrap()
+}
+
+fn by_name(answer: &Value) -> HashMap<&str, &Value> {
+    let functions = answer["functions"].as_array().unwrap().iter();
+    functions
+        .map(|it| (it["name"].as_str().unwrap(), it))
+        .collect()
+}
+
+/// The margin is two standard errors of a share of one half. No share may be off by six of its own.
+#[track_caller]
+fn assert_shares_within_margin(exact: &Value, estimate: &Value) {
+    let (margin, estimated) = (margin(estimate), by_name(estimate));
+    assert!(margin > 0.0);
+    for (name, function) in by_name(exact) {
+        for kind in ["self", "total"] {
+            let percent = |function: &Value| function[kind]["percent"].as_f64().unwrap();
+            let (share, found) = (
+                percent(function) / 100.0,
+                estimated.get(name).map_or(0.0, |it| percent(it)),
+            );
+            let error = margin / 1.96 * (4.0 * share * (1.0 - share)).max(0.0).sqrt();
+            assert!(
+                (found - 100.0 * share).abs() <= 6.0 * error + margin / 50.0,
+                "{found} {function}"
+            );
+        }
+    }
+}
+
+/// They depend on the time sampled, which the sums know to within the milliseconds between nodes.
+fn drop_rates(answer: &mut Value) {
+    match answer {
+        Value::Array(items) => items.iter_mut().for_each(drop_rates),
+        Value::Object(fields) => {
+            let rates = [
+                "cores",
+                "per_second",
+                "sampled_seconds",
+                "peak",
+                "peak_seconds",
+            ];
+            fields.retain(|name, _| !rates.contains(&&**name));
+            fields.values_mut().for_each(drop_rates);
+        }
+        _ => {}
     }
 }

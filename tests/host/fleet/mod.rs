@@ -2,6 +2,7 @@
 
 mod faults;
 mod large;
+mod pushing;
 mod questions;
 mod release_1;
 mod tables;
@@ -22,8 +23,13 @@ struct Node {
 }
 
 impl Node {
+    /// One that pushes straight to ClickHouse.
     fn start(name: &'static str, url: &str, more: &[&str]) -> Self {
-        let settings = [&["--node", name, "--clickhouse", url], more].concat();
+        Self::with(name, &[&["--clickhouse", url], more].concat())
+    }
+
+    fn with(name: &'static str, settings: &[&str]) -> Self {
+        let settings = [&["--node", name], settings].concat();
         Self {
             name,
             daemon: Daemon::start(&settings),
@@ -49,7 +55,6 @@ impl Node {
         drop(steady);
         let mut copy = tool("dd");
         copy.args(["if=/dev/zero", "of=/dev/null", "bs=1M", "count=2000"]);
-        // The hottest stack must be in the sketch, which has one sample in 64.
         let modes = [[mode, "1"], ["maze", "0.2"], ["<b>bold", "0.1"]];
         let commands = modes.map(|mode| shop.command(&mode));
         for command in commands.iter().chain([&copy]) {

@@ -22,7 +22,7 @@ fn debians_server_answers_as_a_node_does() {
     let watch = profiler_tests::Process::spawn(
         watch.args([&fleet.address(), "profiler.v1.Profiler/Watch"]),
     );
-    ask_everything(&clickhouse, &fleet);
+    let asked = ask_everything(&clickhouse, &fleet);
     profiler_tests::wait_for("a stretch of the fleet to be watched", || {
         watch.stdout().contains("\"parse\"").then_some(())
     });
@@ -30,6 +30,7 @@ fn debians_server_answers_as_a_node_does() {
     assert_needs_a_grant_and_captures_nothing(&host);
     host.daemon.stop(profiler_tests::Signal::TERM).success();
     watch.wait().success();
+    large::ask_about_copies(&clickhouse, asked);
 }
 
 fn assert_needs_a_grant_and_captures_nothing(fleet: &Host) {
@@ -45,7 +46,7 @@ fn assert_needs_a_grant_and_captures_nothing(fleet: &Host) {
 fn a_further_engine_the_current_one_answers_as_a_node_does() {
     let clickhouse = ClickHouse::start_current();
     let fleet = serve(&clickhouse, 1, &["--cluster", "fleet", "--retention", "2d"]);
-    ask_everything(&clickhouse, &fleet);
+    large::ask_about_copies(&clickhouse, ask_everything(&clickhouse, &fleet));
 
     let tables = || clickhouse.sql(0, "SHOW CREATE TABLE profiler.stacks_local");
     let day = |days: u64| format!("toIntervalSecond({})", days * 86_400);
@@ -70,7 +71,8 @@ fn a_further_engine_the_current_one_answers_as_a_node_does() {
     assert!(tables().contains(&day(31)));
 }
 
-fn ask_everything(clickhouse: &ClickHouse, fleet: &Daemon) {
+/// Returns its two nodes, and the time up to which it has asked.
+fn ask_everything(clickhouse: &ClickHouse, fleet: &Daemon) -> ([Node; 2], String) {
     let (shop, team) = (Program::build("shop"), format!("team={HOSTILE}"));
     let canary = Node::start("a", &clickhouse.url(0), &["-F", "499", "--label", &team]);
     let events = ["-F", "499", "-e", "off-cpu", "--counters", "page-faults"];
@@ -217,8 +219,6 @@ fn ask_everything(clickhouse: &ClickHouse, fleet: &Daemon) {
     let refusal = run(tool("curl").args(["-s", &next_hour])).success();
     assert!(refusal.contains("is not recorded"), "{refusal}");
 
-    drop(other);
-
     let rest = team.replacen('=', "!=", 1);
     let diff = json(
         fleet,
@@ -253,5 +253,5 @@ fn ask_everything(clickhouse: &ClickHouse, fleet: &Daemon) {
         "SELECT uniqExact(id) FROM profiler.frames WHERE names = ['serve'] AND id = function";
     assert_eq!(clickhouse.number(0, mains), 1);
 
-    large::ask_about_copies(clickhouse, fleet, &canary, until);
+    ([canary, other], until.clone())
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use profiler_tests::{ClickHouse, Daemon, run, tool};
 use tempfile::TempDir;
 
+use super::large::wait_for_summaries;
 use super::{Node, assert_same_stacks, json, samples, serve, settle};
 
 /// Just after the fixture's last window.
@@ -40,15 +41,22 @@ fn its_tables_and_history_are_read_whole_and_its_backlog_is_delivered() {
                 clickhouse.sql(0, statement);
             }
         }
-        let definitions = "SELECT create_table_query FROM system.tables \
-                           WHERE database = 'profiler' AND name NOT IN ('retention', 'symbols') ORDER BY name";
-        let before = clickhouse.sql(0, definitions);
+        let columns = "SELECT table, name, type FROM system.columns WHERE database = 'profiler'";
+        let before = clickhouse.sql(0, columns);
         let fleet = serve(&clickhouse, 1, settings);
-        // The one column that is added, as each server prints it.
-        let after = (clickhouse.sql(0, definitions))
-            .replacen(",  start_lines Array(UInt32)", "", 1)
-            .replacen(", `start_lines` Array(UInt32) CODEC(ZSTD(1))", "", 1);
-        assert_eq!(after, before);
+        // Nodes of the first release write to all of them.
+        let after = clickhouse.sql(0, columns);
+        assert!(
+            before
+                .lines()
+                .all(|column| after.lines().any(|it| it == column))
+        );
+        wait_for_summaries(&clickhouse, UNTIL);
+        let summed = "SELECT sum(arraySum(set_count)) FROM profiler.sums FINAL";
+        assert_eq!(clickhouse.number(0, summed), 73);
+        let drawn =
+            "SELECT count() FROM profiler.tiers WHERE notEmpty(frames) AND NOT has(frames, 0)";
+        assert!((1..73).contains(&clickhouse.number(0, drawn)));
         assert_exports(&fleet, "fleet.folded");
         assert_eq!(samples(&json(&fleet, &["top"], UNTIL)), 73);
 

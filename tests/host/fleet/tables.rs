@@ -25,12 +25,12 @@ fn nodes_and_servers_of_other_releases_work_together() {
     drop(serve(&clickhouse, 1, &[]));
     sql("ALTER TABLE profiler.windows DROP COLUMN pod");
     sql("ALTER TABLE profiler.frames ADD COLUMN language String");
-    sql("INSERT INTO profiler.versions VALUES (3)");
+    sql("INSERT INTO profiler.versions VALUES (4)");
     sql(
         "INSERT INTO profiler.stacks (day, path, id) VALUES (today() - 3, 2, 2), (today() - 1, 3, 3)",
     );
     let fleet = serve(&clickhouse, 1, &["--retention", "36h"]);
-    assert_eq!(fleet.status()["fleet"]["schema_version"], 3);
+    assert_eq!(fleet.status()["fleet"]["schema_version"], 4);
     assert_eq!(sql("SELECT id FROM profiler.stacks WHERE id < 9"), "3");
     assert_same_stacks(&fleet, &node, &settle(&[&node]));
     assert_eq!(node.pushing()["rejected_windows"], 0);
@@ -55,7 +55,8 @@ fn nodes_and_servers_of_other_releases_work_together() {
             .args(args))
     };
     let url = &format!("--clickhouse={}", clickhouse.url(0));
-    refused(&[]).assert_fails(2, &["clickhouse"]);
+    refused(&["--cluster=fleet"]).assert_fails(2, &["cluster", "--clickhouse"]);
+    refused(&[url, "--max-disk=1GiB"]).assert_fails(2, &["max-disk", "--retention"]);
     refused(&[url, "--cluster=a`b"]).assert_fails(2, &["cluster"]);
     refused(&[url, "--cluster=other"]).assert_fails(1, &["no cluster \"other\"", "fleet"]);
     refused(&[url, "--cluster=fleet"]).assert_fails(1, &["without --cluster"]);

@@ -42,6 +42,7 @@ struct Side<'a> {
     start: Timestamp,
     seconds: f64,
     period: u64,
+    thinning: u64,
     ledger: &'a Ledger,
     /// A node, a set of labels, a number of samples and their value.
     rows: Vec<(u32, u32, u64, u64)>,
@@ -157,6 +158,7 @@ impl<'a> SideReader<'a> {
             start: header.start,
             seconds: header.duration.as_secs_f64(),
             period: header.period,
+            thinning: header.thinning,
             ledger: &header.ledger,
             rows: self.rows.into_iter().map(row).collect(),
         }

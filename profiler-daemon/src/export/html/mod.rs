@@ -31,7 +31,7 @@ macro_rules! modules {
 const MODULES: &[&str] = &modules!(
     "format" "unit" "dom" "pointer" "asker" "view" "pin" "lines" "builds" "profile" "measure"
     "matchers" "own-threads" "daemon" "application" "embedded" "tooltip" "colours" "layout" "details" "flame"
-    "filters" "table" "source" "neighbours" "chart" "changes" "timeline" "account" "results" "controls" "main"
+    "filters" "table" "source" "neighbours" "chart" "changes" "timeline" "account" "nodes" "results" "controls" "main"
 );
 const STYLE: &str = include_str!("../../../page/page.css");
 const BODY: &str = include_str!("../../../page/body.html");

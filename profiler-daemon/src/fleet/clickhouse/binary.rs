@@ -42,6 +42,12 @@ impl Encode for str {
     }
 }
 
+impl Encode for String {
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.as_str().encode(out);
+    }
+}
+
 impl<T: Encode + ?Sized> Encode for &T {
     fn encode(&self, out: &mut Vec<u8>) {
         (**self).encode(out);
@@ -112,4 +118,4 @@ macro_rules! rows {
     )*};
 }
 
-rows!((A B) (A B C) (A B C D) (A B C D E) (A B C D E F)  (A B C D E F G) );
+rows!((A B) (A B C) (A B C D) (A B C D E) (A B C D E F)  (A B C D E F G));

@@ -13,7 +13,9 @@ use super::schema::TableSchema;
 use crate::http_client::{HttpAnswer, HttpClient, HttpRequest, Remote, is_about_port};
 
 const QUERY_TIME: Duration = Duration::from_secs(120);
-const INSERT_TIME: Duration = Duration::from_secs(20);
+/// For a statement that is to take as long as it needs.
+const LONG_QUERY_TIME: Duration = Duration::from_hours(24);
+pub const INSERT_TIME: Duration = Duration::from_secs(20);
 /// Past this much memory, a server sorts and groups on disk.
 const SPILL_BYTES: &str = "1073741824";
 
@@ -75,6 +77,7 @@ pub struct SqlConnection {
     /// For replicas of shared tables behind one address. Each statement of an answer may reach
     /// another, which must first learn of all the rows that the others have.
     pub waits_for_replicas: bool,
+    query_time: Duration,
 }
 
 impl SqlConnection {
@@ -82,16 +85,23 @@ impl SqlConnection {
         Ok(Self {
             client: HttpClient::new(remote)?,
             waits_for_replicas: false,
+            query_time: QUERY_TIME,
         })
+    }
+
+    #[must_use]
+    pub fn without_time_limit(self) -> Self {
+        let query_time = LONG_QUERY_TIME;
+        Self { query_time, ..self }
     }
 
     pub fn address(&self) -> String {
         self.client.url().to_string()
     }
 
-    /// Returns once the rows are on their shard, with the number of bytes that were sent.
-    pub fn insert(&self, table: &TableSchema, rows: &[u8]) -> Result<usize> {
-        let mut packed = GzEncoder::new(Vec::new(), Compression::new(2));
+    /// Returns once the rows are on their shard.
+    pub fn insert(&self, table: &TableSchema, rows: &[u8]) -> Result<()> {
+        let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
         packed.write_all(rows)?;
         let packed = packed.finish()?;
         let request = (self.client.request("/"))
@@ -101,7 +111,7 @@ impl SqlConnection {
         let answer = success(request.timeout(INSERT_TIME), &packed)?;
         let is_empty = answer.bytes(1 << 10).is_ok_and(|body| body.is_empty());
         ensure!(is_empty, "the answer to an insert is not ClickHouse's");
-        Ok(packed.len())
+        Ok(())
     }
 
     pub fn execute(&self, sql: &str) -> Result<()> {
@@ -146,7 +156,7 @@ impl SqlConnection {
             .query("load_balancing", "in_order")
             .query("max_replica_delay_for_distributed_queries", "10")
             .query("fallback_to_stale_replicas_for_distributed_queries", "0")
-            .query("max_execution_time", &QUERY_TIME.as_secs().to_string())
+            .query("max_execution_time", &self.query_time.as_secs().to_string())
             .query("max_bytes_before_external_group_by", SPILL_BYTES)
             .query("max_query_size", &(2 * sql.len() + (64 << 10)).to_string());
         if self.waits_for_replicas {
@@ -156,7 +166,7 @@ impl SqlConnection {
             request = request.query("max_block_size", &rows.to_string());
         }
         let started = std::time::Instant::now();
-        let answer = success(request.timeout(QUERY_TIME), sql.as_bytes());
+        let answer = success(request.timeout(self.query_time), sql.as_bytes());
         tracing::debug!("{:.0?} for {sql:.2000}", started.elapsed());
         answer
     }

@@ -19,6 +19,11 @@ pub fn of_bytes(bytes: &[u8]) -> u64 {
     u64::from_le_bytes(first).max(FOLDED + 1)
 }
 
+/// All windows of one node go to one shard, so that copies meet.
+pub fn shard_of(node: &str) -> u16 {
+    of_bytes(node.as_bytes()) as u16
+}
+
 /// Of a list of frames' ids.
 pub fn of_chain(ids: impl Iterator<Item = u64>, scratch: &mut Vec<u8>) -> u64 {
     scratch.clear();

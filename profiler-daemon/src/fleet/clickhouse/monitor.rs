@@ -1,6 +1,7 @@
 //! What is known of the fleet's tables. It comes from a look that is taken every few seconds, so
 //! asking for it costs no query.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -8,59 +9,104 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::connection::SqlConnection;
-use super::{reported, retention, sql};
+use super::minutes::{self, Minutes};
+use super::{nodes, retention, sql};
+use crate::fleet::reported::LONGEST_WINDOW;
+use crate::fleet::store::{ClickHouseServer, FleetStatus, Node};
 use crate::mutex::Mutex;
 use crate::query::Span;
 
-/// A node counts as present for this long after a window of its has started.
-const RECENT: Duration = Duration::from_mins(5);
 pub const LOOK_EVERY: Duration = Duration::from_secs(5);
+/// Fewer minutes without their summaries than this are not worth a warning.
+const NOTABLE_BACKLOG: usize = 10;
 
-#[derive(Clone, Debug, Default)]
-pub struct FleetStatus {
-    pub address: String,
-    pub cluster: Option<String>,
-    pub server_version: String,
-    pub schema_version: u32,
+#[derive(Default)]
+pub struct TablesStatus {
+    pub server: ClickHouseServer,
     pub kept: Option<Span>,
-    /// Those with a window from the last five minutes.
-    pub nodes: u64,
-    /// Of those nodes, up to about a minute.
-    pub longest_window: Duration,
+    pub nodes: Vec<Node>,
     /// `None` until one has been given or found.
     pub retention: Option<Duration>,
+    /// Whether `arrivals` also has the windows from before that table was made.
+    pub are_arrivals_counted: bool,
+    /// The minutes that wait for their summaries.
+    pub backlog: usize,
     /// When a look last succeeded.
     pub answered: Option<Instant>,
     /// Why the latest look failed.
     pub error: Option<String>,
     pub retention_error: Option<String>,
-}
-
-impl FleetStatus {
-    /// Whether a look is overdue, because ClickHouse fails or hangs.
-    pub fn is_silent(&self) -> bool {
-        (self.answered).is_none_or(|at| at.elapsed() > LOOK_EVERY + Duration::from_secs(3))
-    }
+    pub summary_error: Option<String>,
 }
 
 pub struct FleetMonitor {
     pub connection: SqlConnection,
-    pub status: Mutex<FleetStatus>,
+    pub status: Mutex<TablesStatus>,
 }
 
 impl FleetMonitor {
-    pub fn status(&self) -> FleetStatus {
-        let mut status = self.status.lock().clone();
-        let oldest = retention::oldest(status.retention);
-        status.kept = (status.kept.filter(|kept| kept.until > oldest)).map(|kept| Span {
+    pub fn fleet_status(&self) -> FleetStatus {
+        let status = self.status.lock();
+        let backlog = (status.backlog >= NOTABLE_BACKLOG).then(|| {
+            format!(
+                "{} minutes of windows are being summarized, and are slow to query until then.",
+                status.backlog
+            )
+        });
+        let overdue = LOOK_EVERY + Duration::from_secs(3);
+        FleetStatus {
+            clickhouse: Some(status.server.clone()),
+            nodes: status.nodes.clone(),
+            is_unreachable: (status.answered).is_none_or(|at| at.elapsed() > overdue),
+            warnings: backlog.into_iter().collect(),
+        }
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        let status = self.status.lock();
+        let summary_error = status
+            .summary_error
+            .as_ref()
+            .filter(|_| status.error.is_none());
+        let all = [
+            ("read from ClickHouse", status.error.as_ref()),
+            ("apply retention", status.retention_error.as_ref()),
+            (
+                "summarize windows, so large queries are slow",
+                summary_error,
+            ),
+        ];
+        let problem = |(what, why): (_, Option<_>)| Some(format!("Cannot {what}: {}", why?));
+        all.into_iter().filter_map(problem).collect()
+    }
+
+    pub fn kept(&self) -> Option<Span> {
+        let oldest = self.oldest();
+        let kept = self.status.lock().kept.filter(|kept| kept.until > oldest);
+        kept.map(|kept| Span {
             since: kept.since.max(oldest),
             ..kept
-        });
-        status
+        })
     }
 
     pub fn oldest(&self) -> Timestamp {
         retention::oldest(self.status.lock().retention)
+    }
+
+    /// Of the nodes that are not silent, up to about a minute.
+    pub fn longest_window(&self) -> Duration {
+        let status = self.status.lock();
+        let heard = status.nodes.iter().filter(|node| !node.is_silent());
+        (heard.map(|node| node.window).max().unwrap_or_default()).min(LONGEST_WINDOW)
+    }
+
+    /// The minutes of a range, in nanoseconds, that must be read from `windows`.
+    pub fn unsummed(&self, range: &Range<u64>) -> Result<Minutes> {
+        if !self.status.lock().are_arrivals_counted {
+            return Ok(Minutes::all());
+        }
+        let pending = minutes::pending(&self.connection, range)?;
+        Ok(pending.iter().map(|minute| minute.number).collect())
     }
 
     pub fn has(&self, span: Span) {
@@ -80,33 +126,31 @@ impl FleetMonitor {
     }
 
     pub fn measure(&self) -> Result<()> {
-        let now = sql::nanoseconds(Timestamp::now());
+        let (oldest, now) = (self.oldest(), Timestamp::now());
         if self.status.lock().kept.is_none() {
-            let oldest = sql::nanoseconds(self.oldest());
-            let days = sql::days(&(oldest..now));
+            let days = sql::days(&(sql::nanoseconds(oldest)..sql::nanoseconds(now)));
             let (first, last): (u16, u16) = (self.connection).one(&format!(
                 "SELECT min(day), max(day) FROM profiler.windows WHERE {days}"
             ))?;
-            self.nodes(&format!("(day = toDate({first}) OR day = toDate({last}))"))?;
+            self.find_span(&format!("(day = toDate({first}) OR day = toDate({last}))"))?;
         }
-        let recent = now.saturating_sub(RECENT.as_nanos() as u64)..now;
-        let (nodes, longest) = self.nodes(&sql::starting(&recent))?;
+        let recent = [now - Duration::from_mins(5), now].map(sql::nanoseconds);
+        self.find_span(&sql::starting(&(recent[0]..recent[1])))?;
+        let nodes = nodes::list(&self.connection)?;
         let mut status = self.status.lock();
-        (status.nodes, status.longest_window) = (nodes, longest.min(reported::LONGEST_WINDOW));
-        status.answered = Some(Instant::now());
+        (status.nodes, status.answered) = (nodes, Some(Instant::now()));
         Ok(())
     }
 
-    /// Counts the nodes of some windows, finds the longest of those, and takes note of their span.
-    fn nodes(&self, condition: &str) -> Result<(u64, Duration)> {
-        let (nodes, since, until, longest) = self.connection.one(&format!(
-            "SELECT uniqExact(node), min(start), max(start + duration), max(duration) \
-             FROM profiler.windows WHERE {condition}"
+    /// Takes note of the span of some windows.
+    fn find_span(&self, condition: &str) -> Result<()> {
+        let (windows, since, until): (u64, _, _) = self.connection.one(&format!(
+            "SELECT count(), min(start), max(start + duration) FROM profiler.windows WHERE {condition}"
         ))?;
-        if nodes > 0 {
+        if windows > 0 {
             let [since, until] = [since, until].map(sql::timestamp);
             self.has(Span { since, until });
         }
-        Ok((nodes, Duration::from_nanos(longest)))
+        Ok(())
     }
 }

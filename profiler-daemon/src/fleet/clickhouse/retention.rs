@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use super::connection::SqlConnection;
-use super::schema::{DAILY_TABLES, TableSchema, WINDOWS};
+use super::schema::{TABLES, TableSchema, WINDOWS};
 use super::setup::TableLayout;
 use super::sql::DAY_SECONDS;
 
@@ -67,7 +67,7 @@ impl Retention {
         } else {
             set_view(layout, length)?;
             let first = self.now(&layout.connection)?.checked_sub(length)?;
-            for table in DAILY_TABLES.iter().rev() {
+            for table in daily_tables() {
                 let alter = format!("ALTER TABLE profiler.{}", layout.local(table));
                 for day in days_before(layout, table, first)? {
                     layout.everywhere(&alter, &format!("DROP PARTITION ID '{day}'"))?;
@@ -86,6 +86,11 @@ impl Retention {
             .min(unstepped)
             .min(Timestamp::now()))
     }
+}
+
+/// Those that point to others come first.
+fn daily_tables() -> impl Iterator<Item = &'static TableSchema> {
+    TABLES.into_iter().rev().filter(|table| table.is_daily())
 }
 
 /// Tables without a stored setting may have been kept for longer than the default.
@@ -124,7 +129,7 @@ fn by_ttl(engine: &str) -> Option<Duration> {
 
 fn set_ttl(layout: &TableLayout, length: Duration) -> Result<()> {
     let ttl = format!("{TTL}{})", length.as_secs() + DAY_SECONDS);
-    for table in DAILY_TABLES.iter().rev() {
+    for table in daily_tables() {
         if !engine(layout, table)?.contains(&ttl) {
             let alter = format!("ALTER TABLE profiler.{}", layout.local(table));
             layout.everywhere(&alter, &format!("MODIFY {ttl}"))?;

@@ -1,37 +1,91 @@
-//! Turns windows into the rows of the three tables, in the order of `schema`'s columns.
+//! Turns windows into the rows of the tables, in the order of `schema`'s columns.
 
 use std::collections::BTreeMap;
 use std::mem::take;
+use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binary::{Encode, array, write_length};
 use super::ids::{self, NONE};
-use super::schema::{LABEL_COLUMNS, SKETCH_RATE, TALLY_MASK};
+use super::schema::LABEL_COLUMNS;
 use super::sql;
+use super::tiers::{self, TieredWindow};
 use crate::fleet::push::StoredWindow;
-use crate::profile::{Frame, FrameId, Labels, Profile};
+use crate::profile::{Frame, FrameId, Labels, Ledger, Profile, StackId};
 use crate::query::Weight;
 
-/// How many ids make one of the two generations of [`Sent`].
-const GENERATION_IDS: usize = 100_000;
-const HOUR: u64 = 3600 * 1_000_000_000;
+const HOUR: u64 = 3600 * sql::NANOSECONDS;
+
+/// Who writes the rows.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Writer {
+    /// It writes only to its own shard.
+    #[default]
+    Node,
+    /// It writes to all shards anyway, so each frame and stack goes to just one, by its id. The
+    /// windows of its nodes share their frames in memory.
+    Serve,
+}
 
 /// The frames and stacks that the server has had lately. Each is sent again in every hour in which
 /// it is used, so every day's partition is complete and a loss on the server heals.
 #[derive(Default)]
 pub struct Sent {
+    writer: Writer,
     recent: FxHashSet<u64>,
     older: FxHashSet<u64>,
+    /// By the frame's address, which the weak pointer keeps from being used again.
+    frames: FxHashMap<usize, SentFrame>,
 }
 
+struct SentFrame {
+    _pinned: Weak<Frame>,
+    hour: u64,
+    ids: FrameIds,
+}
+
+/// A frame's own id, and that of its function.
+type FrameIds = (u64, u64);
+
 impl Sent {
+    pub fn by(writer: Writer) -> Self {
+        Self {
+            writer,
+            ..Self::default()
+        }
+    }
+
+    /// How many ids make one of the two generations.
+    fn generation(&self) -> usize {
+        match self.writer {
+            Writer::Node => 100_000,
+            Writer::Serve => 3_500_000,
+        }
+    }
+
     fn is_new(&mut self, id: u64, hour: u64) -> bool {
-        if self.recent.len() >= GENERATION_IDS {
+        if self.recent.len() >= self.generation() {
             self.older = take(&mut self.recent);
         }
         let key = id.wrapping_add(hour);
         self.recent.insert(key) && !self.older.contains(&key)
+    }
+
+    fn ids_of(&self, frame: &Arc<Frame>, hour: u64) -> Option<FrameIds> {
+        let known = self.frames.get(&Arc::as_ptr(frame).addr())?;
+        (known.hour == hour).then_some(known.ids)
+    }
+
+    fn keep(&mut self, frame: &Arc<Frame>, hour: u64, ids: FrameIds) {
+        const MAX_FRAMES: usize = 900_000;
+        if self.frames.len() >= MAX_FRAMES {
+            self.frames.clear();
+        }
+        if self.writer == Writer::Serve {
+            let _pinned = Arc::downgrade(frame);
+            (self.frames).insert(Arc::as_ptr(frame).addr(), SentFrame { _pinned, hour, ids });
+        }
     }
 }
 
@@ -39,80 +93,106 @@ impl Sent {
 pub struct Rows {
     pub frames: Vec<u8>,
     pub stacks: Vec<u8>,
+    pub tiers: Vec<u8>,
     pub windows: Vec<u8>,
 }
 
+/// The name and the release of a window's node.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub node: &'a str,
+    pub version: &'a str,
+}
+
 /// A stack in full, and by its names alone. Leaves vary most, so they stay beside their callers.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct StackIds {
-    path: u64,
-    function: u64,
-    stack: u64,
-    leaf: u64,
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StackIds {
+    pub path: u64,
+    pub function: u64,
+    pub stack: u64,
+    pub leaf: u64,
 }
 
 /// The samples of one label set.
-struct SetRows<'a> {
-    labels: &'a Labels,
-    rows: Vec<(StackIds, Weight)>,
+pub struct SetRows<'a> {
+    pub labels: &'a Labels,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub ids: StackIds,
+    pub weight: Weight,
+    /// In the window's profile.
+    pub stack: StackId,
 }
 
 /// Adds one window to the rows.
 struct WindowEncoder<'a> {
     rows: &'a mut Rows,
     sent: &'a mut Sent,
-    /// The columns `day` and `shard`, with which every row begins.
-    place: Vec<u8>,
-    hour: u64,
+    start: u64,
+    shard: u16,
     scratch: Vec<u8>,
 }
 
 impl Rows {
+    pub fn bytes(&self) -> usize {
+        self.frames.len() + self.stacks.len() + self.tiers.len() + self.windows.len()
+    }
+
     /// Marks in `sent` what it adds, so that must be forgotten unless the rows arrive.
-    pub fn add(&mut self, node: &str, window: &StoredWindow, sent: &mut Sent) {
+    pub fn add(&mut self, origin: Origin, window: &StoredWindow, sent: &mut Sent) {
         let profile = &window.profile;
         let start = sql::nanoseconds(profile.header.start);
-        let mut place = Vec::new();
-        sql::day(start).encode(&mut place);
-        (ids::of_bytes(node.as_bytes()) as u16).encode(&mut place);
         let mut encoder = WindowEncoder {
             rows: self,
             sent,
-            place,
-            hour: start / HOUR,
+            start,
+            shard: ids::shard_of(origin.node),
             scratch: Vec::new(),
         };
-        let stacks = encoder.stacks(profile);
-        let set = |labels| SetRows {
-            labels,
-            rows: Vec::new(),
-        };
-        let mut sets: Vec<_> = profile.labels.iter().map(set).collect();
-        for sample in &profile.samples {
-            let row = (stacks[sample.stack.0 as usize], sample.into());
-            sets[sample.labels.0 as usize].rows.push(row);
-        }
-        sets.retain(|set| !set.rows.is_empty());
-        for set in &mut sets {
-            set.rows.sort_unstable_by_key(|&(ids, _)| ids);
-        }
-        let id = encoder.header(node, window);
+        let frames = Vec::from_iter(profile.frames.iter().map(|frame| encoder.frame(frame)));
+        let sets = by_set(profile, &encoder.stacks(profile, &frames));
+        let id = encoder.header(origin.node, window);
         write_labels(&sets, &mut self.windows);
-        // Nodes whose windows are alike must not all pick the same places in them.
-        let seed = id ^ ids::of_bytes(node.as_bytes());
-        write_samples(&sets, seed, &mut self.windows);
+        write_samples(&sets, &mut self.windows);
+        origin.version.encode(&mut self.windows);
+        // The column `tiered`.
+        1_u8.encode(&mut self.windows);
+
+        let (node, event) = (origin.node, profile.header.event.name());
+        for drawn in tiers::draw(
+            TieredWindow {
+                node,
+                event,
+                id,
+                start,
+            },
+            &sets,
+        ) {
+            let stack = &profile.stacks[drawn.row.stack.0 as usize];
+            drawn.write(
+                stack.iter().map(|id| frames[id.0 as usize].0),
+                &mut self.tiers,
+            );
+        }
     }
 }
 
 impl WindowEncoder<'_> {
-    fn stacks(&mut self, profile: &Profile) -> Vec<StackIds> {
-        let frame = |frame: &std::sync::Arc<Frame>| {
-            let function = self.frame(&ids::function_of(frame), None);
-            (self.frame(frame, Some(function)), function)
+    /// The columns `day` and `shard` of a frame or a stack, unless it has been sent.
+    fn place_if_new(&mut self, id: u64) -> Option<[u16; 2]> {
+        let shard = match self.sent.writer {
+            Writer::Node => self.shard,
+            Writer::Serve => id as u16,
         };
-        let frames: Vec<(u64, u64)> = profile.frames.iter().map(frame).collect();
+        (self.sent.is_new(id, self.start / HOUR)).then(|| [sql::day(self.start), shard])
+    }
+
+    fn stacks(&mut self, profile: &Profile, frames: &[FrameIds]) -> Vec<StackIds> {
         let of = |id: &FrameId| frames[id.0 as usize];
-        // History gives the stacks that share their callers one after another.
+        // The stacks that share their callers come one after another.
         let mut last = (&[][..], NONE, NONE);
         let mut stacks = Vec::with_capacity(profile.stacks.len());
         for stack in &profile.stacks {
@@ -123,9 +203,9 @@ impl WindowEncoder<'_> {
                 let exact = || callers.iter().map(|id| of(id).0);
                 let path = ids::of_chain(callers.iter().map(|id| of(id).1), &mut self.scratch);
                 let id = ids::of_chain(exact(), &mut self.scratch);
-                if id != NONE && self.sent.is_new(id, self.hour) {
+                if let Some(place) = self.place_if_new(id).filter(|_| id != NONE) {
                     let out = &mut self.rows.stacks;
-                    out.extend(&self.place);
+                    place.iter().for_each(|number| number.encode(out));
                     [path, id].iter().for_each(|id| id.encode(out));
                     array(out, exact());
                 }
@@ -141,14 +221,24 @@ impl WindowEncoder<'_> {
         stacks
     }
 
+    fn frame(&mut self, frame: &Arc<Frame>) -> FrameIds {
+        let hour = self.start / HOUR;
+        self.sent.ids_of(frame, hour).unwrap_or_else(|| {
+            let function = self.frame_row(&ids::function_of(frame), None);
+            let ids = (self.frame_row(frame, Some(function)), function);
+            self.sent.keep(frame, hour, ids);
+            ids
+        })
+    }
+
     /// A frame without a `function` is its own.
-    fn frame(&mut self, frame: &Frame, function: Option<u64>) -> u64 {
+    fn frame_row(&mut self, frame: &Frame, function: Option<u64>) -> u64 {
         self.scratch.clear();
         ids::frame_content(frame, &mut self.scratch);
         let id = ids::of_bytes(&self.scratch);
-        if self.sent.is_new(id, self.hour) {
+        if let Some(place) = self.place_if_new(id) {
             let out = &mut self.rows.frames;
-            out.extend(&self.place);
+            place.iter().for_each(|number| number.encode(out));
             id.encode(out);
             function.unwrap_or(id).encode(out);
             out.extend(&self.scratch);
@@ -163,121 +253,104 @@ impl WindowEncoder<'_> {
     /// those of a time that came twice. Each event has its own position, and so its own id.
     fn header(&mut self, node: &str, window: &StoredWindow) -> u64 {
         let header = &window.profile.header;
-        let (start, ledger) = (sql::nanoseconds(header.start), &header.ledger);
-        let numbers = [
-            start,
-            header.duration.as_nanos() as u64,
-            header.period,
-            ledger.fired,
-            ledger.recorded,
-            ledger.idle,
-            ledger.out_of_scope,
-            ledger.missed_ticks,
-            ledger.throttled_ticks,
-            ledger.walks.whole,
-            ledger.walks.kernel_only,
-        ];
+        let times = [self.start, header.duration.as_nanos() as u64, header.period];
+        // The count of multiplexed samples, which comes last, is no part of the id.
+        let [counts @ .., _] = counts_of(&header.ledger);
         let position = [window.position.partition, window.position.number as u64];
-        let id = ids::of_chain(position.into_iter().chain(numbers), &mut self.scratch);
+        let numbers = position.into_iter().chain(times).chain(counts);
+        let id = ids::of_chain(numbers, &mut self.scratch);
         let out = &mut self.rows.windows;
-        out.extend(&self.place);
-        sql::second(start).encode(out);
-        header.event.name().encode(out);
+        sql::write_place(self.start, self.shard, header.event.name(), out);
         node.encode(out);
         id.encode(out);
-        numbers.iter().for_each(|number| number.encode(out));
-        ledger.multiplexed.encode(out);
-        let reasons: [&BTreeMap<_, _>; 2] = [&ledger.lost, &ledger.walks.cut];
-        for counts in reasons {
-            array(out, counts.keys().map(String::as_str));
-        }
-        for counts in reasons {
-            array(out, counts.values());
-        }
+        times.iter().for_each(|number| number.encode(out));
+        (counts_of(&header.ledger).iter()).for_each(|number| number.encode(out));
+        write_reasons([&header.ledger.lost, &header.ledger.walks.cut], out);
         id
     }
+}
+
+/// In the order of [`LEDGER_COLUMNS`](super::schema::LEDGER_COLUMNS).
+fn counts_of(ledger: &Ledger) -> [u64; 9] {
+    [
+        ledger.fired,
+        ledger.recorded,
+        ledger.idle,
+        ledger.out_of_scope,
+        ledger.missed_ticks,
+        ledger.throttled_ticks,
+        ledger.walks.whole,
+        ledger.walks.kernel_only,
+        ledger.multiplexed,
+    ]
+}
+
+/// Of the losses, and of the cuts.
+pub fn write_reasons(reasons: [&BTreeMap<String, u64>; 2], out: &mut Vec<u8>) {
+    for counts in reasons {
+        array(out, counts.keys());
+    }
+    for counts in reasons {
+        array(out, counts.values());
+    }
+}
+
+/// The sets that have samples.
+fn by_set<'a>(profile: &'a Profile, stacks: &[StackIds]) -> Vec<SetRows<'a>> {
+    let set = |labels| SetRows {
+        labels,
+        rows: Vec::new(),
+    };
+    let mut sets = Vec::from_iter(profile.labels.iter().map(set));
+    for sample in &profile.samples {
+        sets[sample.labels.0 as usize].rows.push(Row {
+            ids: stacks[sample.stack.0 as usize],
+            weight: sample.into(),
+            stack: sample.stack,
+        });
+    }
+    sets.retain(|set| !set.rows.is_empty());
+    for set in &mut sets {
+        set.rows.sort_unstable_by_key(|row| row.ids);
+    }
+    sets
+}
+
+/// The keys and the values of the labels that have no column of their own.
+pub fn other_labels(labels: &Labels) -> (Vec<&str>, Vec<&str>) {
+    let pairs = labels.iter().map(|(key, value)| (&**key, &**value));
+    (pairs.filter(|(key, _)| *key != "node" && !LABEL_COLUMNS.contains(key))).unzip()
 }
 
 fn write_labels(sets: &[SetRows], out: &mut Vec<u8>) {
     for key in LABEL_COLUMNS {
         array(out, sets.iter().map(|set| set.labels.get(key)));
     }
-    let others = Vec::from_iter(sets.iter().map(|set| {
-        let pairs = set.labels.iter().map(|(key, value)| (&**key, &**value));
-        let is_other = |(key, _): &(&str, &str)| *key != "node" && !LABEL_COLUMNS.contains(key);
-        pairs.filter(is_other).unzip::<_, _, Vec<_>, Vec<_>>()
-    }));
+    let others = Vec::from_iter(sets.iter().map(|set| other_labels(set.labels)));
     array(out, others.iter().map(|(keys, _)| keys));
     array(out, others.iter().map(|(_, values)| values));
 }
 
-fn write_samples(sets: &[SetRows], seed: u64, out: &mut Vec<u8>) {
-    let totals = Vec::from_iter(sets.iter().map(|set| total(&set.rows)));
+fn write_samples(sets: &[SetRows], out: &mut Vec<u8>) {
     array(out, sets.iter().map(|set| set.rows.len() as u64));
-    array(out, totals.iter().map(|total| total.count));
-    array(out, totals.iter().map(|total| total.value));
-    type RowField = fn(&(StackIds, Weight)) -> u64;
-    let columns: [RowField; 6] = [
-        |(ids, _)| ids.path,
-        |(ids, _)| ids.function,
-        |(ids, _)| ids.stack,
-        |(ids, _)| ids.leaf,
-        |(_, weight)| weight.count,
-        |(_, weight)| weight.value,
+    array(out, sets.iter().map(|set| set.total().count));
+    array(out, sets.iter().map(|set| set.total().value));
+    let columns: [fn(&Row) -> u64; 6] = [
+        |row| row.ids.path,
+        |row| row.ids.function,
+        |row| row.ids.stack,
+        |row| row.ids.leaf,
+        |row| row.weight.count,
+        |row| row.weight.value,
     ];
     for column in columns {
-        by_set(out, sets.iter().map(|set| &set.rows[..]), column);
-    }
-    let named = Vec::from_iter(sets.iter().map(by_names));
-    let each = || named.iter().map(Vec::as_slice);
-    let tallies = Vec::from_iter(each().map(tallies));
-    by_set(out, tallies.iter().map(Vec::as_slice), |&tally| tally);
-    let mut credit = seed % SKETCH_RATE;
-    let sketches = Vec::from_iter(each().map(|stacks| sketch(stacks, &mut credit)));
-    for column in 0..3 {
-        by_set(out, sketches.iter().map(Vec::as_slice), |row| row[column]);
+        write_length(out, sets.len());
+        (sets.iter()).for_each(|set| array(out, set.rows.iter().map(column)));
     }
 }
 
-/// Writes a column that has an array for each set.
-fn by_set<'a, Row: 'a, Value: Encode>(
-    out: &mut Vec<u8>,
-    sets: impl ExactSizeIterator<Item = &'a [Row]>,
-    column: impl Fn(&Row) -> Value,
-) {
-    write_length(out, sets.len());
-    sets.for_each(|rows| array(out, rows.iter().map(&column)));
-}
-
-fn total(rows: &[(StackIds, Weight)]) -> Weight {
-    rows.iter().map(|&(_, weight)| weight).sum()
-}
-
-/// Each path and function, with the sum of its rows.
-fn by_names(set: &SetRows) -> Vec<(u64, u64, Weight)> {
-    let names = |(ids, _): &(StackIds, Weight)| (ids.path, ids.function);
-    let stacks = set.rows.chunk_by(|a, b| names(a) == names(b));
-    (stacks.map(|rows| (rows[0].0.path, rows[0].0.function, total(rows)))).collect()
-}
-
-/// A stack with more samples than one tally holds gets several.
-fn tallies(stacks: &[(u64, u64, Weight)]) -> Vec<u64> {
-    let of = |&(path, function, Weight { count, .. }): &(u64, u64, Weight)| {
-        let counted = (0..count).step_by(TALLY_MASK as usize);
-        counted.map(move |done| (path ^ function) & !TALLY_MASK | TALLY_MASK.min(count - done))
-    };
-    stacks.iter().flat_map(of).collect()
-}
-
-/// Every [`SKETCH_RATE`]th sample, as its path, its function and the value that it stands for. So
-/// a stack with that many samples in one window is never missed, and sums have no bias.
-fn sketch(stacks: &[(u64, u64, Weight)], credit: &mut u64) -> Vec<[u64; 3]> {
-    let pick = |&(path, function, weight): &(u64, u64, Weight)| {
-        let reached = credit.saturating_add(weight.count);
-        *credit = reached % SKETCH_RATE;
-        let samples = reached - *credit;
-        let value = || u128::from(weight.value) * u128::from(samples) / u128::from(weight.count);
-        (samples > 0).then(|| [path, function, value().try_into().unwrap_or(u64::MAX)])
-    };
-    stacks.iter().filter_map(pick).collect()
+impl SetRows<'_> {
+    pub fn total(&self) -> Weight {
+        self.rows.iter().map(|row| row.weight).sum()
+    }
 }

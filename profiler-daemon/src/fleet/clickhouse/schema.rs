@@ -1,13 +1,7 @@
 //! The tables. They are a stored format: a release may add tables, and columns with defaults, and
 //! must then raise [`VERSION`]. It never changes or drops one, and always names those that it uses.
 
-pub const VERSION: u32 = 2;
-
-/// The sketch holds about one in this many samples.
-pub const SKETCH_RATE: u64 = 64;
-/// A tally is `path ^ function` with this many of its low bits replaced by a count of samples.
-pub const TALLY_BITS: u32 = 8;
-pub const TALLY_MASK: u64 = (1 << TALLY_BITS) - 1;
+pub const VERSION: u32 = 3;
 
 /// The labels with a column of their own. All others are in `label_keys` and `label_values`, and
 /// so will be any that a later release defines.
@@ -29,14 +23,42 @@ pub const LABEL_COLUMNS: [&str; 15] = [
     "namespace",
 ];
 
+/// The labels by which [`SUMS`] keeps samples apart. They have few values, however large a fleet is.
+pub const SUMMED_LABELS: [&str; 3] = ["service", "comm", "namespace"];
+
+/// The counts of a ledger, each with a column of its own.
+pub const LEDGER_COLUMNS: [&str; 9] = [
+    "fired",
+    "recorded",
+    "idle",
+    "out_of_scope",
+    "missed_ticks",
+    "throttled_ticks",
+    "whole",
+    "kernel_only",
+    "multiplexed",
+];
+
+/// What becomes of the rows that share a key.
+#[derive(Clone, Copy)]
+pub enum Merging {
+    /// They are copies, and any one stays.
+    Any,
+    /// The one with the highest value in this column stays.
+    Highest(&'static str),
+    /// This column is summed up.
+    Sum(&'static str),
+}
+
 pub struct TableSchema {
     pub name: &'static str,
-    /// Groups of names with one type, in the order in which nodes write them.
+    /// Groups of names with one type, in the order in which they are written.
     sent: &'static [(&'static [&'static str], &'static str)],
-    /// What the server fills in.
+    /// What this release leaves to the server to fill in.
     filled: &'static [(&'static [&'static str], &'static str)],
-    /// Of rows with one key, that with the highest value here stays.
-    pub precedence: Option<&'static str>,
+    pub merging: Merging,
+    /// The `SELECT` and the `GROUP BY` with which the server fills it, from each insert of windows.
+    pub view: Option<(&'static str, &'static str)>,
     pub key: &'static str,
     /// The rows that are read as one. Few, since windows are large and ids are looked up singly.
     pub granularity: u32,
@@ -59,7 +81,8 @@ pub const FRAMES: TableSchema = TableSchema {
         (&["start_lines"], "Array(UInt32)"),
     ],
     filled: &[],
-    precedence: None,
+    merging: Merging::Any,
+    view: None,
     key: "id",
     granularity: 256,
 };
@@ -73,7 +96,8 @@ pub const STACKS: TableSchema = TableSchema {
         (&["frames"], "Array(UInt64)"),
     ],
     filled: &[],
-    precedence: None,
+    merging: Merging::Any,
+    view: None,
     key: "(path, id)",
     granularity: 256,
 };
@@ -86,10 +110,7 @@ pub const WINDOWS: TableSchema = TableSchema {
         (&["time"], "DateTime"),
         (&["event", "node"], "String"),
         (&["id", "start", "duration", "period"], "UInt64"),
-        (&["fired", "recorded", "idle", "out_of_scope"], "UInt64"),
-        (&["missed_ticks", "throttled_ticks"], "UInt64"),
-        (&["whole", "kernel_only"], "UInt64"),
-        (&["multiplexed"], "UInt64"),
+        (&LEDGER_COLUMNS, "UInt64"),
         (&["lost_reasons", "cut_reasons"], "Array(String)"),
         (&["lost_counts", "cut_counts"], "Array(UInt64)"),
         (&LABEL_COLUMNS, "Array(String)"),
@@ -98,16 +119,21 @@ pub const WINDOWS: TableSchema = TableSchema {
         (&["row_path", "row_function"], "Array(Array(UInt64))"),
         (&["row_stack", "row_leaf"], "Array(Array(UInt64))"),
         (&["row_count", "row_value"], "Array(Array(UInt64))"),
+        // From version 3.
+        (&["version"], "String"),
+        (&["tiered"], "UInt8"),
+    ],
+    filled: &[
+        // Nothing reads these, but nodes of the first release write them.
         (&["tallies"], "Array(Array(UInt64))"),
         (&["sketch_path", "sketch_function"], "Array(Array(UInt64))"),
         (&["sketch_value"], "Array(Array(UInt64))"),
-    ],
-    filled: &[
         (&["received"], "DateTime DEFAULT now()"),
         // The first copy stays, so that a later one does not hide a window from a query under way.
         (&["precedence"], "UInt32 DEFAULT bitNot(toUInt32(received))"),
     ],
-    precedence: Some("precedence"),
+    merging: Merging::Highest("precedence"),
+    view: None,
     key: "(event, toStartOfFifteenMinutes(time), node, start, id)",
     granularity: 64,
 };
@@ -123,20 +149,117 @@ pub const SYMBOLS: TableSchema = TableSchema {
         (&["names"], "Array(String)"),
     ],
     filled: &[],
-    precedence: Some("precedence"),
+    merging: Merging::Highest("precedence"),
+    view: None,
     key: "id",
     granularity: 64,
 };
 
-pub const TABLES: [&TableSchema; 4] = [&FRAMES, &STACKS, &WINDOWS, &SYMBOLS];
-/// Those that have a partition for each day, which retention deletes.
-pub const DAILY_TABLES: [&TableSchema; 3] = [&FRAMES, &STACKS, &WINDOWS];
+/// From version 3, as are the rest. A row is one of those of a window, and stands for others too.
+pub const TIERS: TableSchema = TableSchema {
+    name: "tiers",
+    sent: &[
+        PLACE[0],
+        PLACE[1],
+        (&["time"], "DateTime"),
+        (&["event", "node"], "String"),
+        (&["start"], "UInt64"),
+        (&LABEL_COLUMNS, "String"),
+        (&["label_keys", "label_values"], "Array(String)"),
+        (&["level"], "UInt8"),
+        (&["id", "samples", "value", "threshold"], "UInt64"),
+        (&["frames"], "Array(UInt64)"),
+    ],
+    filled: &[],
+    merging: Merging::Any,
+    view: None,
+    key: "(event, level, toStartOfFifteenMinutes(time), service, node, start, id)",
+    granularity: 1024,
+};
+
+/// When each node was last heard from.
+pub const NODES: TableSchema = TableSchema {
+    name: "nodes",
+    sent: &[],
+    filled: &[
+        PLACE[0],
+        PLACE[1],
+        (&["node", "release"], "String"),
+        (&["heard"], "DateTime"),
+        (&["seconds", "until"], "UInt64"),
+    ],
+    merging: Merging::Highest("heard"),
+    view: Some((
+        "toDate(intDiv(toUInt32(received), 86400)) AS day, shard, node, \
+         argMax(version, start) AS release, max(received) AS heard, \
+         toUInt64(round(duration / 1e9)) AS seconds, max(start + duration) AS until",
+        "day, shard, node, seconds",
+    )),
+    key: "(node, seconds)",
+    granularity: 1024,
+};
+
+/// How many rows `windows` has been sent for each minute. The count never falls.
+pub const ARRIVALS: TableSchema = TableSchema {
+    name: "arrivals",
+    sent: &[
+        PLACE[0],
+        PLACE[1],
+        (&["minute", "arrived"], "UInt32"),
+        // The digest keeps a replicated table from taking two inserts for copies of each other.
+        (&["arrivals", "digest"], "UInt64"),
+    ],
+    filled: &[],
+    merging: Merging::Sum("arrivals"),
+    view: Some((
+        "day, toUInt16(0) AS shard, toUInt32(intDiv(toUInt32(time), 60)) AS minute, \
+         toUInt32(intDiv(toUInt32(received), 5) * 5) AS arrived, count() AS arrivals, \
+         sum(id) AS digest",
+        "day, minute, arrived",
+    )),
+    key: "(day, minute, arrived)",
+    granularity: 8192,
+};
+
+/// A row sums up the windows of all nodes that start in one second, under the columns of a window.
+/// It is made last, so a shard that has it has all the rest.
+pub const SUMS: TableSchema = TableSchema {
+    name: "sums",
+    sent: &[
+        PLACE[0],
+        PLACE[1],
+        (&["time"], "DateTime"),
+        (&["event"], "String"),
+        (&["stamp", "windows", "sampled", "last_start"], "UInt64"),
+        (&["start", "duration", "period"], "UInt64"),
+        (&LEDGER_COLUMNS, "UInt64"),
+        (&["lost_reasons", "cut_reasons"], "Array(String)"),
+        (&["lost_counts", "cut_counts"], "Array(UInt64)"),
+        (&SUMMED_LABELS, "Array(String)"),
+        (&["set_keys"], "Array(Array(String))"),
+        (&["set_rows", "set_count", "set_value"], "Array(UInt64)"),
+    ],
+    filled: &[],
+    merging: Merging::Highest("stamp"),
+    view: None,
+    key: "(event, time, period)",
+    granularity: 256,
+};
+
+pub const TABLES: [&TableSchema; 8] = [
+    &FRAMES, &STACKS, &WINDOWS, &SYMBOLS, &TIERS, &NODES, &ARRIVALS, &SUMS,
+];
 
 impl TableSchema {
     /// Each name with its type.
     pub fn columns(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let groups = self.sent.iter().chain(self.filled);
         groups.flat_map(|&(names, kind)| names.iter().map(move |&name| (name, kind)))
+    }
+
+    /// Whether it has a partition for each day, which retention deletes.
+    pub fn is_daily(&self) -> bool {
+        self.columns().any(|(name, _)| name == "day")
     }
 
     pub fn insert(&self) -> String {

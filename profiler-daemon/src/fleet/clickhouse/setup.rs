@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::connection::{ServerError, SqlConnection};
-use super::schema::{DAILY_TABLES, TABLES, TableSchema, VERSION, WINDOWS};
+use super::schema::{Merging, TABLES, TableSchema, VERSION, WINDOWS};
 
 /// The first major version on which codecs and TTL are used.
 const MODERN: u32 = 22;
@@ -75,7 +75,9 @@ impl TableLayout {
     pub fn has_tables(&self) -> Result<bool> {
         let sql = "SELECT name FROM system.tables WHERE database = 'profiler'";
         let found: Vec<String> = self.connection.all(sql)?;
-        let mut wanted = (TABLES.iter()).flat_map(|table| [table.name.into(), self.local(table)]);
+        let tables = (TABLES.iter()).flat_map(|table| [table.name.into(), self.local(table)]);
+        let views = TABLES.into_iter().filter(|table| table.view.is_some());
+        let mut wanted = tables.chain(views.map(view_of));
         Ok(wanted.all(|name| found.contains(&name)))
     }
 
@@ -88,6 +90,8 @@ impl TableLayout {
         Ok(engines.iter().any(|engine| engine.starts_with("Shared")))
     }
 
+    /// Adds what is missing. What is stored gets its [summaries](super::summaries) afterwards.
+    ///
     /// Returns the version of the tables, which is above ours if a newer release has been here.
     pub fn migrate(&self) -> Result<u32> {
         let sql = "SELECT name, engine FROM system.tables WHERE database = 'profiler'";
@@ -129,6 +133,9 @@ impl TableLayout {
                     self.everywhere(&verb, &Vec::from_iter(adds).join(", "))?;
                 }
             }
+            if engine(&view_of(table)).is_none() {
+                self.create_view(table)?;
+            }
         }
         if engine("versions").is_none() {
             self.connection.execute(
@@ -139,11 +146,18 @@ impl TableLayout {
         let found: u32 = self
             .connection
             .one("SELECT max(version) FROM profiler.versions")?;
-        if found < VERSION {
-            self.connection
-                .execute(&format!("INSERT INTO profiler.versions VALUES ({VERSION})"))?;
-        }
         Ok(found.max(VERSION))
+    }
+
+    fn create_view(&self, table: &TableSchema) -> Result<()> {
+        let Some((columns, groups)) = table.view else {
+            return Ok(());
+        };
+        let (view, to, from) = (view_of(table), self.local(table), self.local(&WINDOWS));
+        self.everywhere(
+            &format!("CREATE MATERIALIZED VIEW IF NOT EXISTS profiler.{view}"),
+            &format!("TO profiler.{to} AS SELECT {columns} FROM profiler.{from} GROUP BY {groups}"),
+        )
     }
 
     fn storage(&self, table: &TableSchema) -> String {
@@ -152,19 +166,28 @@ impl TableLayout {
             true => ("Replicated", vec![&*path, "'{replica}'"]),
             false => ("", Vec::new()),
         };
-        arguments.extend(table.precedence);
-        let is_daily = DAILY_TABLES.iter().any(|daily| daily.name == table.name);
+        let (engine, column) = match table.merging {
+            Merging::Any => ("Replacing", None),
+            Merging::Highest(column) => ("Replacing", Some(column)),
+            Merging::Sum(column) => ("Summing", Some(column)),
+        };
+        arguments.extend(column);
+        let is_daily = table.is_daily();
         let partitions = if is_daily { "PARTITION BY day " } else { "" };
         let expiry = match self.is_modern && is_daily {
             true => ", ttl_only_drop_parts = 1, materialize_ttl_recalculate_only = 1",
             false => "",
         };
         format!(
-            "{prefix}ReplacingMergeTree({}) {partitions}ORDER BY {} \
+            "{prefix}{engine}MergeTree({}) {partitions}ORDER BY {} \
              SETTINGS index_granularity = {}{expiry}",
             arguments.join(", "),
             table.key,
             table.granularity
         )
     }
+}
+
+fn view_of(table: &TableSchema) -> String {
+    format!("{}_of_windows", table.name)
 }

@@ -2,47 +2,26 @@
 
 use anyhow::Result;
 
-use super::connection::{ServerError, SqlConnection};
-use super::rows::{Rows, Sent};
-use super::schema::{FRAMES, STACKS, WINDOWS};
+use super::connection::SqlConnection;
+use super::rows::{Origin, Writer};
+use super::writer::WindowWriter;
 use crate::fleet::push::{Destination, Outcome, StoredWindow};
 use crate::http_client::Remote;
 
 pub struct Sink {
-    connection: SqlConnection,
+    writer: WindowWriter,
+    address: String,
     node: String,
-    sent: Sent,
 }
 
 impl Sink {
     pub fn new(remote: &Remote, node: &str) -> Result<Self> {
+        let connection = SqlConnection::new(remote)?;
         Ok(Self {
-            connection: SqlConnection::new(remote)?,
+            address: connection.address(),
+            writer: WindowWriter::new(connection, Writer::Node),
             node: node.to_owned(),
-            sent: Sent::default(),
         })
-    }
-
-    /// Returns the bytes of the requests' bodies.
-    pub fn insert(&mut self, windows: &[StoredWindow]) -> Result<usize> {
-        let (mut rows, mut sent) = (Rows::default(), std::mem::take(&mut self.sent));
-        for window in windows {
-            rows.add(&self.node, window, &mut sent);
-        }
-        let mut bytes = 0;
-        // In this order, so that no row is ever there without those that it points to.
-        for (table, rows) in [
-            (&FRAMES, rows.frames),
-            (&STACKS, rows.stacks),
-            (&WINDOWS, rows.windows),
-        ] {
-            if !rows.is_empty() {
-                bytes += self.connection.insert(table, &rows)?;
-            }
-        }
-        // After a failure nothing is taken as sent: the server may be a new one.
-        self.sent = sent;
-        Ok(bytes)
     }
 }
 
@@ -52,20 +31,14 @@ impl Destination for Sink {
     }
 
     fn address(&self) -> String {
-        self.connection.address()
+        self.address.clone()
     }
 
     fn send(&mut self, windows: &[StoredWindow]) -> Outcome {
-        let Err(error) = self.insert(windows) else {
-            return Outcome::Delivered;
-        };
-        match error.downcast_ref().is_some_and(ServerError::is_about_data) {
-            true => Outcome::Rejected(format!("{error:#}")),
-            false => Outcome::Retry(format!("{error:#}")),
-        }
+        let (node, version) = (&*self.node, env!("CARGO_PKG_VERSION"));
+        (self.writer).write(windows.iter().map(|it| (Origin { node, version }, it)))
     }
 
-    /// An insert may touch 100 partitions by default, and each window may be of another day.
     fn max_windows(&self) -> usize {
         90
     }

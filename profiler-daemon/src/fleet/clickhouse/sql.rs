@@ -5,7 +5,10 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-const NANOSECONDS: u64 = 1_000_000_000;
+use super::binary::Encode;
+pub use crate::fleet::reported::{nanoseconds, timestamp};
+
+pub const NANOSECONDS: u64 = 1_000_000_000;
 pub const DAY_SECONDS: u64 = 86_400;
 /// The most ids in one statement.
 pub const IDS_AT_ONCE: usize = 100_000;
@@ -58,6 +61,14 @@ pub fn starting(starts: &Range<u64>) -> String {
     )
 }
 
+/// The columns `day`, `shard`, `time` and `event`, with which most rows begin.
+pub fn write_place(start: u64, shard: u16, event: &str, out: &mut Vec<u8>) {
+    day(start).encode(out);
+    shard.encode(out);
+    second(start).encode(out);
+    event.encode(out);
+}
+
 /// Within what every server's `DateTime` and `Date` hold.
 pub fn second(nanoseconds: u64) -> u32 {
     (nanoseconds / NANOSECONDS).min(4_260_000_000) as u32
@@ -65,12 +76,4 @@ pub fn second(nanoseconds: u64) -> u32 {
 
 pub fn day(nanoseconds: u64) -> u16 {
     (u64::from(second(nanoseconds)) / DAY_SECONDS) as u16
-}
-
-pub fn nanoseconds(time: jiff::Timestamp) -> u64 {
-    time.as_nanosecond().clamp(0, i64::MAX.into()) as u64
-}
-
-pub fn timestamp(nanoseconds: u64) -> jiff::Timestamp {
-    jiff::Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default()
 }

@@ -70,15 +70,15 @@ impl TableUpkeep {
         )));
         // A node sends its frames and stacks again only after an insert has failed. One that
         // never met the missing tables would send windows that have no names.
-        let longest_window = monitor.status.lock().longest_window;
+        let longest_window = monitor.longest_window();
         thread::sleep(longest_window + LONGEST_ARRIVAL);
 
         let layout = TableLayout::find(&monitor.connection, self.layout.cluster.as_deref())?;
         let schema_version = layout.migrate()?;
         info!("the tables in ClickHouse were missing, and have been made again");
         let mut status = monitor.status.lock();
-        status.server_version.clone_from(&layout.server_version);
-        (status.schema_version, status.kept) = (schema_version, None);
+        status.server.version.clone_from(&layout.server_version);
+        (status.server.schema_version, status.kept) = (schema_version, None);
         (self.layout, self.applied) = (layout, None);
         Ok(())
     }

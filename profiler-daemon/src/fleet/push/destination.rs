@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::history::WindowPosition;
-use crate::profile::Profile;
+use crate::profile::{Labels, Profile};
 
 /// A sealed window in full detail. It may have no samples.
 pub struct StoredWindow {
@@ -12,8 +12,21 @@ pub struct StoredWindow {
     pub profile: Profile,
 }
 
+impl StoredWindow {
+    /// An estimate of the memory held. Frames may be shared, and count only as pointers.
+    pub fn bytes(&self) -> usize {
+        let window = &self.profile;
+        let stacks: usize = window.stacks.iter().map(|stack| 32 + 4 * stack.len()).sum();
+        let pairs = window.labels.iter().flat_map(Labels::iter).count();
+        1024 + stacks
+            + 24 * window.samples.len()
+            + 8 * window.frames.len()
+            + 32 * (pairs + window.labels.len())
+    }
+}
+
 /// The texts go to status and the log, so they must hold no secret.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Delivered,
     /// The backend will never take these windows.

@@ -15,10 +15,11 @@ use super::destination::{Destination, Outcome, StoredWindow};
 use super::status::SharedStatus;
 use crate::budget::MemoryLimit;
 use crate::history::{Next, Replay, WindowPosition};
-use crate::profile::Profile;
 
 /// A batch takes no more windows once it has about this much memory.
 const BATCH_BYTES: usize = 8 << 20;
+/// Each window has frames of its own, but shares their names with the decoder.
+const FRAME_BYTES: usize = 150;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 /// Short enough that a backend has its first window within 15 s of recovering.
 pub const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -101,11 +102,10 @@ impl Pusher {
             let after = batch.last().map_or(self.cursor.position(), |w| w.position);
             match self.replay.next(after, max_age) {
                 Ok(Some((position, Next::Window(profile)))) => {
-                    bytes += size(&profile);
-                    batch.push(StoredWindow {
-                        position,
-                        profile: *profile,
-                    });
+                    let profile = *profile;
+                    let window = StoredWindow { position, profile };
+                    bytes += window.bytes() + FRAME_BYTES * window.profile.frames.len();
+                    batch.push(window);
                 }
                 _ if !batch.is_empty() => break,
                 Ok(Some((position, Next::Gone(count)))) => {
@@ -176,13 +176,4 @@ impl Pusher {
 
 fn end(window: &StoredWindow) -> Timestamp {
     window.profile.header.span().end
-}
-
-/// An estimate of the memory held. Names are shared with the decoder.
-fn size(window: &Profile) -> usize {
-    let stacks: usize = window.stacks.iter().map(|stack| 32 + 4 * stack.len()).sum();
-    1024 + stacks
-        + 24 * window.samples.len()
-        + 150 * window.frames.len()
-        + 500 * window.labels.len()
 }

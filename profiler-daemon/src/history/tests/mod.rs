@@ -42,6 +42,7 @@ fn always() -> Query {
 fn matcher(key: &str, pattern: &str) -> Matcher {
     let pattern = Regex::new(&format!("^(?:{pattern})$")).unwrap();
     Matcher {
+        only_value: None,
         text: String::new(),
         key: key.to_owned(),
         pattern,

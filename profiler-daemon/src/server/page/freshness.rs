@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::fleet::clickhouse::Store;
+use crate::fleet::reported;
+use crate::fleet::store::FleetStore;
 use crate::server::daemon::DaemonStatus;
 use crate::server::download::Contents;
 
@@ -18,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// it again finds no further window. Blocks.
 pub fn end_at_sealed(
     contents: &mut Contents,
-    fleet: Option<&Store>,
+    fleet: Option<&dyn FleetStore>,
     status: &DaemonStatus,
 ) -> Result<()> {
     let base = contents.base.as_mut().map(|(base, _)| base);
@@ -26,7 +27,7 @@ pub fn end_at_sealed(
     let mut ends = Vec::new();
     for side in &sides {
         ends.extend(match fleet {
-            Some(store) => store.reported_until(side)?,
+            Some(store) => reported::until(store, side)?,
             None => sealed_until(status),
         });
     }
@@ -54,7 +55,9 @@ fn sealed_until(status: &DaemonStatus) -> Option<Timestamp> {
 /// Why no new samples are arriving, if none are.
 pub fn why_stale(status: &DaemonStatus) -> Option<&'static str> {
     if let Some(fleet) = &status.fleet {
-        return fleet.is_silent().then_some("ClickHouse does not answer.");
+        return fleet
+            .is_unreachable
+            .then_some("ClickHouse does not answer.");
     }
     let last = status.progress.last_window.as_ref();
     let since = last.map_or(status.identity.started, |window| window.end);

@@ -82,7 +82,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("token");
         let (token, links, now) = (
-            Token::open(&file).unwrap(),
+            Token::open(&file, "--token-file").unwrap(),
             Links::default(),
             Instant::now(),
         );

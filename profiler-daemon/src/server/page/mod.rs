@@ -5,6 +5,7 @@
 
 mod freshness;
 pub mod links;
+mod nodes;
 pub mod session;
 
 use std::io::Write;
@@ -42,6 +43,7 @@ pub fn routes(token: Arc<Token>) -> Router {
         .route("/", get(Html(SERVED_PAGE.as_str())))
         .route("/page/session", get(session::open).with_state(token))
         .route("/page/status", get(status))
+        .route("/page/nodes", get(nodes::list))
         .route("/page/choices", get(choices))
         .route("/page/timeline", get(timeline))
         .route("/page/explain", get(explain))
@@ -172,7 +174,12 @@ async fn profile(
         stacks: StackDetail::Full,
         labels: Keys::Only(vec!["comm".to_owned()]),
     };
-    let (status, fleet) = (caller.status().await?, caller.daemon.fleet.clone());
+    let status = caller.status().await?;
+    let fleet = caller
+        .daemon
+        .fleet
+        .as_ref()
+        .map(|fleet| fleet.store.clone());
     let sealed = caller.query(move |_| {
         let mut contents = contents(&parameters)?;
         freshness::end_at_sealed(&mut contents, fleet.as_deref(), &status)?;

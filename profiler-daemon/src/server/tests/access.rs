@@ -74,7 +74,7 @@ async fn a_changed_token_holds_at_once_and_an_empty_one_admits_nobody() {
     assert_eq!([status(&old).await, status("new").await], [401, 200]);
     fs::write(running.token_file(), "\n").unwrap();
     assert_eq!([status("").await, status("new").await], [401, 401]);
-    assert!(Token::open(&running.token_file()).is_err());
+    assert!(Token::open(&running.token_file(), "--token-file").is_err());
 }
 
 #[tokio::test]
@@ -135,7 +135,7 @@ async fn reflection_lists_the_service_without_a_token() {
 #[tokio::test]
 async fn on_the_socket_credentials_and_a_sound_file_of_grants_decide_whatever_the_token() {
     let running = Running::start().await;
-    let token = Token::open(&running.token_file()).unwrap();
+    let token = Token::open(&running.token_file(), "--token-file").unwrap();
     let request = axum::extract::Request::builder().uri(format!("/?token={}", running.token()));
     let request = request.body(axum::body::Body::empty()).unwrap();
     let role = |uid, groups: &[u32]| {

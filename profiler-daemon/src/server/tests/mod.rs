@@ -80,7 +80,7 @@ impl Running {
         let history = Arc::new(History::open(dir.path(), Default::default()).unwrap());
         let grants = Grants::in_folder(dir.path());
         let (daemon, publisher) = Daemon::new(identity, history.clone(), grants);
-        let token = Token::open(&dir.path().join("token")).unwrap();
+        let token = Token::open(&dir.path().join("token"), "--token-file").unwrap();
         let server = Server::start(listeners, token, daemon.clone())
             .await
             .unwrap();

@@ -1,11 +1,16 @@
 //! One suite that feeds every storage the same windows, and holds each to the same answers.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
 
 use crate::explain::simulation::{Scenario, WINDOW, service_name, stage_name};
+use crate::fleet::embedded::EmbeddedStore;
+use crate::fleet::push::Outcome;
+use crate::fleet::store::FleetStore;
+use crate::fleet::store::tests::push;
 use crate::history::History;
 use crate::profile::{Event, Frame, FrameKind, Module, Profile, Symbol};
 use crate::query::synthetic::{HOSTILE, PERIOD, losing, profile, profile_of, starting, valued};
@@ -21,6 +26,10 @@ macro_rules! suite {
         mod history {
             $(#[test] fn $test() { super::$test(&super::history) })*
             $(#[test] fn $lasting() { super::$lasting(&super::history) })*
+        }
+        mod embedded {
+            $(#[test] fn $test() { super::$test(&super::embedded) })*
+            $(#[test] fn $lasting() { super::$lasting(&super::embedded) })*
         }
         #[cfg(feature = "kernel")]
         mod clickhouse {
@@ -51,7 +60,7 @@ struct Filled {
     profiles: Profiles,
     /// The start of an hour. The times of the tests are seconds after it.
     epoch: Timestamp,
-    _holder: Box<dyn std::any::Any>,
+    _holder: Box<dyn Any>,
 }
 
 /// As the node `a` would seal them, long enough ago that a fleet waits for no more.
@@ -82,33 +91,32 @@ fn in_memory(windows: Vec<(i64, Profile)>) -> Filled {
     Filled::of(Arc::new(query::InMemory(windows)), epoch, ())
 }
 
+fn embedded(windows: Vec<(i64, Profile)>) -> Filled {
+    let folder = tempfile::tempdir().unwrap();
+    let store = EmbeddedStore::open(folder.path(), Default::default()).unwrap();
+    pushed_to(store, windows, folder)
+}
+
 #[cfg(feature = "kernel")]
 fn clickhouse(windows: Vec<(i64, Profile)>) -> Filled {
-    use crate::fleet::clickhouse::{Sink, Store};
-    use crate::fleet::push::StoredWindow;
-    use crate::history::WindowPosition;
+    let server = profiler_tests::ClickHouse::start(1);
+    let url = server.url(0).parse::<crate::http_client::Url>().unwrap();
+    let store = crate::fleet::clickhouse::Store::open(&url.into(), None, None).unwrap();
+    pushed_to(store, windows, server)
+}
 
-    let (server, (epoch, windows)) = (profiler_tests::ClickHouse::start(1), sealed(windows));
-    let remote = server
-        .url(0)
-        .parse::<crate::http_client::Url>()
-        .unwrap()
-        .into();
-    let store = Store::open(&remote, None, None).unwrap();
-    let window = |(number, profile)| {
-        let position = WindowPosition {
-            partition: 1,
-            number,
-        };
-        StoredWindow { position, profile }
-    };
-    let windows = Vec::from_iter((1..).zip(windows).map(window));
-    Sink::new(&remote, "a").unwrap().insert(&windows).unwrap();
-    Filled::of(store, epoch, server)
+/// All is pushed twice.
+fn pushed_to(store: Arc<dyn FleetStore>, windows: Vec<(i64, Profile)>, holder: impl Any) -> Filled {
+    let (epoch, windows) = sealed(windows);
+    let pushes = [push("a", windows)];
+    for _ in 0..2 {
+        assert_eq!(store.store(&pushes), [Outcome::Delivered]);
+    }
+    Filled::of(store, epoch, holder)
 }
 
 impl Filled {
-    fn of(storage: Arc<dyn Storage>, epoch: Timestamp, holder: impl std::any::Any) -> Self {
+    fn of(storage: Arc<dyn Storage>, epoch: Timestamp, holder: impl Any) -> Self {
         let only_uid = None;
         Self {
             profiles: Profiles { storage, only_uid },

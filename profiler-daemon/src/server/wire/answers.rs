@@ -26,6 +26,7 @@ impl From<Summary> for wire::Summary {
             unit: header.event.unit().to_owned(),
             sampled_seconds: header.duration.as_secs_f64(),
             total: Some(whole.amount(whole.total).into()),
+            margin_percent: header.margin(whole.total.value),
             ledger: Some(header.ledger.into()),
             kept: (summary.kept.filter(|it| it.until.as_second() != 0)).map(Into::into),
             notes: summary.notes.iter().map(|note| shorten(note)).collect(),

@@ -55,6 +55,7 @@ impl From<wire::Selection> for Selection {
             frames: selection.frames,
             show: selection.show,
             hide: selection.hide,
+            exact: selection.exact,
         }
     }
 }
@@ -74,6 +75,7 @@ impl From<Selection> for wire::Selection {
             frames: selection.frames,
             show: selection.show,
             hide: selection.hide,
+            exact: selection.exact,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The daemon's status, as messages.
 
-use crate::fleet::{clickhouse, push};
+use crate::fleet::push;
+use crate::fleet::store::FleetStatus;
 use crate::query::{StorageStatus, shorten};
 use crate::server::daemon::DaemonStatus;
 use crate::server::wire;
@@ -8,6 +9,7 @@ use crate::{profile, recording};
 
 /// The most warnings, and again the most problems, in one message.
 const MAX_SENTENCES: usize = 100;
+const MAX_SILENT_NODES: usize = 10;
 
 fn sentences(all: &[String]) -> Vec<String> {
     all.iter()
@@ -60,21 +62,32 @@ impl From<DaemonStatus> for wire::StatusResponse {
             history: Some(status.history.into()),
             side_band_lost: recorder.side_band_lost,
             inspector_restarts: recorder.inspector_restarts,
-            warnings: sentences(&recorder.warnings),
+            warnings: sentences(
+                status
+                    .fleet
+                    .as_ref()
+                    .map_or(&recorder.warnings, |fleet| &fleet.warnings),
+            ),
             fleet: status.fleet.map(Into::into),
             destinations: status.destinations.into_iter().map(Into::into).collect(),
         }
     }
 }
 
-impl From<clickhouse::FleetStatus> for wire::Fleet {
-    fn from(status: clickhouse::FleetStatus) -> Self {
+impl From<FleetStatus> for wire::Fleet {
+    fn from(status: FleetStatus) -> Self {
+        let mut silent = Vec::from_iter(status.silent());
+        silent.sort_by_key(|node| node.silence);
+        let named = silent.iter().take(MAX_SILENT_NODES);
+        let server = status.clickhouse.clone().unwrap_or_default();
         Self {
-            address: status.address,
-            cluster: status.cluster.unwrap_or_default(),
-            server_version: shorten(&status.server_version),
-            schema_version: status.schema_version,
-            nodes: status.nodes,
+            address: server.address,
+            cluster: server.cluster.unwrap_or_default(),
+            server_version: shorten(&server.version),
+            schema_version: server.schema_version,
+            nodes: status.present().count() as u64,
+            silent_nodes: silent.len() as u64,
+            latest_silent: named.map(|node| shorten(&node.name)).collect(),
         }
     }
 }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use super::statement::FleetReader;
 use super::{labels, names};
 use crate::fleet::clickhouse::connection::NO_ANSWER;
+use crate::fleet::clickhouse::lookup::distinct;
 use crate::fleet::clickhouse::{ids, sql, symbols};
 use crate::profile::Frame;
 use crate::query::{BuildOffset, Query};
@@ -51,30 +52,32 @@ impl<T> Tested<T> {
     }
 }
 
+/// That a stack has a function which a focus matches, or none which is ignored.
+#[derive(Clone)]
+pub struct PatternCondition {
+    /// For a row `r` of a window, and for a row of a tier.
+    pub on_row: String,
+    pub on_frames: String,
+}
+
 impl FleetReader {
+    pub(super) fn filter_nodes(&mut self, query: &Query) -> Result<()> {
+        let from = format!(
+            "FROM profiler.windows WHERE {}",
+            self.on_windows.join(" AND ")
+        );
+        let condition = self.condition_on(query, "node", &from)?;
+        self.on_windows.push(condition);
+        Ok(())
+    }
+
+    /// Adds the conditions on all other labels, and on stacks.
     pub(super) fn filter(&mut self, query: &Query) -> Result<()> {
-        let mut keys = Vec::from_iter(query.matchers.iter().map(|matcher| matcher.key.clone()));
-        // Nodes come first, since choosing them makes all else quick.
-        keys.sort_unstable_by(|a, b| (a != "node", a).cmp(&(b != "node", b)));
-        keys.dedup();
-        for key in keys {
-            let (label, is_node) = (labels::value_of(&key), key == "node");
-            let from = match is_node {
-                true => self.windows(""),
-                false => self.sets(std::slice::from_ref(&key), &[], false),
-            };
-            let mut tested = Tested::new();
-            let sql = format!("SELECT DISTINCT {label} {from}");
-            self.each(&sql, |value: String| {
-                let bytes = 2 * value.len() + 1;
-                tested.add(query.accepts_value(&key, &value), value, bytes);
-            })?;
-            let among = |values: &[String]| sql::among_texts(&label, values);
-            let condition = tested.condition(&format!("values of {key}"), among)?;
-            match is_node {
-                true => self.on_windows.push(condition),
-                false => self.on_sets.push((key, condition)),
-            }
+        let keys = query.matchers.iter().map(|matcher| matcher.key.clone());
+        for key in distinct(keys.filter(|key| key != "node")) {
+            let from = self.sets(std::slice::from_ref(&key), &[]);
+            let condition = self.condition_on(query, &key, &from)?;
+            self.on_sets.push((key, condition));
         }
         if query.has_patterns() {
             self.filter_stacks(query)?;
@@ -82,8 +85,49 @@ impl FleetReader {
         Ok(())
     }
 
+    /// `from` has the values that the key has.
+    fn condition_on(&self, query: &Query, key: &str, from: &str) -> Result<String> {
+        let label = labels::value_of(key);
+        let own = query.matchers.iter().filter(|matcher| matcher.key == key);
+        if let Some(value) = own.filter_map(|it| it.only_value.as_deref()).next()
+            && query.accepts_value(key, value)
+        {
+            return Ok(format!("{label} = {}", sql::text(value)));
+        }
+        let mut tested = Tested::new();
+        self.each_of(
+            &format!("SELECT DISTINCT {label} {from}"),
+            None,
+            |value: String| {
+                let bytes = 2 * value.len() + 1;
+                tested.add(query.accepts_value(key, &value), value, bytes);
+            },
+        )?;
+        let among = |values: &[String]| sql::among_texts(&label, values);
+        tested.condition(&format!("values of {key}"), among)
+    }
+
+    /// The same selection, which in a large range reads only the nodes that have a selected set. The
+    /// rows of a window cost ten times as much to read as its labels.
+    pub(super) fn narrowed(&self) -> Result<Self> {
+        const MANY_SAMPLES: u64 = 1_000_000;
+        const MAX_NODES: usize = 2000;
+        if self.on_sets.is_empty() || self.header.ledger.recorded < MANY_SAMPLES {
+            return Ok(self.clone());
+        }
+        let from = self.sets_of_windows(&[], &[]);
+        let nodes = self.all_of_sets(&format!("SELECT DISTINCT node {from} LIMIT {MAX_NODES}"))?;
+        if nodes.len() == MAX_NODES {
+            return Ok(self.clone());
+        }
+        Ok(Self {
+            unsummed: None,
+            ..self.part(sql::among_texts("node", &nodes))
+        })
+    }
+
     fn filter_stacks(&mut self, query: &Query) -> Result<()> {
-        let days = sql::days(&self.starts);
+        let days = self.days();
         // The bit of each focus, and that of all that is ignored.
         let bits = (0..query.focus.len()).map(|at| 1 << at);
         let bits = bits.chain((!query.ignore.is_empty()).then_some(Query::IGNORED));
@@ -122,19 +166,18 @@ impl FleetReader {
         for (id, function) in unnamed {
             judge(id, late.named(&function).as_ref().unwrap_or(&function));
         }
-        let has_one = |tested: &Tested<u64>| {
-            let [leaf, caller] = ["r.2", "function"]
-                .map(|column| tested.condition("functions", |ids| sql::among_ids(column, ids)));
-            anyhow::Ok(format!(
-                "({} OR r.1 GLOBAL IN (SELECT DISTINCT path FROM profiler.stacks \
-                 ARRAY JOIN frames AS frame WHERE {days} AND frame GLOBAL IN \
-                 (SELECT id FROM profiler.frames WHERE {days} AND {})))",
-                leaf?, caller?
-            ))
-        };
         for (bit, tested) in &tests {
             let not = if *bit == Query::IGNORED { "NOT " } else { "" };
-            self.on_rows.push(format!("{not}{}", has_one(tested)?));
+            let among = |column| tested.condition("functions", |ids| sql::among_ids(column, ids));
+            let (leaf, function) = (among("r.2")?, among("function")?);
+            let frames = format!("(SELECT id FROM profiler.frames WHERE {days} AND {function})");
+            self.patterns.push(PatternCondition {
+                on_row: format!(
+                    "{not}({leaf} OR r.1 GLOBAL IN (SELECT DISTINCT path FROM profiler.stacks \
+                     ARRAY JOIN frames AS frame WHERE {days} AND frame GLOBAL IN {frames}))"
+                ),
+                on_frames: format!("{not}arrayExists(frame -> frame GLOBAL IN {frames}, frames)"),
+            });
         }
         Ok(())
     }

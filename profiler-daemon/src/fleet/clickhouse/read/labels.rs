@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::statement::{FleetReader, columns_of, rows_of};
+use super::tier::Tier;
 use crate::fleet::clickhouse::binary::Decode;
+use crate::fleet::clickhouse::lookup::distinct;
 use crate::fleet::clickhouse::schema::LABEL_COLUMNS;
 use crate::fleet::clickhouse::sql;
 use crate::profile::Labels;
@@ -15,6 +17,8 @@ use crate::query::{MAX_KEYS, OTHER, Weight};
 const MAX_GROUPS: usize = 100_000;
 /// The id of the group that stands for those beyond.
 pub const REST: u64 = 0;
+const SET_COLUMNS: [&str; 3] = ["set_rows", "set_count", "set_value"];
+const SET_SUMS: &str = "sum(s_set_rows), sum(s_set_count), sum(s_set_value) AS weight";
 
 pub fn value_of(key: &str) -> String {
     match columns_of(key)[..] {
@@ -33,14 +37,14 @@ pub fn group_of(keys: &[String]) -> String {
 }
 
 /// The values of a group of rows.
-pub fn values_of(keys: &[String]) -> String {
+fn values_of(keys: &[String]) -> String {
     match Vec::from_iter(keys.iter().map(|key| format!("any({})", value_of(key)))).join(", ") {
         none if none.is_empty() => "emptyArrayString()".to_owned(),
         values => format!("[{values}]"),
     }
 }
 
-pub fn labels_of(keys: &[String], values: Vec<String>) -> Labels {
+fn labels_of(keys: &[String], values: Vec<String>) -> Labels {
     keys.iter().map(String::as_str).zip(values).collect()
 }
 
@@ -58,24 +62,51 @@ impl FleetReader {
     /// The keys that selected label sets have a value for, sorted.
     pub(super) fn read_keys(&self) -> Result<Vec<String>> {
         let known = LABEL_COLUMNS.map(str::to_owned);
+        let (mut has_sets, mut keys, mut windows) = (0, Vec::new(), self.clone());
+        if let Some(unsummed) = self.unsummed.as_ref().filter(|_| self.has_sums_by(&[])) {
+            (has_sets, keys) = self.one::<(u8, Vec<String>)>(&format!(
+                "SELECT count() > 0, groupUniqArrayArray(s_set_keys) FROM profiler.sums FINAL {} \
+                 WHERE {} AND NOT {}{}",
+                self.join(&[], &["set_keys"]).1,
+                self.on_windows.join(" AND "),
+                unsummed.condition(),
+                self.on_labels()
+            ))?;
+            windows = self.part(unsummed.condition());
+        }
         let is_set = Vec::from_iter(known.iter().map(|key| format!("max(s_{key} != '')")));
-        let (has_sets, are_set, mut keys): (u8, Vec<u8>, Vec<String>) = self.one(&format!(
+        let (has_more, are_set, others): (u8, Vec<u8>, Vec<String>) = self.one(&format!(
             "SELECT count() > 0, [{}], groupUniqArrayArray(s_label_keys) {}",
             is_set.join(", "),
-            self.sets(&known, &["label_keys"], false)
+            windows.sets_of_windows(&known, &["label_keys"])
         ))?;
-        let known = known.into_iter().chain(["node".to_owned()]);
-        let known = known.zip(are_set.into_iter().chain([has_sets]));
-        keys.sort_unstable();
-        keys.truncate(MAX_KEYS - LABEL_COLUMNS.len() - 1);
-        keys.extend(known.filter_map(|(key, is_set)| (is_set > 0).then_some(key)));
+        let flagged =
+            (known.into_iter().zip(are_set)).chain([("node".into(), has_sets | has_more)]);
+        keys.extend(flagged.filter_map(|(key, is_set)| (is_set > 0).then_some(key)));
+        let mut keys = distinct(keys.into_iter().chain(others));
+        // Where there are too many, the profiler's own stay.
+        keys.sort_by_key(|key| columns_of(key).len() > 1);
+        keys.truncate(MAX_KEYS);
         keys.sort_unstable();
         Ok(keys)
     }
 
-    pub(super) fn groups(&self, keys: &[String]) -> Result<Groups> {
+    /// The rows and the weight of the selected label sets, whatever the patterns.
+    pub(super) fn total(&self) -> Result<(u64, Weight)> {
+        if let Some(&total) = self.total.get() {
+            return Ok(total);
+        }
+        let total = self.one(&format!(
+            "SELECT {SET_SUMS} {}",
+            self.sets(&[], &SET_COLUMNS)
+        ))?;
+        Ok(*self.total.get_or_init(|| total))
+    }
+
+    /// Exact, or as a tier has them.
+    pub(super) fn groups(&self, keys: &[String], tier: Option<&Tier>) -> Result<Groups> {
         let sums = |keys: &[String], limit: usize| {
-            let (with, weights, from) = self.weights(keys);
+            let (with, weights, from) = self.weights(keys, tier);
             let values = values_of(keys);
             self.all_weights::<(u64, Vec<String>, u64, Weight)>(&format!(
                 "{with} SELECT {} AS grp, {values}, {weights} {from} \
@@ -101,23 +132,33 @@ impl FleetReader {
         Ok(groups)
     }
 
-    fn all_weights<Row: Decode>(&self, sql: &str) -> Result<Vec<Row>> {
-        match self.on_rows.is_empty() {
+    pub(super) fn all_weights<Row: Decode>(&self, sql: &str) -> Result<Vec<Row>> {
+        match self.patterns.is_empty() {
             true => self.all_of_sets(sql),
             false => self.all(sql),
         }
     }
 
     /// Three parts of a statement: its start; the sums of rows, counts and values, of which the
-    /// last is called `weight`; and its source. Rows are read only if a pattern needs them.
-    pub(super) fn weights(&self, keys: &[String]) -> (String, &'static str, String) {
-        if self.on_rows.is_empty() {
-            let from = self.sets(keys, &["set_rows", "set_count", "set_value"], false);
-            let sums = "sum(s_set_rows), sum(s_set_count), sum(s_set_value) AS weight";
-            return (String::new(), sums, from);
+    /// last is called `weight`; and its source. A window's rows are read only if a pattern needs them.
+    pub(super) fn weights(
+        &self,
+        keys: &[String],
+        tier: Option<&Tier>,
+    ) -> (String, &'static str, String) {
+        if let Some(tier) = tier {
+            let (with, from) = self.drawn(tier, keys);
+            return (
+                with,
+                "count(), sum(drawn_count), sum(drawn_value) AS weight",
+                from,
+            );
+        }
+        if self.patterns.is_empty() {
+            return (String::new(), SET_SUMS, self.sets(keys, &SET_COLUMNS));
         }
         let columns = ["row_path", "row_function", "row_count", "row_value"];
         let sums = "count(), sum(r.3), sum(r.4) AS weight";
-        (rows_of(&columns), sums, self.sets(keys, &columns, true))
+        (rows_of(&columns), sums, self.rows(keys, &columns))
     }
 }

@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::statement::FleetReader;
+use crate::fleet::clickhouse::connection::NO_ANSWER;
 use crate::fleet::clickhouse::ids::{self, FOLDED, NONE};
+use crate::fleet::clickhouse::lookup::{Chain, StoredFrame, distinct, frame, unknown};
 use crate::fleet::clickhouse::sql;
-use crate::profile::{Builder, Frame, FrameId, Line, Module};
+use crate::profile::{Builder, Frame, FrameId, Module};
 use crate::query::{OTHER, Weight};
 
+pub const GAPS: &str = "ClickHouse lacks some stacks or frames. They show as [unknown].";
 const UNKNOWN_PATH: &str = "unknown";
-
-/// Callers: their path and, if positions are wanted, their id. One answer has only one kind.
-pub type Chain = (u64, Option<u64>);
 
 /// The samples of one stack and one group of labels.
 pub struct Sum {
@@ -24,12 +25,9 @@ pub struct Sum {
     pub weight: Weight,
 }
 
-/// The columns of a frame from `kind` to `lines`.
-type FrameRow = (u8, String, String, u64, Vec<String>, Vec<String>, Vec<u32>);
-
 pub struct StackFrames {
-    chains: HashMap<Chain, Box<[FrameId]>>,
-    leaves: HashMap<u64, FrameId>,
+    chains: FxHashMap<Chain, Box<[FrameId]>>,
+    leaves: FxHashMap<u64, FrameId>,
     /// Whether something was not found.
     pub has_gaps: bool,
 }
@@ -68,88 +66,67 @@ pub fn has_unknown_build(function: &Frame) -> bool {
 
 /// Frames that were read by their ids, each of which joins the answer when a stack needs it.
 #[derive(Default)]
-struct FrameRows {
-    /// Without positions: the function, and its id.
-    frames: HashMap<u64, (Arc<Frame>, u64)>,
-    added: HashMap<(u64, bool), FrameId>,
+pub struct FrameRows {
+    frames: FxHashMap<u64, StoredFrame>,
+    /// By the id of the frame or, where only names are kept, of its function.
+    added: FxHashMap<(u64, bool), FrameId>,
+    has_positions: bool,
     keeps_files: bool,
-    has_gaps: bool,
+    pub has_gaps: bool,
 }
 
 impl FrameRows {
-    fn insert(&mut self, id: u64, frame: Frame, has_positions: bool) {
-        if has_positions {
-            self.frames.insert(id, (Arc::new(frame), NONE));
-            return;
+    /// As much of a frame as the answer has.
+    fn shown(&self, stored: &StoredFrame) -> Arc<Frame> {
+        if self.has_positions {
+            return stored.frame.clone();
         }
         // It is one of many frames with these names, so nothing else of it holds.
-        let function = ids::function_of(&frame);
-        let function_id = ids::of_frame(&function);
-        let function = match self.keeps_files {
-            true => frame.without_position(),
-            false => function,
-        };
-        let function = Arc::new(or_of_unknown_build(function));
-        self.frames.insert(id, (function, function_id));
+        Arc::new(or_of_unknown_build(match self.keeps_files {
+            true => stored.frame.without_position(),
+            false => Frame::clone(&stored.function),
+        }))
     }
 
     /// Whether these callers are of the only builds that their path can stand for. A path that
     /// was made without builds stands for all, and these callers are just one stack of it.
     fn have_builds_of(&self, path: u64, callers: &[u64]) -> bool {
-        let function = |id| self.frames.get(id).map_or(NONE, |&(_, function)| function);
+        let function = |id| self.frames.get(id).map_or(NONE, |it| it.function_id);
         ids::of_chain(callers.iter().map(function), &mut Vec::new()) == path
     }
 
-    fn add(&mut self, id: u64, has_build: bool, builder: &mut Builder) -> FrameId {
-        *self.added.entry((id, has_build)).or_insert_with(|| {
-            let frame = match self.frames.get(&id) {
-                Some((frame, _)) if has_build || frame.unnamed().is_none() => frame.clone(),
-                Some((frame, _)) => Arc::new(or_of_unknown_build(Frame {
-                    module: None,
-                    ..Frame::clone(frame)
-                })),
-                None => {
-                    self.has_gaps = true;
-                    Arc::new(unknown())
-                }
-            };
-            builder.frame(frame)
-        })
+    pub fn add(&mut self, id: u64, has_build: bool, builder: &mut Builder) -> FrameId {
+        let Some(stored) = self.frames.get(&id) else {
+            self.has_gaps = true;
+            return builder.frame(Arc::new(unknown()));
+        };
+        let is_function = !self.has_positions && !self.keeps_files;
+        let key = (if is_function { stored.function_id } else { id }, has_build);
+        if let Some(&added) = self.added.get(&key) {
+            return added;
+        }
+        let mut frame = self.shown(stored);
+        if !has_build && frame.unnamed().is_some() {
+            frame = Arc::new(or_of_unknown_build(Frame {
+                module: None,
+                ..Frame::clone(&frame)
+            }));
+        }
+        *self.added.entry(key).or_insert(builder.frame(frame))
     }
-}
-
-fn frame((kind, path, build_id, offset, names, files, lines): FrameRow) -> Frame {
-    if names.is_empty() {
-        return unknown();
-    }
-    let line = |(at, name): (usize, String)| Line {
-        function: name.into(),
-        file: files.get(at).map_or("", String::as_str).into(),
-        line: lines.get(at).copied().unwrap_or(0),
-        start_line: 0,
-    };
-    let has_module = !path.is_empty() || !build_id.is_empty();
-    let (path, build_id) = (path.into(), build_id.into());
-    Frame {
-        kind: ids::kind_of(kind),
-        module: has_module.then(|| Arc::new(Module { path, build_id })),
-        offset,
-        lines: names.into_iter().enumerate().map(line).collect(),
-    }
-}
-
-fn unknown() -> Frame {
-    Frame::marker("[unknown]")
-}
-
-fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
-    let mut items: Vec<_> = items.collect();
-    items.sort_unstable();
-    items.dedup();
-    items
 }
 
 impl FleetReader {
+    pub(super) fn frame_rows(&self, ids: &[u64], has_positions: bool) -> Result<FrameRows> {
+        let frames = self.cache.frames(&self.connection, &self.days(), ids);
+        Ok(FrameRows {
+            frames: frames.context(NO_ANSWER)?,
+            has_positions,
+            keeps_files: self.needs_files,
+            ..FrameRows::default()
+        })
+    }
+
     /// Adds to `builder` the frames of these callers and leaves.
     pub(super) fn names(
         &self,
@@ -159,36 +136,18 @@ impl FleetReader {
         let wanted = distinct(stacks.clone().map(|(callers, _)| callers));
         let leaves = distinct(stacks.map(|(_, leaf)| leaf).filter(|&leaf| leaf != NONE));
         let has_positions = wanted.iter().any(|(_, id)| id.is_some());
-        let chains = self.chains(&wanted, has_positions)?;
+        let stored = Vec::from_iter(wanted.iter().copied().filter(|(path, _)| *path > FOLDED));
+        let chains = self.cache.chains(&self.connection, &self.days(), &stored);
+        let chains = chains.context(NO_ANSWER)?;
 
-        let mut ids = std::collections::HashSet::<u64>::from_iter(leaves.iter().copied());
-        ids.extend(chains.values().flatten());
-        let mut found = FrameRows {
-            keeps_files: self.needs_files,
-            ..FrameRows::default()
-        };
-        for ids in Vec::from_iter(ids).chunks(sql::IDS_AT_ONCE) {
-            let sql = format!(
-                "SELECT id, any(kind), any(module), any(build_id), any(file_offset), \
-                 any(names), any(files), any(lines), max(start_lines) FROM profiler.frames \
-                 WHERE {} AND {} GROUP BY id",
-                sql::days(&self.starts),
-                sql::among_ids("id", ids)
-            );
-            self.each_of(&sql, None, |(id, row, start_lines): (_, _, Vec<u32>)| {
-                let mut frame = frame(row);
-                for (line, start_line) in frame.lines.iter_mut().zip(start_lines) {
-                    line.start_line = start_line;
-                }
-                found.insert(id, frame, has_positions);
-            })?;
-        }
+        let mut ids = FxHashSet::<u64>::from_iter(leaves.iter().copied());
+        ids.extend(chains.values().flat_map(|frames| frames.iter()));
+        let mut found = self.frame_rows(&Vec::from_iter(ids), has_positions)?;
 
         let folded = wanted.iter().find(|(path, _)| *path == FOLDED);
         let folded = folded.map(|&chain| (chain, [builder.frame(Arc::new(other()))].into()));
-        let stored = wanted.iter().filter(|(path, _)| *path > FOLDED);
-        let stored = stored.map(|chain| {
-            let ids = chains.get(chain).map_or(&[NONE][..], Vec::as_slice);
+        let stored = stored.iter().map(|chain| {
+            let ids = chains.get(chain).map_or(&[NONE][..], |it| it);
             let has_builds = has_positions || found.have_builds_of(chain.0, ids);
             let frames = ids.iter().map(|&id| found.add(id, has_builds, builder));
             (*chain, frames.collect())
@@ -214,7 +173,7 @@ impl FleetReader {
             let sql = format!(
                 "SELECT names[1] AS name, any(module), any(build_id) FROM profiler.frames WHERE {} \
                  AND module != '' AND {} GROUP BY name HAVING uniqExact(build_id) = 1",
-                sql::days(&self.starts),
+                self.days(),
                 sql::among_texts("name", &names)
             );
             let mut modules = HashMap::new();
@@ -230,29 +189,6 @@ impl FleetReader {
             }
         }
         Ok(())
-    }
-
-    /// Without positions, any stack with a path stands for it.
-    fn chains(&self, wanted: &[Chain], has_positions: bool) -> Result<HashMap<Chain, Vec<u64>>> {
-        let mut chains = HashMap::new();
-        for wanted in wanted.chunks(sql::IDS_AT_ONCE) {
-            let paths = distinct(wanted.iter().map(|&(path, _)| path));
-            let mut conditions = vec![sql::days(&self.starts), sql::among_ids("path", &paths)];
-            let exact = Vec::from_iter(wanted.iter().filter_map(|&(_, id)| id));
-            conditions.extend(has_positions.then(|| sql::among_ids("id", &exact)));
-            let (id, key) = match has_positions {
-                true => ("id", "path, id"),
-                false => ("any(id)", "path"),
-            };
-            let sql = format!(
-                "SELECT path, {id}, any(frames) FROM profiler.stacks WHERE {} GROUP BY {key}",
-                conditions.join(" AND ")
-            );
-            self.each_of(&sql, None, |(path, id, frames): (u64, u64, Vec<u64>)| {
-                chains.insert((path, has_positions.then_some(id)), frames);
-            })?;
-        }
-        Ok(chains)
     }
 }
 
@@ -272,10 +208,18 @@ mod tests {
         let mut found = FrameRows::default();
         let [exact, with, without] = [exact, with, without].map(|frame| {
             let id = ids::of_frame(&frame);
-            found.insert(id, frame, false);
+            found.frames.insert(id, StoredFrame::of(frame));
             id
         });
-        let path_of = |id| &*found.frames[&id].0.module.as_ref().unwrap().path;
+        let path_of = |id| {
+            found
+                .shown(&found.frames[&id])
+                .module
+                .as_ref()
+                .unwrap()
+                .path
+                .to_string()
+        };
         assert_eq!([with, without].map(path_of), ["/bin/app", "unknown"]);
         // One frame is stored under both functions, so only a stack's path can tell which is meant.
         let path = |function| ids::of_chain([function].into_iter(), &mut Vec::new());

@@ -1,7 +1,6 @@
-//! The selected samples as a profile of bounded size.
+//! Every selected sample, as a profile of bounded size.
 //!
 //! A selection that is too large gives up positions, then labels, then the callers of rare stacks.
-//! Which stacks are rare may be judged by the sketch, but every figure is summed from the rows.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,10 +8,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::labels::{Groups, REST, group_of};
-use super::names::{Sum, other};
-use super::statement::{FleetReader, SKETCH, STACK, rows_of};
+use super::names::{GAPS, Sum, other};
+use super::statement::{FleetReader, STACK, rows_of};
 use crate::fleet::clickhouse::ids::FOLDED;
-use crate::fleet::clickhouse::schema::SKETCH_RATE;
 use crate::fleet::clickhouse::sql;
 use crate::profile::Builder;
 use crate::query::{Answer, Detail, Keys, OTHER, StackDetail, UNLISTED, Weight};
@@ -21,12 +19,12 @@ use crate::query::{Answer, Detail, Keys, OTHER, StackDetail, UNLISTED, Weight};
 const MAX_SUMS: usize = 250_000;
 /// The most stacks that keep their callers in a selection with more combinations than that.
 const HOT_STACKS: usize = 50_000;
-/// The most stored rows that are summed by every stack. Past it, the sketch picks the hot ones.
+/// The most stored rows that are summed by every stack. Past it, only the hot ones are.
 const EXACT_ROWS: u64 = 3_000_000;
 /// A ranking over no more stored rows than this names every stack, so it knows their number.
 const RANKED_ROWS: u64 = 50_000;
 /// The labels that a large selection keeps, if it was asked for all.
-const LAST_KEYS: [&str; 2] = ["comm", "service"];
+pub const LAST_KEYS: [&str; 2] = ["comm", "service"];
 
 const BY_NAMES: [&str; 4] = ["row_path", "row_function", "row_count", "row_value"];
 const POSITIONS: [&str; 2] = ["row_stack", "row_leaf"];
@@ -51,7 +49,7 @@ impl FleetReader {
         levels.dedup();
         // The fewest labels cost least to read, and tell how large the selection is.
         let (last_stacks, last_keys) = levels[levels.len() - 1].clone();
-        let last_groups = self.groups(&last_keys)?;
+        let last_groups = self.groups(&last_keys, None)?;
         let mut found = None;
         let is_small = last_groups.rows <= EXACT_ROWS;
         for (stacks, keys) in levels.into_iter().filter(|_| is_small) {
@@ -67,14 +65,14 @@ impl FleetReader {
                 (last_stacks, last_keys.clone(), Vec::new())
             }
             None => {
-                let path = format!("if({}, r.1, {FOLDED})", self.hot(&last_groups)?);
+                let path = format!("if({}, r.1, {FOLDED})", self.hot()?);
                 let sums = self.sums(last_stacks, &last_keys, &path, MAX_SUMS)?;
                 (last_stacks, last_keys.clone(), sums)
             }
         };
         let groups = match keys == last_keys {
             true => last_groups,
-            false => self.groups(&keys)?,
+            false => self.groups(&keys, None)?,
         };
 
         let mut notes = Vec::new();
@@ -84,12 +82,7 @@ impl FleetReader {
             notes.push("Modules, files, offsets and line numbers are left out.".to_owned());
         }
         let dropped = asked.iter().filter(|k| groups.is_cut || !keys.contains(k));
-        let dropped = Vec::from_iter(dropped.map(|key| key.escape_debug().to_string())).join(", ");
-        if !dropped.is_empty() {
-            notes.push(format!(
-                "These labels are left out or partly {OTHER}: {dropped}."
-            ));
-        }
+        notes.extend(left_out(dropped));
         if sums.iter().any(|sum| sum.callers.0 == FOLDED) {
             notes.push(format!("Rare stacks have {OTHER} for their callers."));
         }
@@ -108,50 +101,18 @@ impl FleetReader {
     }
 
     pub(super) fn read_heaviest(&self, keys: &[String], rows: usize) -> Result<(Answer, Weight)> {
-        let (sums, groups) = self.without_copies(|| {
-            let all = self.groups(&[])?;
-            // Stacks that differ only in what was inlined are listed as one.
-            let most = match all.rows {
-                ..=RANKED_ROWS => MAX_SUMS,
-                _ => rows.saturating_mul(2).clamp(40, MAX_SUMS),
-            };
-            match all.groups.get(&REST).filter(|_| self.takes_sketch(&all)) {
-                Some(&(_, total)) => self.ranked(keys, most, total),
-                None => {
-                    let groups = self.groups(keys)?;
-                    Ok((
-                        self.sums(StackDetail::Functions, keys, "r.1", most)?,
-                        groups,
-                    ))
-                }
-            }
-        })?;
+        let groups = self.groups(keys, None)?;
+        // Stacks that differ only in what was inlined are listed as one.
+        let most = match groups.rows {
+            ..=RANKED_ROWS => MAX_SUMS,
+            _ => rows.saturating_mul(2).clamp(40, MAX_SUMS),
+        };
+        let sums = self.sums(StackDetail::Functions, keys, "r.1", most)?;
         let mut notes = Vec::new();
         let (builder, rest) = self.build(&sums, &groups, &mut notes)?;
         notes.extend((!rest.is_empty()).then(|| UNLISTED.to_owned()));
         let unlisted = rest.into_iter().map(|(_, weight)| weight).sum();
         Ok((self.finish(builder, notes)?, unlisted))
-    }
-
-    /// From the sketch, if that has enough samples. A sample of the sketch counts as one.
-    pub(super) fn read_excerpt(&self, keys: &[String], samples: u64) -> Result<Answer> {
-        let groups = self.groups(keys)?;
-        let total: Weight = groups.groups.values().map(|&(_, weight)| weight).sum();
-        let sample = self.header.period.saturating_mul(SKETCH_RATE).max(1);
-        let sums = match total.count / SKETCH_RATE >= samples / 2 && self.header.event.is_timed() {
-            true => self.read_sums(&format!(
-                "{} SELECT {} AS grp, r.1 AS callers, emptyArrayUInt64(), r.2 AS leaf, \
-                 greatest(count(), intDiv(sum(r.3), {sample})), sum(r.3) AS weight {} \
-                 GROUP BY grp, callers, leaf ORDER BY weight DESC LIMIT {MAX_SUMS}",
-                rows_of(&SKETCH),
-                group_of(keys),
-                self.sets(keys, &SKETCH, true),
-            ))?,
-            false => self.sums(StackDetail::Functions, keys, "r.1", MAX_SUMS)?,
-        };
-        let mut notes = Vec::new();
-        let (builder, _) = self.build(&sums, &groups, &mut notes)?;
-        self.finish(builder, notes)
     }
 
     fn finish(&self, builder: Builder, notes: Vec<String>) -> Result<Answer> {
@@ -160,21 +121,13 @@ impl FleetReader {
         Ok(Answer { profile, notes })
     }
 
-    /// The sketch picks by number of samples, and would miss one long wait among many short ones.
-    fn takes_sketch(&self, groups: &Groups) -> bool {
-        groups.rows > EXACT_ROWS && self.header.event.is_timed()
-    }
-
     /// The condition that a row has one of the hottest stacks.
-    fn hot(&self, groups: &Groups) -> Result<String> {
-        let columns = match self.takes_sketch(groups) {
-            true => SKETCH,
-            false => ["row_path", "row_function", "row_value"],
-        };
+    fn hot(&self) -> Result<String> {
+        let columns = ["row_path", "row_function", "row_value"];
         let stacks = self.all(&format!(
             "{} SELECT {STACK} AS stack {} GROUP BY stack ORDER BY sum(r.3) DESC LIMIT {HOT_STACKS}",
             rows_of(&columns),
-            self.sets(&[], &columns, true)
+            self.rows(&[], &columns)
         ))?;
         Ok(sql::among_ids(STACK, &stacks))
     }
@@ -202,14 +155,10 @@ impl FleetReader {
              {} GROUP BY grp, callers, {grouped} ORDER BY weight DESC LIMIT {most}",
             rows_of(&columns),
             group_of(keys),
-            self.sets(keys, &columns, true),
+            self.rows(keys, &columns),
         );
-        self.read_sums(&sql)
-    }
-
-    fn read_sums(&self, sql: &str) -> Result<Vec<Sum>> {
         let mut sums = Vec::new();
-        self.each(sql, |row: (u64, u64, Vec<u64>, u64, Weight)| {
+        self.each(&sql, |row: (u64, u64, Vec<u64>, u64, Weight)| {
             let (group, path, exact, leaf, weight) = row;
             sums.push(Sum {
                 group,
@@ -231,7 +180,7 @@ impl FleetReader {
         let mut builder = Builder::default();
         let names = self.names(sums.iter().map(|s| (s.callers, s.leaf)), &mut builder)?;
         if names.has_gaps {
-            notes.push("ClickHouse lacks some stacks or frames. They show as [unknown].".into());
+            notes.push(GAPS.to_owned());
         }
         let mut rest = HashMap::<u64, Weight>::from_iter(
             (groups.groups.iter()).map(|(&group, &(_, weight))| (group, weight)),
@@ -253,4 +202,10 @@ impl FleetReader {
         rest.retain(|_, weight| weight.count > 0);
         Ok((builder, rest.into_iter().collect()))
     }
+}
+
+/// The note for labels that an answer does not have in full, if there are any.
+pub fn left_out<'a>(keys: impl Iterator<Item = &'a String>) -> Option<String> {
+    let keys = Vec::from_iter(keys.map(|key| key.escape_debug().to_string())).join(", ");
+    (!keys.is_empty()).then(|| format!("These labels are left out or partly {OTHER}: {keys}."))
 }

@@ -10,7 +10,7 @@ use super::statement::FleetReader;
 use super::windows::SECOND;
 use crate::fleet::clickhouse::sql;
 use crate::profile::{Header, Labels};
-use crate::query::{Buckets, Detail, Grid, Keys, OTHER, Peak, Timeline, Weight};
+use crate::query::{Buckets, Detail, Grid, Keys, OTHER, Peak, StorageReader, Timeline, Weight};
 
 /// The most stretches among which peaks are sought: a month of windows of 10 s.
 const MAX_STRETCHES: u64 = 270_000;
@@ -19,7 +19,7 @@ impl FleetReader {
     pub(super) fn read_timeline(&self, grid: Grid) -> Result<Timeline> {
         let by = grid.by;
         let keys = Vec::from_iter(by.map(str::to_owned));
-        let totals = self.read_answer(&Detail::labels(Keys::Only(keys.clone())))?;
+        let totals = self.answer(Detail::labels(Keys::Only(keys.clone())))?;
         let spanned = sql::second(self.starts.end) - sql::second(self.starts.start);
         let seconds = grid.seconds(spanned.into());
         let mut buckets = Buckets::new(&totals.profile, grid, spanned.into());
@@ -37,19 +37,28 @@ impl FleetReader {
         values.extend_from_slice(buckets.series());
         let labels = |value: &String| by.map(|key| (key, value.as_str())).into_iter().collect();
         let labels: Vec<Labels> = values.iter().map(labels).collect();
-        let (with, sums, from) = self.weights(&keys);
-        let sql = format!(
-            "{with} SELECT intDiv(start, {length}) AS step, toUInt64({number}) AS series, {sums} \
-             {from} GROUP BY step, series"
-        );
+        // Without patterns, the sums of the label sets serve, and they are exact.
+        let tier = (!self.patterns.is_empty()).then(|| self.usual_tier());
+        let tier = tier.transpose()?.flatten();
+        let parts = match tier {
+            Some(tier) => [
+                Some((self.tiered(tier), Some(tier))),
+                self.untiered_part(tier).map(|it| (it, None)),
+            ],
+            None => [Some((self.clone(), None)), None],
+        };
         let mut weights = BTreeMap::<u64, Vec<_>>::new();
-        self.each(
-            &sql,
-            |(step, series, _, weight): (u64, u64, u64, Weight)| {
+        for (part, tier) in parts.into_iter().flatten() {
+            let (with, sums, from) = part.weights(&keys, tier);
+            let sql = format!(
+                "{with} SELECT intDiv(start, {length}) AS step, toUInt64({number}) AS series, \
+                 {sums} {from} GROUP BY step, series"
+            );
+            for (step, series, _, weight) in self.all_weights::<(u64, u64, u64, Weight)>(&sql)? {
                 let labels = labels.get(series as usize).unwrap_or(&labels[0]);
                 weights.entry(step).or_default().push((labels, weight));
-            },
-        )?;
+            }
+        }
 
         for (number, step) in self.steps(Some(length))? {
             let mut header = Header {
@@ -61,7 +70,8 @@ impl FleetReader {
             header.ledger.lose("", step.lost);
             buckets.add(&header, weights.remove(&number).into_iter().flatten());
         }
-        if grid.wants_peaks && !self.starts.is_empty() {
+        // An estimate has too few samples in one window to tell a peak by.
+        if grid.wants_peaks && tier.is_none() && !self.starts.is_empty() {
             self.read_peaks(length, &mut buckets)?;
         }
         Ok(buckets.finish())
@@ -70,22 +80,21 @@ impl FleetReader {
     /// Nodes' windows are out of step with each other, so those that start within the length of
     /// one window count as one. A node that has two there makes it last longer.
     fn read_peaks(&self, step: u64, buckets: &mut Buckets) -> Result<()> {
-        let windows = self.windows("");
-        let longest: u64 = self.one(&format!("SELECT max(duration) {windows}"))?;
+        let longest: u64 = self.one(&format!("SELECT max(duration) {}", self.headers("")))?;
         let least = longest.max((self.starts.end - self.starts.start) / MAX_STRETCHES);
         let length = (least.saturating_add(SECOND / 2) / SECOND).max(1) * SECOND;
         if length >= step {
             return Ok(());
         }
         let stretch = format!("intDiv(start, {length}) AS stretch");
-        let sampled = HashMap::<u64, u64>::from_iter(self.all_of_sets(&format!(
-            "SELECT {stretch}, intDiv(sum(duration), uniq(node)) {windows} GROUP BY stretch"
-        ))?);
-        let (with, sums, from) = self.weights(&[]);
+        let by_nodes = self.by_nodes(Some(length))?.into_iter();
+        let sampled = HashMap::<u64, u64>::from_iter(by_nodes.map(|it| (it.step, it.of_a_node)));
+        let (with, sums, from) = self.weights(&[], None);
         let sql = format!("{with} SELECT {stretch}, min(start), {sums} {from} GROUP BY stretch");
-        self.each(&sql, |(stretch, start, _, weight): (u64, u64, u64, _)| {
+        for (stretch, start, _, weight) in self.all_weights::<(u64, u64, u64, _)>(&sql)? {
             let duration = Duration::from_nanos(*sampled.get(&stretch).unwrap_or(&length));
             buckets.offer_peak(sql::timestamp(start), Peak { weight, duration });
-        })
+        }
+        Ok(())
     }
 }

@@ -22,6 +22,15 @@ pub struct StepTotals {
     pub lost: u64,
 }
 
+/// The same, as the nodes have them.
+pub struct NodeTotals {
+    pub step: u64,
+    has_several: bool,
+    /// For how long one of them sampled, in nanoseconds.
+    pub of_a_node: u64,
+    lost: u64,
+}
+
 impl FleetReader {
     pub(super) fn read_header(&self) -> Result<Header> {
         let (start, sums, longest, means): (u64, Vec<u64>, u64, Vec<f64>) = self.one(&format!(
@@ -30,7 +39,7 @@ impl FleetReader {
                  sum(arraySum(lost_counts)), sum(multiplexed)], max(period), \
                  [sum(toFloat64(period) * arraySum(lost_counts)), \
                  sum(toFloat64(period) * recorded)] {}",
-            self.windows("")
+            self.headers("")
         ))?;
         let (
             &[
@@ -83,7 +92,7 @@ impl FleetReader {
         let sql = format!("SELECT node, sum(duration) {from} GROUP BY node");
         let mut nodes: Vec<(String, u64)> = self.all_of_sets(&sql)?;
         if !self.on_sets.is_empty() {
-            let from = self.sets(&[], &["set_count"], false);
+            let from = self.sets_of_windows(&[], &["set_count"]);
             let passing = self.all_of_sets(&format!("SELECT DISTINCT node {from}"))?;
             let passing = HashSet::<String>::from_iter(passing);
             nodes.retain(|(node, _)| passing.contains(node));
@@ -94,27 +103,21 @@ impl FleetReader {
 
     fn reasons(&self, kind: &str) -> Result<BTreeMap<String, u64>> {
         let join = format!("ARRAY JOIN {kind}_reasons AS reason, {kind}_counts AS ticks");
-        let from = self.windows(&join);
+        let from = self.headers(&join);
         let sql = format!("SELECT reason, sum(ticks) {from} GROUP BY reason LIMIT 1000");
         Ok(self.all::<(String, u64)>(&sql)?.into_iter().collect())
     }
 
     /// By their number since the Unix epoch. Without a length in nanoseconds, all is one step.
     pub(super) fn steps(&self, length: Option<u64>) -> Result<BTreeMap<u64, StepTotals>> {
-        let (from, step) = (self.windows(""), length.unwrap_or(u64::MAX));
-        // In a step, one node may have a window more than the others, and a window less in the next.
-        let of_a_node = length.map_or("max(sampled)", |_| "intDiv(sum(sampled), count())");
-        let by_node: Vec<(u64, u64, u64, u64)> = self.all_of_sets(&format!(
-            "SELECT step, count(), {of_a_node}, sum(lost) FROM (SELECT intDiv(start, {step}) AS \
-             step, sum(duration) AS sampled, sum(arraySum(lost_counts)) AS lost {from} \
-             GROUP BY step, node) GROUP BY step"
-        ))?;
+        let (by_nodes, step) = (self.by_nodes(length)?, length.unwrap_or(u64::MAX));
         let mut unions = BTreeMap::<u64, (u64, u64)>::new();
-        if by_node.iter().any(|&(_, nodes, ..)| nodes > 1) {
+        if by_nodes.iter().any(|totals| totals.has_several) {
             let grain = SECOND.max((self.starts.end - self.starts.start) / GRAINS);
             let stretches = format!(
                 "SELECT intDiv(start, {step}) AS step, min(start) AS since, \
-                 max(start + duration) {from} GROUP BY step, intDiv(start, {grain}) ORDER BY since"
+                 max(start + duration) {} GROUP BY step, intDiv(start, {grain}) ORDER BY since",
+                self.headers("")
             );
             self.each_of(&stretches, None, |(step, since, until): (u64, u64, u64)| {
                 let (covered, reached) = unions.entry(step).or_default();
@@ -124,12 +127,59 @@ impl FleetReader {
         }
         // Windows that are out of step with each other reach further than any node's do.
         let most = step.min(self.range.end.saturating_sub(self.range.start));
-        let finish = |(number, nodes, of_a_node, lost): (u64, u64, u64, u64)| {
-            let union = unions.get(&number).filter(|_| nodes > 1);
-            let union = union.map_or(0, |&(covered, _)| covered.min(most));
-            let sampled = Duration::from_nanos(of_a_node.max(union));
-            (number, StepTotals { sampled, lost })
+        let finish = |totals: NodeTotals| {
+            let nanoseconds = match unions.get(&totals.step).filter(|_| totals.has_several) {
+                // The sums take nodes that are out of step for one, which sampled for too long.
+                Some(&(all, _)) if self.unsummed.is_some() => {
+                    totals.of_a_node.clamp(all.min(most), all)
+                }
+                Some(&(all, _)) => totals.of_a_node.max(all.min(most)),
+                None => totals.of_a_node,
+            };
+            let (sampled, lost) = (Duration::from_nanos(nanoseconds), totals.lost);
+            (totals.step, StepTotals { sampled, lost })
         };
-        Ok(by_node.into_iter().map(finish).collect())
+        Ok(by_nodes.into_iter().map(finish).collect())
+    }
+
+    /// Takes a length as [`Self::steps`] does.
+    pub(super) fn by_nodes(&self, length: Option<u64>) -> Result<Vec<NodeTotals>> {
+        // In a step, one node may have a window more than the others, and a window less in the next.
+        let (from, unit, of_unit, has_several, of_a_node) = match (&self.unsummed, length) {
+            // The sums have no nodes, but each node has one window in the second in which most start.
+            (Some(_), _) => {
+                let of_unit = "sum(sampled) AS spent, sum(windows) AS nodes";
+                (
+                    self.headers(""),
+                    "time",
+                    of_unit,
+                    "count() > 0",
+                    "sum(spent / 1e3) / max(nodes) * 1e3",
+                )
+            }
+            (None, length) => {
+                let of_a_node = length.map_or("max(spent)", |_| "intDiv(sum(spent), count())");
+                (
+                    self.windows(""),
+                    "node",
+                    "sum(duration) AS spent",
+                    "count() > 1",
+                    of_a_node,
+                )
+            }
+        };
+        let rows: Vec<(u64, u8, u64, u64)> = self.all_of_sets(&format!(
+            "SELECT step, {has_several}, toUInt64({of_a_node}), sum(lost) FROM (SELECT \
+             intDiv(start, {}) AS step, {of_unit}, sum(arraySum(lost_counts)) AS lost {from} \
+             GROUP BY step, {unit}) GROUP BY step",
+            length.unwrap_or(u64::MAX)
+        ))?;
+        let totals = |(step, has_several, of_a_node, lost)| NodeTotals {
+            step,
+            has_several: has_several > 0,
+            of_a_node,
+            lost,
+        };
+        Ok(rows.into_iter().map(totals).collect())
     }
 }

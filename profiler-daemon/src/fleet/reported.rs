@@ -5,52 +5,85 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 
-use super::connection::{NO_ANSWER, SqlConnection};
-use super::sql;
-use crate::fleet::push::{LONGEST_ARRIVAL, LONGEST_BACKOFF};
+use super::push::{LONGEST_ARRIVAL, LONGEST_BACKOFF};
+use super::store::FleetStore;
+use crate::profile::Header;
 use crate::query::Query;
 
 /// A node with longer windows is not waited for, since that would hide all the others meanwhile.
 pub const LONGEST_WINDOW: Duration = Duration::from_secs(65);
 /// A node whose next window is later than this has stopped or is cut off. It allows for one retry.
-const OVERDUE: Duration = LONGEST_ARRIVAL.saturating_add(LONGEST_BACKOFF);
+pub const OVERDUE: Duration = LONGEST_ARRIVAL.saturating_add(LONGEST_BACKOFF);
 
-/// A node's latest windows, in nanoseconds.
-struct Latest {
-    start: u64,
-    end: u64,
-    longest: u64,
+/// How long ago a window may have started whose successor is still awaited.
+pub const LOOK_BACK: Duration = LONGEST_WINDOW.saturating_mul(2).saturating_add(OVERDUE);
+
+/// A node's latest window, in nanoseconds.
+#[derive(Clone, Copy)]
+pub struct LatestWindow {
+    pub start: u64,
+    pub end: u64,
+    /// The longest of its recent windows, since the latest may have been cut short.
+    pub longest: u64,
+}
+
+impl LatestWindow {
+    pub fn of(header: &Header) -> Self {
+        let span = header.span();
+        let [start, end] = [span.start, span.end].map(nanoseconds);
+        let longest = end - start;
+        Self {
+            start,
+            end,
+            longest,
+        }
+    }
+
+    #[must_use]
+    pub fn followed_by(self, next: Self) -> Self {
+        let is_usual = Duration::from_nanos(self.longest) <= LONGEST_WINDOW;
+        match next.start >= self.start {
+            true if is_usual => Self {
+                longest: self.longest.max(next.longest),
+                ..next
+            },
+            true => next,
+            false => self,
+        }
+    }
+}
+
+pub fn nanoseconds(time: Timestamp) -> u64 {
+    time.as_nanosecond().clamp(0, i64::MAX.into()) as u64
+}
+
+pub fn timestamp(nanoseconds: u64) -> Timestamp {
+    Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default()
 }
 
 /// Where a query's range is to end. Only one with a window that is still awaited ends early.
-pub fn end(connection: &SqlConnection, query: &Query) -> Result<Timestamp> {
+pub fn end(store: &dyn FleetStore, query: &Query) -> Result<Timestamp> {
     let now = Timestamp::now();
     if !query.ends_where_reported || is_settled(query.range.end, now) {
         return Ok(query.range.end);
     }
-    let recent = [now - 2 * LONGEST_WINDOW - OVERDUE, now + LONGEST_WINDOW].map(sql::nanoseconds);
-    let sql = format!(
-        "SELECT node, max(start), max(start + duration), max(duration) FROM profiler.windows \
-         WHERE event = {} AND {} GROUP BY node",
-        sql::text(query.event.name()),
-        sql::starting(&(recent[0]..recent[1]))
-    );
-    let mut nodes = Vec::new();
-    let take = |(node, start, end, longest): (String, _, _, _)| {
-        if query.accepts_value("node", &node) {
-            nodes.push(Latest {
-                start,
-                end,
-                longest,
-            });
-        }
-    };
-    connection.each(&sql, None, take).context(NO_ANSWER)?;
-    let [until, now] = [query.range.end, now].map(sql::nanoseconds);
-    Ok(cut(nodes, until, now).map_or(query.range.end, sql::timestamp))
+    let latest = store.latest_windows(&query.event)?.into_iter();
+    let selected = latest.filter(|(node, _)| query.accepts_value("node", node));
+    let nodes = selected.map(|(_, window)| window).collect();
+    let [until, now] = [query.range.end, now].map(nanoseconds);
+    Ok(cut(nodes, until, now).map_or(query.range.end, timestamp))
+}
+
+/// A time before which the query's nodes have reported every window, whatever its range.
+pub fn until(store: &dyn FleetStore, query: &Query) -> Result<Option<Timestamp>> {
+    let mut latest = query.clone();
+    latest.range.end = Timestamp::now();
+    let end = end(store, &latest)?;
+    let kept = || store.status().kept.map(|kept| kept.until);
+    Ok((end < latest.range.end).then_some(end).or_else(kept))
 }
 
 /// Whether every window that starts before `until` has arrived or been given up.
@@ -59,7 +92,7 @@ fn is_settled(until: Timestamp, now: Timestamp) -> bool {
 }
 
 /// Just before the first window that is still awaited, if that belongs to a range up to `until`.
-fn cut(mut nodes: Vec<Latest>, until: u64, now: u64) -> Option<u64> {
+fn cut(mut nodes: Vec<LatestWindow>, until: u64, now: u64) -> Option<u64> {
     nodes.retain(|node| {
         let waited = Duration::from_nanos(now.saturating_sub(node.end));
         let window = Duration::from_nanos(node.longest);
@@ -82,7 +115,7 @@ mod tests {
     fn cut_of(nodes: &[(u64, u64, u64)], until: u64, now: u64) -> Option<u64> {
         let node = |&(start, end, longest): &(u64, u64, u64)| {
             let [start, end, longest] = [start, end, longest].map(|time| time * 1_000_000);
-            Latest {
+            LatestWindow {
                 start,
                 end,
                 longest,
@@ -94,7 +127,7 @@ mod tests {
 
     #[test]
     fn a_range_is_not_settled_while_one_of_its_windows_is_awaited() {
-        let time = |milliseconds| sql::timestamp(milliseconds * 1_000_000);
+        let time = |milliseconds| timestamp(milliseconds * 1_000_000);
         for window in [1000, 10_000, 60_000] {
             let until = window + 1;
             let is_awaited = |&now: &u64| cut_of(&[(0, window, window)], until, now).is_some();
