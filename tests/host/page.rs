@@ -101,7 +101,7 @@ fn the_page_of_a_fleet_works_in_a_browser() {
     let (shop, clickhouse) = (Program::build("shop"), ClickHouse::start(1));
     let url = clickhouse.url(0);
     let fleet = Daemon::serve(&["--clickhouse", &url]);
-    let gone = Daemon::start(&["--node", "gone", "--clickhouse", &url]);
+    let gone = Daemon::start(&["--node=gone", "--clickhouse", &url, "--label=track=gone"]);
     gone.wait_for_windows(1);
     gone.stop(Signal::TERM).success();
     let nodes = ["old-1", "old-2", "canary"].map(|name| {
@@ -121,7 +121,8 @@ fn the_page_of_a_fleet_works_in_a_browser() {
         (node, steady)
     });
     let until = Timestamp::now();
-    for (node, _) in &nodes {
+    let nodes = nodes.map(|(node, _)| node);
+    for node in &nodes {
         wait_for("windows to be delivered", || {
             let end = node.status()["destinations"][0]["delivered_until"].take();
             let end = end.as_str()?.parse::<Timestamp>().ok()?;

@@ -1,4 +1,5 @@
-// The page of `profiler serve`, for the nodes old-1, old-2 and a canary that started late.
+// The page of `profiler serve`, for the nodes old-1, old-2, a canary that started late, and one that
+// has gone.
 
 import assert from "node:assert/strict";
 import {
@@ -18,7 +19,7 @@ const until = process.argv[3];
 /** @type {import("./browser.js").Tests} */
 export const fleet = {
   async "a canary is compared with the rest by the cores of one node"(page) {
-    const base = { compare: "1", "base-where": "track!=canary", measure: "cores" };
+    const base = { compare: "1", "base-where": "track!~canary|gone", measure: "cores" };
     await visit(page, { until, where: "track=canary", ...base });
     const expected = [["canary"], ["old-1", "old-2"]].map((nodes) => {
       let [value, seconds] = [0, 0];

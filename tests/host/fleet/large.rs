@@ -2,39 +2,57 @@
 //! release would have stored them. Each name draws its own samples for the tiers.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use profiler_tests::{ClickHouse, Daemon, Signal, run, wait_for};
 use serde_json::Value;
 
 use super::{Node, ask, json, samples};
 
-/// Past this many rows, an answer is an estimate. Past the second, an exact one folds rare stacks.
+/// Past this many rows, an answer is an estimate. Past the second, an exact one picks the hot stacks first.
 const ESTIMATED_ROWS: u64 = 2_000_000;
-const FOLDED_ROWS: u64 = 3_000_000;
+const MANY_ROWS: u64 = 3_000_000;
 
-/// Stores copies until they have so many rows, and returns their number.
-fn copy(clickhouse: &ClickHouse, node: &Node, event: &str, rows: u64, until: &str) -> u64 {
+/// Copies lie this far back, in minutes that no node is still sending.
+const EARLIER: Duration = Duration::from_mins(3);
+
+/// Stores copies, named with a number after `name`, until they have so many rows. Returns how many.
+fn copy(
+    clickhouse: &ClickHouse,
+    name: &str,
+    (node, event): (&Node, &str),
+    rows: u64,
+    until: Timestamp,
+) -> u64 {
     let from = format!(
         "FROM profiler.windows FINAL WHERE node = '{}' AND event = '{event}' AND recorded > 0 \
          AND start < {}",
         node.name,
-        until.parse::<jiff::Timestamp>().unwrap().as_nanosecond()
+        until.as_nanosecond()
     );
     let copies = rows / clickhouse.number(0, &format!("SELECT sum(arraySum(set_rows)) {from}")) + 1;
-    let name = format!("concat('copy', toString(arrayJoin(range({copies}))))");
-    store_untiered(clickhouse, "windows_local", &name, &from);
+    let kept = columns(
+        clickhouse,
+        "windows",
+        "'node', 'time', 'start', 'version', 'tiered', 'received', 'precedence'",
+    );
+    clickhouse.sql(0, &format!(
+        "INSERT INTO profiler.windows_local (node, start, time, day, {kept}) \
+         SELECT concat('{name}', toString(arrayJoin(range({copies})))), toUInt64(start - {}) AS moved, \
+         toDateTime(intDiv(moved, 1000000000)), toDate(intDiv(moved, 86400000000000)), {kept} {from}",
+        EARLIER.as_nanos()
+    ));
     copies
 }
 
-fn store_untiered(clickhouse: &ClickHouse, table: &str, name: &str, from: &str) {
-    let columns = "SELECT name FROM system.columns WHERE database = 'profiler' AND table = 'windows' \
-                   AND name NOT IN ('node', 'version', 'tiered', 'received', 'precedence')";
-    let columns = clickhouse.sql(0, columns).replace('\n', ", ");
-    let select = format!("SELECT {name} AS name, {columns} {from}");
-    clickhouse.sql(
-        0,
-        &format!("INSERT INTO profiler.{table} (node, {columns}) {select}"),
+/// All of a table's but `day` and these.
+fn columns(clickhouse: &ClickHouse, table: &str, others: &str) -> String {
+    let sql = format!(
+        "SELECT name FROM system.columns WHERE database = 'profiler' AND table = '{table}' \
+         AND name NOT IN ('day', {others})"
     );
+    clickhouse.sql(0, &sql).replace('\n', ", ")
 }
 
 /// The nodes go on pushing. The second records waits.
@@ -45,25 +63,32 @@ pub fn ask_about_copies(clickhouse: &ClickHouse, ([canary, waiting], until): ([N
         "--cluster=fleet",
     ];
     let fleet = Daemon::serve(&settings);
-    let own = "FROM profiler.windows FINAL WHERE node = 'a' AND recorded > 0";
-    let tiers = |nodes: &str| {
-        let until = until.parse::<jiff::Timestamp>().unwrap().as_nanosecond();
-        let sql =
-            format!("SELECT uniqExact(id) FROM profiler.tiers WHERE {nodes} AND start < {until}");
-        clickhouse.number(0, &sql)
-    };
-    let drawn_by_the_node = tiers("node = 'a'");
-    store_untiered(clickhouse, "windows", "'a'", own);
-    let copies = copy(clickhouse, canary, "cpu-clock", FOLDED_ROWS, until);
-    let copies_of_waits = copy(clickhouse, waiting, "off-cpu", ESTIMATED_ROWS, until);
+    // In case the copies lie before midnight.
+    for table in ["frames", "stacks"] {
+        let kept = columns(clickhouse, table, "''");
+        let select = format!("SELECT day - 1, {kept} FROM profiler.{table}");
+        clickhouse.sql(
+            0,
+            &format!("INSERT INTO profiler.{table}_local (day, {kept}) {select}"),
+        );
+    }
+    let end: Timestamp = until.parse().unwrap();
+    let copies = copy(clickhouse, "copy", (canary, "cpu-clock"), MANY_ROWS, end);
+    let copies_of_waits = copy(
+        clickhouse,
+        "copy",
+        (waiting, "off-cpu"),
+        ESTIMATED_ROWS,
+        end,
+    );
 
     // The migration is killed halfway.
+    let drawn = "SELECT count() FROM profiler.tiers WHERE node LIKE 'copy%'";
     wait_for("the first tiers", || {
-        (tiers("node LIKE 'copy%'") > 0).then_some(())
+        (clickhouse.number(0, drawn) > 0).then_some(())
     });
     let fleet = fleet.restart(Signal::KILL, &settings);
-    wait_for_summaries(clickhouse, until);
-    assert!(drawn_by_the_node > 0 && tiers("node = 'a'") == drawn_by_the_node);
+    wait_for_summaries(clickhouse, end - EARLIER);
 
     let questions = Questions {
         fleet: &fleet,
@@ -77,14 +102,19 @@ pub fn ask_about_copies(clickhouse: &ClickHouse, ([canary, waiting], until): ([N
 
     // A window that comes late counts at once.
     let before = samples(&json(&fleet, &["top"], until));
-    store_untiered(clickhouse, "windows_local", "'late'", own);
-    let late = samples(&json(&fleet, &["top", "--where=node=late"], until));
-    assert!(late > 0 && samples(&json(&fleet, &["top"], until)) == before + late);
+    copy(clickhouse, "late", (canary, "cpu-clock"), 0, end);
+    let late = samples(&json(&fleet, &["top", "--where=node=late0"], until));
+    assert!(late > 0);
+    assert_eq!(
+        samples(&json(&fleet, &["top"], until)),
+        before + late,
+        "{late}"
+    );
 }
 
 /// Of every minute up to that of `until`.
-pub fn wait_for_summaries(clickhouse: &ClickHouse, until: &str) {
-    let last = until.parse::<jiff::Timestamp>().unwrap().as_second() / 60;
+pub fn wait_for_summaries(clickhouse: &ClickHouse, until: Timestamp) {
+    let last = until.as_second() / 60;
     let of = |value: &str, table: &str, minute: &str| {
         let sql = format!(
             "SELECT {minute} AS m, {value} FROM profiler.{table} WHERE m <= {last} GROUP BY m ORDER BY m"
@@ -139,18 +169,12 @@ impl Questions<'_> {
             .map(|amount| amount["samples"].as_u64().unwrap());
         assert_eq!(parts.sum::<u64>(), samples(&all));
 
-        // Self time is exact, and total time a lower bound.
         let [own, all] = self.both(node, &["top", "-n0", "--exact"]);
         let functions = by_name(&all);
-        assert!(functions.contains_key("[other]"));
         for (name, own) in by_name(&own) {
-            let sum = |kind: &str| {
-                functions
-                    .get(name)
-                    .map_or(0, |it| it[kind]["samples"].as_u64().unwrap())
-            };
-            assert_eq!(sum("self"), times(&own["self"]), "{own}");
-            assert!(sum("total") <= times(&own["total"]), "{own}");
+            for kind in ["self", "total"] {
+                assert_eq!(functions[name][kind]["samples"], times(&own[kind]), "{own}");
+            }
         }
     }
 

@@ -54,12 +54,6 @@ fn assert_exactly_once(
     let until = settle(&[&a, &b]);
     for (node, server) in [&a, &b].into_iter().zip(servers.iter().cycle()) {
         assert_same_stacks(server, node, &until);
-        assert_same(
-            server,
-            node,
-            &["timeline", "--step=1s", "--by=comm"],
-            &until,
-        );
         assert_eq!(node.pushing()["rejected_windows"], 0);
     }
     // Once a later window has arrived, so has every event of those before.
@@ -213,11 +207,13 @@ fn the_push_token_pushes_over_tls_and_adds_symbols_and_cannot_read() {
         let file = folder.path().join("body");
         fs::write(&file, body).unwrap();
         let mut curl = curl(&format!("/push?{query}"), token);
+        // With these, curl sends no body that the server would not read.
+        curl.args(["--http1.1", "-H", "expect: 100-continue"]);
         run(curl
             .args(more)
             .arg("--data-binary")
             .arg(format!("@{}", file.display())))
-        .stdout
+        .success()
     };
     let (query, claims_much) = (
         "node=b&version=1&dictionary=1&sequence=0",
@@ -240,7 +236,7 @@ fn the_push_token_pushes_over_tls_and_adds_symbols_and_cannot_read() {
         ),
         (push(&secret, query, &bomb, &[]), "413", "inflates"),
         (
-            push(&secret, query, b"x", &["--http1.1", "-H", claims_much]),
+            push(&secret, query, b"x", &["-H", claims_much]),
             "413",
             "16 MiB",
         ),

@@ -51,7 +51,7 @@ fn its_tables_and_history_are_read_whole_and_its_backlog_is_delivered() {
                 .lines()
                 .all(|column| after.lines().any(|it| it == column))
         );
-        wait_for_summaries(&clickhouse, UNTIL);
+        wait_for_summaries(&clickhouse, UNTIL.parse().unwrap());
         let summed = "SELECT sum(arraySum(set_count)) FROM profiler.sums FINAL";
         assert_eq!(clickhouse.number(0, summed), 73);
         let drawn =

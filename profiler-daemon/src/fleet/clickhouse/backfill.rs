@@ -124,3 +124,46 @@ fn insert(connection: &SqlConnection, days: &str, drawn: &[Drawn]) -> Result<()>
     }
     Ok(())
 }
+
+#[cfg(all(test, feature = "kernel"))]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::fleet::clickhouse::Store;
+    use crate::fleet::store::tests::{push, store_all, time};
+    use crate::http_client::{Remote, Url};
+    use crate::query::synthetic::{profile_of, starting};
+
+    /// A node that is upgraded may send a window again which it sent before.
+    #[test]
+    fn a_window_gets_the_tiers_that_its_node_would_have_given_it() {
+        let server = profiler_tests::ClickHouse::start(1);
+        let remote = Remote::from(server.url(0).parse::<Url>().unwrap());
+        let names = Vec::from_iter((0..400).map(|number| format!("f{number}")));
+        let rows = (0..).zip(&names).map(|(at, name)| {
+            let frames = ["main", &*names[at / 7], name].into_iter().take(at % 4);
+            (&*names[at % 9], frames, 1 + at as u64 % 3)
+        });
+        let mut window = starting(profile_of(rows), time(0));
+        window.labels[0] = [("comm", "a"), ("team", "b")].into_iter().collect();
+        store_all(
+            &*Store::open(&remote, None, None).unwrap(),
+            [push("a", [window])],
+        );
+        let tiers = || server.sql(0, "SELECT * FROM profiler.tiers FINAL ORDER BY id");
+        let of_the_node = tiers();
+
+        server.sql(0, "TRUNCATE TABLE profiler.tiers");
+        server.sql(0, "ALTER TABLE profiler.windows DROP COLUMN tiered");
+        server.sql(0, "ALTER TABLE profiler.windows ADD COLUMN tiered UInt8");
+        let minute = PendingMinute {
+            number: time(0).as_second() as u32 / 60,
+            arrivals: 1,
+            quiet: Duration::ZERO,
+        };
+        add_tiers(&SqlConnection::new(&remote).unwrap(), &[minute]).unwrap();
+        assert!(of_the_node.lines().count() > 10);
+        assert_eq!(tiers(), of_the_node);
+    }
+}

@@ -15,6 +15,7 @@ use super::sql;
 
 /// The most runs that one condition spells out.
 const MAX_RUNS: usize = 32;
+const LAST_MINUTE: u32 = sql::LAST_SECOND / 60;
 /// The number of a row's minute, since the Unix epoch.
 pub const MINUTE: &str = "toUInt32(intDiv(toUInt32(time), 60))";
 
@@ -56,11 +57,20 @@ pub struct Minutes(Vec<Range<u32>>);
 
 impl Minutes {
     pub fn all() -> Self {
-        Self(Vec::from([0..sql::second(u64::MAX) / 60]))
+        Self::default().others()
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// A `NOT` would not do: old servers then skip the whole quarter of an hour around a minute.
+    #[must_use]
+    pub fn others(&self) -> Self {
+        let starts = [0].into_iter().chain(self.0.iter().map(|run| run.end));
+        let ends = self.0.iter().map(|run| run.start).chain([LAST_MINUTE]);
+        let gaps = starts.zip(ends).map(|(start, end)| start..end);
+        Self(gaps.filter(|gap| !gap.is_empty()).collect())
     }
 
     /// That a row's `time` is in one of them.
@@ -96,6 +106,10 @@ mod tests {
     #[test]
     fn any_minutes_become_a_few_runs_that_have_them_all() {
         assert_eq!(Minutes::from_iter([7, 3, 4, 4]).0, [3..5, 7..8]);
+        assert_eq!(
+            Minutes::from_iter([0, 7]).others().0,
+            [1..7, 8..LAST_MINUTE]
+        );
         let squares = (0..1000).map(|number| number * number);
         let runs = Minutes::from_iter(squares.clone()).0;
         assert_eq!(runs.len(), MAX_RUNS);

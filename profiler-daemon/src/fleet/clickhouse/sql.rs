@@ -9,6 +9,7 @@ use super::binary::Encode;
 pub use crate::fleet::reported::{nanoseconds, timestamp};
 
 pub const NANOSECONDS: u64 = 1_000_000_000;
+pub const LAST_SECOND: u32 = 4_260_000_000;
 pub const DAY_SECONDS: u64 = 86_400;
 /// The most ids in one statement.
 pub const IDS_AT_ONCE: usize = 100_000;
@@ -71,7 +72,7 @@ pub fn write_place(start: u64, shard: u16, event: &str, out: &mut Vec<u8>) {
 
 /// Within what every server's `DateTime` and `Date` hold.
 pub fn second(nanoseconds: u64) -> u32 {
-    (nanoseconds / NANOSECONDS).min(4_260_000_000) as u32
+    (nanoseconds / NANOSECONDS).min(LAST_SECOND.into()) as u32
 }
 
 pub fn day(nanoseconds: u64) -> u16 {

@@ -11,8 +11,9 @@ use super::ids;
 use super::rows::{Row, SetRows, other_labels};
 use super::schema::LABEL_COLUMNS;
 use super::sql;
+use crate::query::Weight;
 
-/// The lowest tier has about one in this many rows, of each window and of each of its label sets.
+/// The lowest tier has about one in this many samples, of each window and of each of its label sets.
 pub const LOWEST_RATE: u64 = 8;
 const LEVELS_PER_DOUBLING: f64 = 2.0;
 
@@ -42,15 +43,16 @@ pub struct Drawn {
 
 /// It depends on nothing but the window, so a copy gives the same rows under the same keys.
 pub fn draw(window: TieredWindow, sets: &[SetRows]) -> Vec<Drawn> {
-    let threshold =
-        |value: u64, rows: usize| (value / rows.max(1) as u64).saturating_mul(LOWEST_RATE);
-    let value = sets.iter().map(|set| set.total().value);
-    let rows = sets.iter().map(|set| set.rows.len());
-    let of_window = threshold(value.fold(0, u64::saturating_add), rows.sum());
+    let threshold = |of: Weight| {
+        (of.value / of.count.max(1))
+            .saturating_mul(LOWEST_RATE)
+            .max(1)
+    };
+    let of_window = threshold(sets.iter().map(SetRows::total).sum());
     let mut drawn = Vec::new();
     for set in sets {
         // A service with brief waits must not be left out because its neighbours have long ones.
-        let threshold = threshold(set.total().value, set.rows.len()).clamp(1, of_window.max(1));
+        let threshold = threshold(set.total()).min(of_window);
         let shared = shared_columns(window, set);
         let seed = ids::of_bytes(&shared) ^ window.id;
         for &row in &set.rows {

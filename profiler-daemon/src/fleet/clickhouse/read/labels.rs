@@ -66,10 +66,10 @@ impl FleetReader {
         if let Some(unsummed) = self.unsummed.as_ref().filter(|_| self.has_sums_by(&[])) {
             (has_sets, keys) = self.one::<(u8, Vec<String>)>(&format!(
                 "SELECT count() > 0, groupUniqArrayArray(s_set_keys) FROM profiler.sums FINAL {} \
-                 WHERE {} AND NOT {}{}",
+                 WHERE {} AND {}{}",
                 self.join(&[], &["set_keys"]).1,
                 self.on_windows.join(" AND "),
-                unsummed.condition(),
+                unsummed.others().condition(),
                 self.on_labels()
             ))?;
             windows = self.part(unsummed.condition());

@@ -120,10 +120,11 @@ impl FleetReader {
         let mut rows = format!("SELECT {of_window} {}", self.windows(""));
         if let Some(minutes) = &self.unsummed {
             let (conditions, unsummed) = (self.on_windows.join(" AND "), minutes.condition());
+            let summed = minutes.others().condition();
             let sums = format!("SELECT {of_sum} FROM profiler.sums FINAL WHERE {conditions}");
             rows = match minutes.is_empty() {
                 true => sums,
-                false => format!("{rows} AND {unsummed} UNION ALL {sums} AND NOT {unsummed}"),
+                false => format!("{rows} AND {unsummed} UNION ALL {sums} AND {summed}"),
             };
         }
         format!("FROM ({rows}) {join} WHERE 1")

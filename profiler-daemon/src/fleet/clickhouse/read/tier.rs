@@ -97,7 +97,7 @@ impl FleetReader {
     pub(super) fn tiered(&self, tier: &Tier) -> Self {
         match tier.untiered.is_empty() {
             true => self.clone(),
-            false => self.part(format!("NOT {}", tier.untiered.condition())),
+            false => self.part(tier.untiered.others().condition()),
         }
     }
 
