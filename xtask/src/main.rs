@@ -34,7 +34,7 @@ Usage: cargo xtask TASK
   bench [--help]   Measure the cost of profiling, beside perf's (docs/reference/performance.md)
   bench history    Measure the size and speed of history (docs/reference/performance.md)
   bench explain    Measure how often explain is right (docs/reference/performance.md)
-  bench fleet      Measure ClickHouse with 1,000 made-up hosts (docs/reference/performance.md)
+  bench fleet      Measure `serve` with thousands of made-up hosts (docs/reference/performance.md)
   soak [MINUTES]   Check that a busy daemon stays flat (docs/reference/performance.md) [default: 40]
   dist             Make a tarball and a Debian package in target/dist
   ebpf [--check]   Rebuild the committed BPF objects, or compare them with fresh builds

@@ -16,3 +16,4 @@ pub mod pyroscope;
 pub mod reported;
 pub mod serve_client;
 pub mod store;
+mod time;

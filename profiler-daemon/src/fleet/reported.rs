@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::push::{LONGEST_ARRIVAL, LONGEST_BACKOFF};
 use super::store::FleetStore;
+use super::time::{nanoseconds, timestamp};
 use crate::profile::Header;
 use crate::query::Query;
 
@@ -54,14 +55,6 @@ impl LatestWindow {
             false => self,
         }
     }
-}
-
-pub fn nanoseconds(time: Timestamp) -> u64 {
-    time.as_nanosecond().clamp(0, i64::MAX.into()) as u64
-}
-
-pub fn timestamp(nanoseconds: u64) -> Timestamp {
-    Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default()
 }
 
 /// Where a query's range is to end. Only one with a window that is still awaited ends early.

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::protocol::{self, Encoder, MAX_WINDOWS, Request};
 use super::push::{Destination, Outcome, StoredWindow};
 use crate::http_client::{HttpAnswer, HttpClient, Remote, is_about_port};
 
-/// More than `serve` gives its store for a batch, after waiting for the batch before.
+/// A store that is slower than this gets the windows again.
 const PUSH_TIME: Duration = Duration::from_secs(60);
 const STORED: u16 = 204;
 const UNKNOWN_DICTIONARY: u16 = 409;
@@ -33,6 +34,7 @@ impl ServeClient {
         (self.client.request(protocol::PATH))
             .query("node", &self.node)
             .query("version", env!("CARGO_PKG_VERSION"))
+            .query("time", &Timestamp::now().as_second().max(0).to_string())
             .query("dictionary", &request.dictionary.to_string())
             .query("sequence", &request.sequence.to_string())
             .timeout(PUSH_TIME)

@@ -50,27 +50,33 @@ impl PushedHistory {
         HistoryReader::of_fleet(shared, symbols, query)
     }
 
-    pub fn store(&self, window: &Profile) -> Result<()> {
+    /// `is_resent` says whether the node is known to have sent it before.
+    pub fn store(&self, window: &Profile, is_resent: bool) -> Result<()> {
+        // So that a backlog of roll-ups gives way.
+        self.shared.lock().has_work = true;
         let mut writer = self.writer.lock();
-        match self.has(window)? {
+        match self.has(window, is_resent)? {
             true => Ok(()),
             false => writer.store_now(window),
         }
     }
 
-    /// A new window starts after all that are stored, so usually no file is read.
-    fn has(&self, window: &Profile) -> Result<bool> {
+    /// Only the partitions that reach its start are read.
+    fn has(&self, window: &Profile, is_resent: bool) -> Result<bool> {
         let start = WindowExtent::of(0, window).start;
         let partitions = self.shared.lock().catalog.partitions.clone();
         for (number, partition) in partitions {
             let (name, extent) = (Name::windows(number), partition.extent);
-            if partition.windows.is_some() && (extent.start..=extent.last_start).contains(&start) {
-                let found = Database::read(&self.shared.folder.path(name))
+            let is_there = match partition.windows {
+                _ if !(extent.start..=extent.last_start).contains(&start) => false,
+                // A roll-up does not tell which windows it has.
+                None => is_resent,
+                Some(_) => Database::read(&self.shared.folder.path(name))
                     .and_then(|file| file.has_window(&window.header, extent.last))
-                    .inspect_err(|error| _ = self.shared.reject(name, error));
-                if found? {
-                    return Ok(true);
-                }
+                    .inspect_err(|error| _ = self.shared.reject(name, error))?,
+            };
+            if is_there {
+                return Ok(true);
             }
         }
         Ok(false)

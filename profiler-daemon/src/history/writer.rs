@@ -17,6 +17,7 @@ use super::folder::Name;
 use super::format::Encoder;
 use super::retention::HistoryLimits;
 use super::upkeep::{OpenPartition, Upkeep};
+use crate::budget::MemoryLimit;
 use crate::profile::Profile;
 
 /// The stretch of the clock that one segment covers, in nanoseconds. A query reads up to this much
@@ -47,6 +48,8 @@ impl HistoryWriter {
     /// For a caller of [`Self::store_now`] and [`Self::tidy`], in place of [`Self::run`].
     pub fn durable(shared: Arc<SharedState>, limits: HistoryLimits) -> Self {
         let mut writer = Self::new(shared, limits);
+        // There is one for each node, so its dictionaries get a quarter of the usual room.
+        writer.limits.memory = MemoryLimit::new(106 << 20);
         (writer.is_durable, writer.upkeep.has_seen_window) = (true, true);
         writer
     }

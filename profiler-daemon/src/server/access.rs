@@ -45,7 +45,12 @@ pub async fn guard(
     }
     match admit(&peer, &request, &daemon, &token) {
         Ok(role) => {
-            (request.extensions_mut()).insert(Caller { daemon, peer, role });
+            (request.extensions_mut()).insert(Caller {
+                daemon,
+                peer,
+                role,
+                is_exact: false,
+            });
             // Only a caller who was admitted can keep a connection from being closed as idle.
             activity.serve(next.run(request)).await
         }

@@ -34,6 +34,8 @@ pub struct Caller {
     pub daemon: Arc<Daemon>,
     pub peer: Peer,
     pub role: CallerRole,
+    /// Whether its queries take the slots of exact ones.
+    pub is_exact: bool,
 }
 
 impl Caller {
@@ -46,6 +48,15 @@ impl Caller {
         match self.is_ordinary() {
             true => &self.daemon.limits_of_users,
             false => &self.daemon.limits,
+        }
+    }
+
+    /// The same caller, for a request whose selection may be exact.
+    #[must_use]
+    pub fn asking(&self, exact: bool) -> Self {
+        Self {
+            is_exact: exact && self.daemon.fleet.is_some(),
+            ..self.clone()
         }
     }
 
@@ -77,7 +88,11 @@ impl Caller {
             profiles.storage.flush();
             work(&profiles)
         };
-        let answer = self.limits().queries.run(work).await;
+        let slots = match self.is_exact {
+            true => &self.limits().exact_queries,
+            false => &self.limits().queries,
+        };
+        let answer = slots.run(work).await;
         self.confirm().and(answer)
     }
 

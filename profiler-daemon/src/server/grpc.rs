@@ -58,11 +58,16 @@ fn open<T>(request: Request<T>) -> Result<(Caller, T), Refusal> {
     Ok((extensions.remove().ok_or(Refusal::NoToken)?, message))
 }
 
+fn is_exact(selection: &Option<wire::Selection>) -> bool {
+    selection.as_ref().is_some_and(|selection| selection.exact)
+}
+
 async fn ask_with<T: Send + 'static>(
     caller: &Caller,
     selection: Option<wire::Selection>,
     answer: impl FnOnce(&Profiles, &Query) -> Result<T> + Send + 'static,
 ) -> CallResult<T> {
+    let caller = caller.asking(is_exact(&selection));
     let answered = caller.query(move |profiles| {
         let query = selection_of(selection).resolve(&ZonedDateTime::now())?;
         Ok(answer(profiles, &query)?)
@@ -107,6 +112,7 @@ impl Profiler for Service {
         request: Request<wire::SourceRequest>,
     ) -> CallResult<wire::SourceResponse> {
         let (caller, request) = open(request)?;
+        let caller = caller.asking(is_exact(&request.selection));
         let query = || selection_of(request.selection).resolve(&ZonedDateTime::now());
         Ok(Response::new(
             source::answer(&caller, request.function, query).await?,
@@ -126,6 +132,7 @@ impl Profiler for Service {
             return Err(Refusal::Invalid(why.to_owned()).into());
         }
         let request = wire::DiffRequest::from(request);
+        let caller = caller.asking(is_exact(&request.selection));
         let options = DiffOptions::of(&request, Measure::Cores)?;
         let (selection, by) = (selection_of(request.selection), options.by.clone());
         let base = request.base.map(|base| (base.into(), options.measure));
@@ -187,6 +194,7 @@ impl Profiler for Service {
 
     async fn diff(&self, request: Request<wire::DiffRequest>) -> CallResult<wire::DiffResponse> {
         let (caller, request) = open(request)?;
+        let caller = caller.asking(is_exact(&request.selection));
         let answered = caller.query(move |profiles| {
             let options = DiffOptions::of(&request, Measure::Cores)?;
             let (selection, now) = (selection_of(request.selection), ZonedDateTime::now());

@@ -63,7 +63,7 @@ async fn pprof(
     Extension(caller): Extension<Caller>,
     Query(Parameters { selection, others }): Query<Parameters>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let mut length = None;
+    let (caller, mut length) = (caller.asking(selection.exact), None);
     for (name, value) in others {
         if name != "seconds" {
             return Err(Refusal::Invalid(format!(

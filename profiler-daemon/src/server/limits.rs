@@ -60,6 +60,8 @@ pub fn connections_of_a_fleet() -> usize {
 /// Each kind of work has its own slots, so none can starve another.
 pub struct CallLimits {
     pub queries: Slots,
+    /// Those that read all of a fleet. One may take hours, also after its caller has left.
+    pub exact_queries: Slots,
     /// A download holds its profile in memory for as long as its caller takes to read it.
     pub downloads: Slots,
     /// Calls that wait for windows to come.
@@ -73,6 +75,7 @@ impl CallLimits {
         let at_once = if memory.is_tight() { 1 } else { 2 };
         Self {
             queries: Slots::new("queries", at_once, 32),
+            exact_queries: Slots::new("exact queries", 1, 4),
             downloads: Slots::new("downloads", 2 * at_once, 16),
             streams: Slots::new("streams", 32, 0),
             quick: Slots::new("requests", 2, 128),
@@ -83,6 +86,7 @@ impl CallLimits {
     pub fn of_users() -> Self {
         Self {
             queries: Slots::new("queries of users", 1, 32),
+            exact_queries: Slots::new("exact queries of users", 1, 4),
             downloads: Slots::new("downloads of users", 2, 16),
             streams: Slots::new("streams of users", 16, 0),
             quick: Slots::new("requests of users", 1, 64),

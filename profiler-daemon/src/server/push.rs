@@ -1,26 +1,30 @@
 //! The route that nodes push to.
 //!
-//! A push takes its room before its bytes do, and keeps it until it is stored. So a slow store makes
+//! A push takes room for its bytes from a fixed budget, and keeps it until it is stored. So a slow store makes
 //! nodes wait or come back later, and never makes this process grow. A node has one push at a time.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody, to_bytes};
+use axum::body::{Body, HttpBody};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Extension, Router};
+use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
+use tokio_stream::StreamExt;
 
 use super::caller::Caller;
 use super::refusal::Refusal;
 use crate::fleet::batcher::Batcher;
-use crate::fleet::protocol::{self, BadPush, Dictionaries, MAX_BODY_BYTES, Parameters};
+use crate::fleet::protocol::{
+    self, BadPush, Dictionaries, MAX_BODY_BYTES, MAX_CLOCK_ERROR, Parameters,
+};
 use crate::fleet::push::Outcome;
 use crate::fleet::store::Push;
 use crate::mutex::Mutex;
@@ -69,14 +73,12 @@ async fn push(
 /// Returns once the windows are stored.
 async fn take(intake: Arc<Intake>, parameters: Parameters, body: Body) -> Result<(), Refusal> {
     check_names(&parameters)?;
-    let length = length_of(&body)?;
+    check_clock(&parameters)?;
+    check_length(body.size_hint().lower() as usize)?;
     let turn = intake.turn_of(&parameters.node)?;
-    let room = (intake.bodies.clone()).try_acquire_many_owned((REQUEST_BYTES + length) as u32);
-    let room = room.map_err(|_| Refusal::Busy("the store is behind; try again shortly".into()))?;
-    let body = timeout(BODY_TIME, to_bytes(body, length)).await;
-    // Not as a fault of the push, since the node would then drop its windows.
-    let broke_off = || Refusal::Unavailable("the push broke off, or came too slowly".to_owned());
-    let body = body.map_err(|_| broke_off())?.map_err(|_| broke_off())?;
+    let (body, room) = timeout(BODY_TIME, intake.read(body))
+        .await
+        .map_err(|_| broke_off())??;
 
     let mut dictionaries = intake.dictionaries.clone().lock_owned().await;
     let decoding = spawn_blocking(move || {
@@ -110,12 +112,26 @@ fn check_names(Parameters { node, version, .. }: &Parameters) -> Result<(), Refu
         .ok_or_else(|| Refusal::Invalid(why.to_owned()))
 }
 
-/// A proxy may leave the length out, and the push then counts as the largest that there can be.
-fn length_of(body: &Body) -> Result<usize, BadPush> {
-    match body.size_hint().exact().unwrap_or(MAX_BODY_BYTES as u64) {
-        length if length <= MAX_BODY_BYTES as u64 => Ok(length as usize),
-        _ => Err(BadPush::TooLarge("its body is over 16 MiB")),
+/// Either side may be wrong. The node keeps its windows until that is mended.
+fn check_clock(parameters: &Parameters) -> Result<(), Refusal> {
+    let (ours, theirs) = (Timestamp::now().as_second().max(0) as u64, parameters.time);
+    match Duration::from_secs(ours.abs_diff(theirs)) <= MAX_CLOCK_ERROR {
+        true => Ok(()),
+        false => Err(Refusal::Unavailable(
+            "the clocks of the node and the server are over a day apart".to_owned(),
+        )),
     }
+}
+
+fn check_length(bytes: usize) -> Result<(), BadPush> {
+    (bytes <= MAX_BODY_BYTES)
+        .then_some(())
+        .ok_or(BadPush::TooLarge("its body is over 16 MiB"))
+}
+
+/// Not as a fault of the push, since the node would then drop its windows.
+fn broke_off() -> Refusal {
+    Refusal::Unavailable("the push broke off, or came too slowly".to_owned())
 }
 
 impl Intake {
@@ -136,6 +152,23 @@ impl Intake {
                 "a push of this node is under way; each host needs a --node of its own".to_owned(),
             )),
         }
+    }
+
+    /// Takes room only for what has come, so a request cannot hold any by merely announcing it.
+    async fn read(&self, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
+        let room_for = |bytes: usize| {
+            let room = self.bodies.clone().try_acquire_many_owned(bytes as u32);
+            room.map_err(|_| Refusal::Busy("the store is behind; try again shortly".to_owned()))
+        };
+        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+        let mut room = room_for(REQUEST_BYTES)?;
+        while let Some(piece) = pieces.next().await {
+            let piece = piece.map_err(|_| broke_off())?;
+            check_length(bytes.len() + piece.len())?;
+            room.merge(room_for(piece.len())?);
+            bytes.extend_from_slice(&piece);
+        }
+        Ok((bytes, room))
     }
 
     async fn room_for(&self, bytes: usize) -> anyhow::Result<OwnedSemaphorePermit> {
@@ -185,6 +218,7 @@ mod tests {
             let parameters = Parameters {
                 node,
                 version: "1".to_owned(),
+                time: Timestamp::now().as_second() as u64,
                 dictionary: 1,
                 sequence: 0,
             };

@@ -25,12 +25,17 @@ fn copy(
     rows: u64,
     until: Timestamp,
 ) -> u64 {
-    let from = format!(
+    let mut from = format!(
         "FROM profiler.windows FINAL WHERE node = '{}' AND event = '{event}' AND recorded > 0 \
          AND start < {}",
         node.name,
         until.as_nanosecond()
     );
+    // Windows of waits are so unlike each other that the margin of several could be anything.
+    if event == "off-cpu" {
+        let largest = format!("SELECT argMax(id, arraySum(set_rows)) {from}");
+        from += &format!(" AND id = {}", clickhouse.sql(0, &largest));
+    }
     let copies = rows / clickhouse.number(0, &format!("SELECT sum(arraySum(set_rows)) {from}")) + 1;
     let kept = columns(
         clickhouse,
@@ -74,7 +79,7 @@ pub fn ask_about_copies(clickhouse: &ClickHouse, ([canary, waiting], until): ([N
     }
     let end: Timestamp = until.parse().unwrap();
     let copies = copy(clickhouse, "copy", (canary, "cpu-clock"), MANY_ROWS, end);
-    let copies_of_waits = copy(
+    copy(
         clickhouse,
         "copy",
         (waiting, "off-cpu"),
@@ -82,7 +87,7 @@ pub fn ask_about_copies(clickhouse: &ClickHouse, ([canary, waiting], until): ([N
         end,
     );
 
-    // The migration is killed halfway.
+    // The migration is killed once it has begun.
     let drawn = "SELECT count() FROM profiler.tiers WHERE node LIKE 'copy%'";
     wait_for("the first tiers", || {
         (clickhouse.number(0, drawn) > 0).then_some(())
@@ -94,9 +99,9 @@ pub fn ask_about_copies(clickhouse: &ClickHouse, ([canary, waiting], until): ([N
         fleet: &fleet,
         until,
     };
-    questions.assert_estimates(canary, copies, "cpu-clock");
-    questions.assert_estimates(waiting, copies_of_waits, "off-cpu");
-    questions.assert_exact(canary, copies);
+    let exact = questions.assert_estimates("cpu-clock");
+    questions.assert_estimates("off-cpu");
+    questions.assert_exact(canary, copies, &exact);
     questions.assert_sums_are_exact();
     questions.assert_patterns_are_estimated(canary, copies);
 
@@ -142,18 +147,31 @@ impl Questions<'_> {
         .map(|(daemon, nodes)| json(daemon, &[args, &[nodes]].concat(), self.until))
     }
 
-    fn assert_estimates(&self, node: &Node, copies: u64, event: &str) {
-        let [own, all] = self.both(node, &["top", "-n0", "--event", event]);
-        assert_eq!(
-            (samples(&all), value(&all)),
-            (samples(&own) * copies, value(&own) * copies)
+    /// Returns the exact answer.
+    fn assert_estimates(&self, event: &str) -> Value {
+        let question = ["top", "-n0", "--where=node=~copy.*", "--event", event];
+        let [estimate, exact] = [&[][..], &["--exact"]]
+            .map(|flag| json(self.fleet, &[&question, flag].concat(), self.until));
+        assert_eq!(estimate["summary"]["total"], exact["summary"]["total"]);
+        assert!(
+            (0.05..=0.2).contains(&margin(&estimate)),
+            "{}",
+            estimate["summary"]
         );
-        assert!((0.05..=0.2).contains(&margin(&all)), "{}", all["summary"]);
-        assert_shares_within_margin(&own, &all);
+        assert_shares_within_margin(&exact, &estimate);
+        exact
     }
 
-    fn assert_exact(&self, node: &Node, copies: u64) {
+    fn assert_exact(&self, node: &Node, copies: u64, top: &Value) {
         let times = |amount: &Value| amount["samples"].as_u64().unwrap() * copies;
+        let own = json(&node.daemon, &["top", "-n0", "--where=node!="], self.until);
+        let functions = by_name(top);
+        for (name, own) in by_name(&own) {
+            for kind in ["self", "total"] {
+                assert_eq!(functions[name][kind]["samples"], times(&own[kind]), "{own}");
+            }
+        }
+
         let [own, all] = self.both(node, &["top", "--stacks", "-n2", "--exact"]);
         assert_eq!((samples(&all), margin(&all)), (samples(&own) * copies, 0.0));
         let [hottest, own] = [&all, &own].map(|answer| &answer["stacks"][0]);
@@ -168,14 +186,6 @@ impl Questions<'_> {
             .chain([&all["rest"]])
             .map(|amount| amount["samples"].as_u64().unwrap());
         assert_eq!(parts.sum::<u64>(), samples(&all));
-
-        let [own, all] = self.both(node, &["top", "-n0", "--exact"]);
-        let functions = by_name(&all);
-        for (name, own) in by_name(&own) {
-            for kind in ["self", "total"] {
-                assert_eq!(functions[name][kind]["samples"], times(&own[kind]), "{own}");
-            }
-        }
     }
 
     /// With no condition on nodes, these come from the sums.

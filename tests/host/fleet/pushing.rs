@@ -215,10 +215,9 @@ fn the_push_token_pushes_over_tls_and_adds_symbols_and_cannot_read() {
             .arg(format!("@{}", file.display())))
         .success()
     };
-    let (query, claims_much) = (
-        "node=b&version=1&dictionary=1&sequence=0",
-        "content-length: 99999999999",
-    );
+    let now = jiff::Timestamp::now().as_second();
+    let query = &*format!("node=b&version=1&time={now}&dictionary=1&sequence=0");
+    let claims_much = "content-length: 99999999999";
     // A frame of zstd that says it holds a terabyte.
     let bomb = [
         &[0x28, 0xb5, 0x2f, 0xfd, 0xe0][..],
@@ -233,6 +232,11 @@ fn the_push_token_pushes_over_tls_and_adds_symbols_and_cannot_read() {
             push(&secret, &query.replace("=b", "=%1b"), b"x", &[]),
             "400",
             "control",
+        ),
+        (
+            push(&secret, &query.replace("time=", "time=1"), b"x", &[]),
+            "503",
+            "clocks",
         ),
         (push(&secret, query, &bomb, &[]), "413", "inflates"),
         (

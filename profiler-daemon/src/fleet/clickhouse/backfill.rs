@@ -44,7 +44,7 @@ pub fn add_tiers(connection: &SqlConnection, minutes: &[PendingMinute]) -> Resul
         if rows >= ROWS_AT_ONCE || nodes.peek().is_none() {
             let nodes = sql::among_texts("node", &take(&mut batch));
             let drawn = draw(connection, &format!("{from} AND {nodes}"))?;
-            let start = u64::from(minutes[0].number) * 60 * sql::NANOSECONDS;
+            let start = sql::start_of(minutes[0].number);
             insert(connection, &sql::days(&(start..start + 1)), &drawn)?;
             rows = 0;
         }
@@ -160,6 +160,7 @@ mod tests {
         let minute = PendingMinute {
             number: time(0).as_second() as u32 / 60,
             arrivals: 1,
+            stamp: 0,
             quiet: Duration::ZERO,
         };
         add_tiers(&SqlConnection::new(&remote).unwrap(), &[minute]).unwrap();

@@ -13,8 +13,6 @@ use super::schema::TableSchema;
 use crate::http_client::{HttpAnswer, HttpClient, HttpRequest, Remote, is_about_port};
 
 const QUERY_TIME: Duration = Duration::from_secs(120);
-/// For a statement that is to take as long as it needs.
-const LONG_QUERY_TIME: Duration = Duration::from_hours(24);
 pub const INSERT_TIME: Duration = Duration::from_secs(20);
 /// Past this much memory, a server sorts and groups on disk.
 const SPILL_BYTES: &str = "1073741824";
@@ -90,8 +88,7 @@ impl SqlConnection {
     }
 
     #[must_use]
-    pub fn without_time_limit(self) -> Self {
-        let query_time = LONG_QUERY_TIME;
+    pub fn with_time_limit(self, query_time: Duration) -> Self {
         Self { query_time, ..self }
     }
 

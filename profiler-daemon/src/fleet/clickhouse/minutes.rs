@@ -24,6 +24,8 @@ pub const MINUTE: &str = "toUInt32(intDiv(toUInt32(time), 60))";
 pub struct PendingMinute {
     pub number: u32,
     pub arrivals: u64,
+    /// That of the summaries which it has, or 0.
+    pub stamp: u64,
     /// Since a window last arrived for it, to within 5 s.
     pub quiet: Duration,
 }
@@ -44,10 +46,11 @@ pub fn pending(connection: &SqlConnection, range: &Range<u64>) -> Result<Vec<Pen
     let minutes = (minutes.into_iter()).map(|(number, arrivals, arrived, now)| PendingMinute {
         number,
         arrivals,
+        stamp: stamps.get(&number).copied().unwrap_or(0),
         quiet: Duration::from_secs(now.saturating_sub(arrived).into()),
     });
     Ok(minutes
-        .filter(|minute| stamps.get(&minute.number) != Some(&minute.arrivals))
+        .filter(|minute| minute.stamp != minute.arrivals)
         .collect())
 }
 

@@ -16,18 +16,28 @@ const MAX_NODES: usize = 200_000;
 
 /// Sorted by name. Silences are by the server's clock, which also stamped the arrivals.
 pub fn list(connection: &SqlConnection) -> Result<Vec<Node>> {
-    let rows: Vec<(String, String, u32, u32, u64, u64)> = connection.all(&format!(
-        "SELECT node, argMax(release, heard), toUInt32(now()), toUInt32(max(heard)), max(until), \
-         max(seconds) FROM profiler.nodes WHERE day >= today() - 2 AND heard > now() - {} \
+    type Row = (String, String, u32, u64, Vec<u32>, Vec<u64>);
+    let rows: Vec<Row> = connection.all(&format!(
+        "SELECT node, argMax(release, heard), toUInt32(now()), max(until), \
+         groupArray(toUInt32(heard)), groupArray(seconds) FROM profiler.nodes FINAL \
+         WHERE day >= today() - 2 AND heard > now() - {} \
          GROUP BY node ORDER BY node LIMIT {MAX_NODES}",
         LISTED_FOR.as_secs()
     ))?;
-    let node = |(name, version, now, heard, until, window): (_, _, u32, u32, _, _)| Node {
-        name,
-        version,
-        silence: Duration::from_secs(now.saturating_sub(heard).into()),
-        lag: Duration::from_secs(heard.into()).saturating_sub(Duration::from_nanos(until)),
-        window: Duration::from_secs(window),
+    let node = |(name, version, now, until, arrivals, lengths): Row| {
+        let heard = arrivals.iter().copied().max().unwrap_or(0);
+        // Its very last window may have been cut short.
+        let recent = arrivals
+            .iter()
+            .zip(lengths)
+            .filter(|(at, _)| heard - **at <= 60);
+        Node {
+            name,
+            version,
+            silence: Duration::from_secs(now.saturating_sub(heard).into()),
+            lag: Duration::from_secs(heard.into()).saturating_sub(Duration::from_nanos(until)),
+            window: Duration::from_secs(recent.map(|(_, length)| length).max().unwrap_or(0)),
+        }
     };
     Ok(rows.into_iter().map(node).collect())
 }

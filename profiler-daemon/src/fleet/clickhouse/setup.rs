@@ -1,5 +1,5 @@
 //! Brings a server's tables up to this release. It only adds, and says nothing to a server that
-//! has all it needs, so any number of `serve`s of any releases can run it at any time.
+//! has all it needs, so any number of `serve`s can run it at any time.
 
 use std::collections::HashSet;
 
@@ -10,6 +10,8 @@ use super::schema::{Merging, TABLES, TableSchema, VERSION, WINDOWS};
 
 /// The first major version on which codecs and TTL are used.
 const MODERN: u32 = 22;
+/// The first version on which a view can read with the rights of whoever made it.
+const WITH_DEFINERS: [u32; 2] = [24, 2];
 /// What servers answer to `ON CLUSTER` when they have no Keeper, or may not use it for statements.
 const NO_KEEPER: [u32; 4] = [49, 139, 225, 392];
 
@@ -19,6 +21,7 @@ pub struct TableLayout {
     pub server_version: String,
     /// Whether the server has codecs and TTL.
     pub is_modern: bool,
+    has_definers: bool,
     /// Only letters, digits, `_` and `-`.
     pub cluster: Option<String>,
     is_replicated: bool,
@@ -27,9 +30,10 @@ pub struct TableLayout {
 impl TableLayout {
     pub fn find(connection: &SqlConnection, cluster: Option<&str>) -> Result<Self> {
         let server_version: String = connection.one("SELECT version()")?;
-        let major = server_version.split('.').next().map(str::parse::<u32>);
-        let major = major.and_then(Result::ok);
-        let major = major.context("what answers there is not ClickHouse")?;
+        let numbers = Vec::from_iter(server_version.split('.').map_while(|it| it.parse().ok()));
+        let major: u32 = *numbers
+            .first()
+            .context("what answers there is not ClickHouse")?;
         let mut is_replicated = false;
         if let Some(cluster) = cluster {
             let sql = "SELECT cluster, toUInt32(max(replica_num)) FROM system.clusters \
@@ -46,6 +50,7 @@ impl TableLayout {
             connection: connection.clone(),
             server_version,
             is_modern: major >= MODERN,
+            has_definers: numbers[..] >= WITH_DEFINERS[..],
             cluster: cluster.map(str::to_owned),
             is_replicated,
         })
@@ -154,9 +159,14 @@ impl TableLayout {
             return Ok(());
         };
         let (view, to, from) = (view_of(table), self.local(table), self.local(&WINDOWS));
+        // Without it, a node that may only insert would need the right to read too.
+        let rights = match self.has_definers {
+            true => "DEFINER = CURRENT_USER SQL SECURITY DEFINER",
+            false => "",
+        };
         self.everywhere(
             &format!("CREATE MATERIALIZED VIEW IF NOT EXISTS profiler.{view}"),
-            &format!("TO profiler.{to} AS SELECT {columns} FROM profiler.{from} GROUP BY {groups}"),
+            &format!("TO profiler.{to} {rights} AS SELECT {columns} FROM profiler.{from} GROUP BY {groups}"),
         )
     }
 

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::connection::SqlConnection;
 use super::rows::{Origin, Writer};
 use super::writer::WindowWriter;
+use crate::fleet::protocol::MAX_WINDOWS;
 use crate::fleet::push::{Destination, Outcome, StoredWindow};
 use crate::http_client::Remote;
 
@@ -40,6 +41,6 @@ impl Destination for Sink {
     }
 
     fn max_windows(&self) -> usize {
-        90
+        MAX_WINDOWS
     }
 }

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use super::binary::Encode;
-pub use crate::fleet::reported::{nanoseconds, timestamp};
+pub use crate::fleet::time::{nanoseconds, timestamp};
 
 pub const NANOSECONDS: u64 = 1_000_000_000;
 pub const LAST_SECOND: u32 = 4_260_000_000;
@@ -73,6 +73,11 @@ pub fn write_place(start: u64, shard: u16, event: &str, out: &mut Vec<u8>) {
 /// Within what every server's `DateTime` and `Date` hold.
 pub fn second(nanoseconds: u64) -> u32 {
     (nanoseconds / NANOSECONDS).min(LAST_SECOND.into()) as u32
+}
+
+/// Of a minute since the Unix epoch, in nanoseconds.
+pub fn start_of(minute: u32) -> u64 {
+    u64::from(minute) * 60 * NANOSECONDS
 }
 
 pub fn day(nanoseconds: u64) -> u16 {

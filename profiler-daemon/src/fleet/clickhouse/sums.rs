@@ -13,8 +13,11 @@ use super::schema::{LABEL_COLUMNS, LEDGER_COLUMNS, SUMMED_LABELS, SUMS};
 use super::sql;
 use crate::query::MAX_KEYS;
 
-/// Bounds the memory. Minutes with more are read from `windows` for good.
-const MAX_SETS: usize = 2_000_000;
+/// Bounds the memory. A minute that has more gets no sums, and is read from `windows`.
+const MAX_BYTES: usize = 256 << 20;
+/// What a set or a reason takes beside its texts.
+const ENTRY_BYTES: usize = 256;
+const MAX_ENTRIES: usize = MAX_BYTES / ENTRY_BYTES + 1;
 /// All rows go to one shard, so that a newer one meets the older, and an insert is whole or fails.
 const SHARD: u16 = 0;
 
@@ -65,7 +68,7 @@ pub fn make(connection: &SqlConnection, minutes: &[PendingMinute]) -> Result<()>
 /// The condition that a window is of one of these minutes.
 pub fn selecting(minutes: &[PendingMinute]) -> String {
     let numbers = minutes.iter().map(|minute| minute.number);
-    let start = u64::from(numbers.clone().min().unwrap_or(0)) * 60 * sql::NANOSECONDS;
+    let start = sql::start_of(numbers.clone().min().unwrap_or(0));
     let times = Minutes::from_iter(numbers).condition();
     format!("day = toDate({}) AND {times}", sql::day(start))
 }
@@ -83,15 +86,22 @@ fn read(connection: &SqlConnection, selected: &str) -> Result<BTreeMap<Key, Sum>
         let sum = sums.entry(key).or_default();
         (sum.times, sum.ledger) = (times, ledger);
     })?;
+    let mut bytes = 0;
+    let mut has_room_for = |texts: &mut dyn Iterator<Item = &String>| {
+        bytes += ENTRY_BYTES + texts.map(|text| 48 + text.len()).sum::<usize>();
+        bytes <= MAX_BYTES
+    };
     for (at, kind) in ["lost", "cut"].into_iter().enumerate() {
         let join = format!("ARRAY JOIN {kind}_reasons AS reason, {kind}_counts AS ticks");
         let sql = format!(
             "SELECT {KEY}, reason, sum(ticks) {} GROUP BY event, second, period, reason \
-             LIMIT {MAX_SETS}",
+             LIMIT {MAX_ENTRIES}",
             from(&join)
         );
         connection.each(&sql, None, |(key, reason, ticks)| {
-            sums.entry(key).or_default().reasons[at].insert(reason, ticks);
+            if has_room_for(&mut [&reason].into_iter()) {
+                sums.entry(key).or_default().reasons[at].insert(reason, ticks);
+            }
         })?;
     }
 
@@ -106,24 +116,24 @@ fn read(connection: &SqlConnection, selected: &str) -> Result<BTreeMap<Key, Sum>
         "SELECT {KEY}, [{values}], [{are_set}], \
          arraySlice(groupUniqArrayArray(s_label_keys), 1, {MAX_KEYS}), \
          [sum(s_set_rows), sum(s_set_count), sum(s_set_value)] {} \
-         GROUP BY event, second, period, {values} LIMIT {MAX_SETS}",
+         GROUP BY event, second, period, {values} LIMIT {MAX_ENTRIES}",
         from(&format!("ARRAY JOIN {joined}"))
     );
-    let mut count = 0;
-    let take = |(key, values, are_set, mut keys, set): (_, _, Vec<u8>, Vec<String>, _)| {
+    let take = |(key, values, are_set, mut keys, set): (_, Vec<_>, Vec<u8>, Vec<String>, _)| {
         let known = LABEL_COLUMNS.iter().zip(are_set).filter(|it| it.1 > 0);
         keys.extend(known.map(|(&key, _)| key.to_owned()));
-        let set = SetSum {
-            values,
-            keys,
-            sums: set,
-        };
-        sums.entry(key).or_default().sets.push(set);
-        count += 1;
+        if has_room_for(&mut values.iter().chain(&keys)) {
+            let set = SetSum {
+                values,
+                keys,
+                sums: set,
+            };
+            sums.entry(key).or_default().sets.push(set);
+        }
     };
     connection.each(&sql, Some(2048), take)?;
     ensure!(
-        count < MAX_SETS,
+        bytes <= MAX_BYTES,
         "the labels service and comm have too many values"
     );
     Ok(sums)

@@ -10,9 +10,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::fleet::push::StoredWindow;
 use crate::fleet::reported::LatestWindow;
 use crate::fleet::store::{Node, Push};
-use crate::history::{HistoryLimits, PushedHistory};
+use crate::history::{HistoryLimits, PushedHistory, WindowPosition};
 use crate::mutex::Mutex;
 use crate::private;
 use crate::profile::{Event, Header};
@@ -34,7 +35,7 @@ pub struct EmbeddedNode {
 struct Description {
     name: String,
     version: String,
-    /// Of its longest window.
+    /// The length of its windows.
     window_seconds: u64,
 }
 
@@ -44,6 +45,11 @@ struct Arrivals {
     heard: Timestamp,
     lag: Duration,
     latest: BTreeMap<Event, LatestWindow>,
+    /// The furthest that the node has come in its own history.
+    position: WindowPosition,
+    /// The start of the last window, and the lengths of the last two.
+    start: Timestamp,
+    lengths: [Duration; 2],
 }
 
 impl EmbeddedNode {
@@ -87,6 +93,9 @@ impl EmbeddedNode {
                 heard: kept.map(|kept| kept.until).unwrap_or_default(),
                 lag: Duration::ZERO,
                 latest: BTreeMap::new(),
+                position: WindowPosition::default(),
+                start: Timestamp::MIN,
+                lengths: [Duration::ZERO; 2],
             }),
         })
     }
@@ -96,11 +105,10 @@ impl EmbeddedNode {
         let before = description.clone();
         self.arrivals.lock().heard = Timestamp::now();
         description.version.clone_from(&push.version);
-        for window in push.windows.iter().map(|window| &window.profile) {
-            self.history.store(window)?;
-            let seconds = window.header.duration.as_secs_f64().round() as u64;
-            description.window_seconds = description.window_seconds.max(seconds);
-            self.arrivals.lock().note(&window.header);
+        for StoredWindow { position, profile } in &push.windows {
+            let is_resent = *position <= self.arrivals.lock().position;
+            self.history.store(profile, is_resent)?;
+            description.window_seconds = self.arrivals.lock().note(*position, &profile.header);
         }
         if description != before {
             description.write(&self.folder)?;
@@ -139,7 +147,12 @@ impl EmbeddedNode {
 }
 
 impl Arrivals {
-    fn note(&mut self, header: &Header) {
+    /// Returns the length of the node's windows in seconds. The last may have been cut short.
+    fn note(&mut self, position: WindowPosition, header: &Header) -> u64 {
+        self.position = self.position.max(position);
+        if std::mem::replace(&mut self.start, header.start) != header.start {
+            self.lengths = [self.lengths[1], header.duration];
+        }
         self.lag = since(header.span().end);
         let window = LatestWindow::of(header);
         let latest = self.latest.entry(header.event.clone()).or_insert(window);
@@ -147,6 +160,7 @@ impl Arrivals {
         if self.latest.len() > MAX_EVENTS {
             self.latest.clear();
         }
+        self.lengths[0].max(self.lengths[1]).as_secs_f64().round() as u64
     }
 }
 

@@ -11,7 +11,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::dictionaries::{Dictionary, Shared, bytes_of};
-use super::{BadPush, KINDS, MAX_INFLATED_BYTES, MAX_WINDOWS, WindowMessage};
+use super::{BadPush, KINDS, MAX_CLOCK_ERROR, MAX_INFLATED_BYTES, MAX_WINDOWS, WindowMessage};
 use crate::fleet::push::StoredWindow;
 use crate::history::WindowPosition;
 use crate::profile::{
@@ -21,12 +21,11 @@ use crate::query::Weight;
 
 type Result<T> = std::result::Result<T, BadPush>;
 
-/// What a push may come to once each window spells out its stacks, frames and labels.
-const MAX_SPELLED_BYTES: usize = 128 << 20;
+/// What a push may come to once each window spells out its frames, and each sample its stack and labels.
+const MAX_SPELLED_BYTES: usize = 256 << 20;
 const MAX_HEADER_BYTES: usize = 8 << 10;
 const MAX_DURATION: Duration = Duration::from_hours(24 * 366);
-const MAX_CLOCK_ERROR: Duration = Duration::from_hours(24);
-/// With these, the sums of many windows stay within 64 bits.
+/// Above what a window can really have, and far enough below 64 bits that no sum over it overflows.
 const MAX_COUNT: u64 = 1 << 40;
 const MAX_VALUE: u64 = 1 << 59;
 /// What a set of labels, one of its pairs, a stack and a sample each take at the least.
@@ -89,7 +88,7 @@ impl<'a> Decoder<'a> {
         self.spelled_bytes = self.spelled_bytes.saturating_add(bytes);
         match self.spelled_bytes <= MAX_SPELLED_BYTES {
             true => Ok(()),
-            false => Err(BadPush::TooLarge("it spells out to over 128 MiB")),
+            false => Err(BadPush::TooLarge("it spells out to over 256 MiB")),
         }
     }
 
@@ -206,14 +205,19 @@ impl<'a> Decoder<'a> {
         let (mut sets, mut counts) = (List(&message.sample_sets), List(&message.sample_counts));
         let mut surpluses = List(&message.sample_surpluses);
         let (mut stack, mut total) = (0_u32, Weight::default());
+        let pairs = |labels: &Labels| -> usize {
+            labels
+                .iter()
+                .map(|(key, value)| key.len() + value.len())
+                .sum()
+        };
+        let set_bytes = Vec::from_iter(profile.labels.iter().map(pairs));
         for &step in &message.sample_stacks {
             stack = stack.saturating_add(step);
             let (set, count) = (sets.next()?, counts.next()?);
             let frames = profile.stacks.get(stack as usize).ok_or(DANGLING)?;
-            if set as usize >= profile.labels.len() {
-                return Err(DANGLING);
-            }
-            self.spell(ENTRY_BYTES + frames.len())?;
+            let labels = set_bytes.get(set as usize).ok_or(DANGLING)?;
+            self.spell(2 * ENTRY_BYTES + message.event.len() + labels + 8 * frames.len())?;
             let nominal = count.wrapping_mul(message.period);
             let sample = Sample {
                 stack: StackId(stack),

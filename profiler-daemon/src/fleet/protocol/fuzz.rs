@@ -11,6 +11,7 @@ pub fn push(messages: &[u8]) {
         let request = Parameters {
             node: "a".to_owned(),
             version: String::new(),
+            time: 0,
             dictionary: 0,
             sequence: 0,
         };

@@ -12,6 +12,8 @@ pub mod fuzz;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use serde::Deserialize;
 
 pub use dictionaries::Dictionaries;
@@ -20,6 +22,7 @@ pub use encode::{Encoder, Request};
 pub const PATH: &str = "/push";
 pub const MAX_WINDOWS: usize = 90;
 pub const MAX_BODY_BYTES: usize = 16 << 20;
+pub const MAX_CLOCK_ERROR: Duration = Duration::from_hours(24);
 const MAX_INFLATED_BYTES: usize = 32 << 20;
 
 /// The parameters of a request's URL.
@@ -27,6 +30,8 @@ const MAX_INFLATED_BYTES: usize = 32 << 20;
 pub struct Parameters {
     pub node: String,
     pub version: String,
+    /// The node's clock, in Unix seconds.
+    pub time: u64,
     /// A random number that the node has given its dictionary.
     pub dictionary: u64,
     /// How many pushes have added to that before.
@@ -39,7 +44,7 @@ pub enum BadPush {
     Malformed(&'static str),
     #[error("the push is too large: {0}")]
     TooLarge(&'static str),
-    #[error("a window starts over a day from now; check the clocks of the node and the server")]
+    #[error("a window starts over a day from now, so its node's clock was wrong")]
     FromTheFuture,
     #[error("this server does not have the push's dictionary; start another")]
     UnknownDictionary,

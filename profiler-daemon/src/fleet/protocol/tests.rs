@@ -17,6 +17,7 @@ fn decode(
     let parameters = Parameters {
         node: node.to_owned(),
         version: String::new(),
+        time: 0,
         dictionary: request.dictionary,
         sequence: request.sequence,
     };
@@ -135,7 +136,7 @@ fn what_is_wrong_with_a_push_is_named() {
         (|it| it.event.clear(), "event"),
         (|it| it.sample_counts[0] = u64::MAX, "out of range"),
         (|it| it.sample_surpluses[0] = -1, "out of range"),
-        (|it| it.start = 1 << 62, "clocks"),
+        (|it| it.start = 1 << 62, "clock"),
     ];
     for (change, words) in cases {
         let why = refusal(change).to_string();
@@ -155,6 +156,13 @@ fn a_small_push_cannot_stand_for_a_huge_one() {
         refusal(|it| {
             it.stack_shared = (0..100_000).collect();
             (it.stack_added, it.stack_frames) = (vec![1; 100_000], vec![1; 100_000]);
+        }),
+        // Every sample has one long label.
+        refusal(|it| {
+            it.texts.insert_str(0, &"x".repeat(1 << 20));
+            it.text_lengths[0] += 1 << 20;
+            (it.sample_stacks, it.sample_sets) = (vec![0; 1000], vec![0; 1000]);
+            (it.sample_counts, it.sample_surpluses) = (vec![1; 1000], vec![0; 1000]);
         }),
         // Every label has the same long value.
         refusal(|it| {

@@ -1,7 +1,7 @@
 //! A large selection as a profile, from the rows of one tier.
 //!
 //! The rows tell how each group of labels divides among stacks. They are then scaled to the group's
-//! exact weight, so totals and the shares of labels have no error, unless patterns choose the stacks.
+//! exact weight, so the total has no error, unless patterns choose the stacks.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,8 +14,12 @@ use super::names::{FrameRows, GAPS, other};
 use super::samples::{LAST_KEYS, left_out};
 use super::statement::FleetReader;
 use super::tier::Tier;
-use crate::profile::{Builder, StackId};
-use crate::query::{Answer, Detail, Keys, OTHER, StackDetail, Weight};
+use crate::profile::{Builder, Labels, Sample, StackId};
+use crate::query::{Answer, Detail, Keys, StackDetail, Weight};
+
+/// Groups with fewer rows than this are scaled together. On its own, a group can make up neither
+/// for having drawn none nor for a lucky one, so the stacks of light groups would come out too small.
+const FEW_ROWS: u64 = 30;
 
 /// The rows of a tier. Their frames are numbers into `ids`.
 #[derive(Default)]
@@ -53,17 +57,29 @@ impl FleetReader {
                 self.name(drawn, stacks, &groups, &mut builder, &mut notes)?
             }
         };
+        let (mut pool, mut of_pool) = (Vec::new(), Weight::default());
         for (id, (labels, weight)) in groups.groups {
-            let stacks = by_group.remove(&id).unwrap_or_else(|| {
-                let has_stacks = detail.stacks != StackDetail::None;
-                let frames = Vec::from_iter(has_stacks.then(|| builder.frame(Arc::new(other()))));
-                let note = format!("Rare processes have {OTHER} for their stacks.");
-                notes.extend((has_stacks && !notes.contains(&note)).then_some(note));
-                vec![(builder.stack(&frames), weight)]
-            });
             let labels = builder.labels(labels);
-            scaled(&stacks, weight).for_each(|(stack, it)| builder.add(it.sample(stack, labels)));
+            let rows = by_group.remove(&id).unwrap_or_default().into_iter();
+            let rows = Vec::from_iter(rows.map(|(stack, weight)| weight.sample(stack, labels)));
+            if detail.stacks == StackDetail::None {
+                let empty = builder.stack(&[]);
+                builder.add(weight.sample(empty, labels));
+            } else if rows.is_empty() || weight.value / tier.thinning < FEW_ROWS {
+                pool.extend(rows);
+                of_pool += weight;
+            } else {
+                scaled(&rows, weight).for_each(|sample| builder.add(sample));
+            }
         }
+        if pool.is_empty() && of_pool.count > 0 {
+            let (frame, labels) = (
+                builder.frame(Arc::new(other())),
+                builder.labels(Labels::default()),
+            );
+            pool.push(of_pool.sample(builder.stack(&[frame]), labels));
+        }
+        scaled(&pool, of_pool).for_each(|sample| builder.add(sample));
         self.with_untiered(tier, detail.stacks, keys, builder, notes)
     }
 
@@ -161,19 +177,18 @@ impl FleetReader {
 
 /// The weights in proportion, so that they add up to `total` exactly. Each keeps at least one
 /// sample, where there are that many.
-fn scaled(
-    rows: &[(StackId, Weight)],
-    total: Weight,
-) -> impl Iterator<Item = (StackId, Weight)> + use<'_> {
+fn scaled(rows: &[Sample], total: Weight) -> impl Iterator<Item = Sample> {
     let rows = &rows[..rows.len().min(total.count as usize)];
-    let sum: Weight = rows.iter().map(|&(_, weight)| weight).sum();
-    let each = rows.len() as u64;
+    let (sum, each) = (
+        rows.iter().map(Weight::from).sum::<Weight>(),
+        rows.len() as u64,
+    );
     let mut counts = Apportioning::new(sum.count.saturating_sub(each), total.count - each);
     let mut values = Apportioning::new(sum.value, total.value);
-    (1..).zip(rows).map(move |(number, &(stack, weight))| {
-        let count = 1 + counts.next(weight.count.saturating_sub(1), number == each);
-        let value = values.next(weight.value, number == each);
-        (stack, Weight { count, value })
+    (1..).zip(rows).map(move |(number, &row)| Sample {
+        count: 1 + counts.next(row.count.saturating_sub(1), number == each),
+        value: values.next(row.value, number == each),
+        ..row
     })
 }
 
@@ -218,10 +233,10 @@ mod tests {
             rows in vec((1..100_u64, 1..u64::MAX >> 8), 1..20),
             (count, value) in (1..5000_u64, any::<u64>()),
         ) {
-            let row = |(count, value)| (StackId(0), Weight { count, value });
+            let row = |(count, value)| Weight { count, value }.sample(StackId(0), crate::profile::LabelsId(0));
             let (rows, total) = (Vec::from_iter(rows.into_iter().map(row)), Weight { count, value });
-            prop_assert_eq!(scaled(&rows, total).map(|it| it.1).sum::<Weight>(), total);
-            prop_assert!(scaled(&rows, total).all(|it| it.1.count > 0));
+            prop_assert_eq!(scaled(&rows, total).map(|it| Weight::from(&it)).sum::<Weight>(), total);
+            prop_assert!(scaled(&rows, total).all(|it| it.count > 0));
         }
     }
 }

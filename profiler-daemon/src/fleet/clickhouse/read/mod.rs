@@ -37,6 +37,8 @@ pub use statement::FleetReader;
 const BLOCK_SAMPLES: u64 = 65_536;
 /// How long a query waits for the server's second to end.
 const TICK_TIME: Duration = Duration::from_millis(1200);
+/// For each statement of a query that is to read all, however long that takes.
+const EXACT_TIME: Duration = Duration::from_hours(24);
 /// A range with more windows than this, or with as many hundred samples, is totalled from `sums`.
 const FEW_WINDOWS: u64 = 20_000;
 
@@ -107,7 +109,7 @@ impl FleetReader {
         let (event, connection) = (sql::text(query.event.name()), monitor.connection.clone());
         let mut reader = Self {
             connection: match query.exact {
-                true => connection.without_time_limit(),
+                true => connection.with_time_limit(EXACT_TIME),
                 false => connection,
             },
             cache,

@@ -57,7 +57,7 @@ impl FleetReader {
                 value = self.measure(&mut tier)?;
             }
         }
-        let has_enough = total.value / tier.thinning >= samples / 25 * 24;
+        let has_enough = total.value / tier.thinning >= samples / 100 * 97;
         let is_usable = match self.patterns.is_empty() {
             true => value > 0 && (has_enough || rows > MAX_READ_IN_FULL * samples),
             false => true,

@@ -88,7 +88,13 @@ impl FleetReader {
         }
         let stretch = format!("intDiv(start, {length}) AS stretch");
         let by_nodes = self.by_nodes(Some(length))?.into_iter();
-        let sampled = HashMap::<u64, u64>::from_iter(by_nodes.map(|it| (it.step, it.of_a_node)));
+        // The sums take nodes that are out of step for one, which sampled for too long.
+        let most = self
+            .unsummed
+            .as_ref()
+            .map_or(u64::MAX, |_| length.max(longest));
+        let sampled =
+            HashMap::<u64, u64>::from_iter(by_nodes.map(|it| (it.step, it.of_a_node.min(most))));
         let (with, sums, from) = self.weights(&[], None);
         let sql = format!("{with} SELECT {stretch}, min(start), {sums} {from} GROUP BY stretch");
         for (stretch, start, _, weight) in self.all_weights::<(u64, u64, u64, _)>(&sql)? {
