@@ -13,6 +13,10 @@ pub trait Encode {
 
 pub trait Decode: Sized {
     fn decode(from: &mut impl BufRead) -> io::Result<Self>;
+
+    fn decode_many(count: usize, from: &mut impl BufRead) -> io::Result<Vec<Self>> {
+        (0..count).map(|_| Self::decode(from)).collect()
+    }
 }
 
 macro_rules! numbers {
@@ -28,6 +32,13 @@ macro_rules! numbers {
                 let mut bytes = [0; size_of::<Self>()];
                 from.read_exact(&mut bytes)?;
                 Ok(Self::from_le_bytes(bytes))
+            }
+
+            /// Both CPUs that the profiler runs on are little-endian.
+            fn decode_many(count: usize, from: &mut impl BufRead) -> io::Result<Vec<Self>> {
+                let mut numbers = vec![Self::default(); count];
+                from.read_exact(bytemuck::cast_slice_mut(&mut numbers))?;
+                Ok(numbers)
             }
         }
     )*};
@@ -96,7 +107,7 @@ impl Decode for String {
 
 impl<T: Decode> Decode for Vec<T> {
     fn decode(from: &mut impl BufRead) -> io::Result<Self> {
-        (0..read_length(from)?).map(|_| T::decode(from)).collect()
+        T::decode_many(read_length(from)? as usize, from)
     }
 }
 

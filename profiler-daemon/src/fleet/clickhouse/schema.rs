@@ -173,7 +173,7 @@ pub const TIERS: TableSchema = TableSchema {
     filled: &[],
     merging: Merging::Any,
     view: None,
-    key: "(event, level, toStartOfFifteenMinutes(time), service, node, start, id)",
+    key: "(event, level, toStartOfFiveMinute(time), service, node, start, id)",
     granularity: 1024,
 };
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::labels::{Groups, REST, group_of};
 use super::names::{FrameRows, GAPS, other};
@@ -47,8 +47,7 @@ impl FleetReader {
             }
         };
         let (tiered, mut builder) = (self.tiered(tier), Builder::default());
-        let by_patterns = Some(tier).filter(|_| !self.patterns.is_empty());
-        let groups = tiered.groups(&keys, by_patterns)?;
+        let groups = tiered.groups(&keys, self.by_patterns(tier))?;
         notes.extend(left_out(keys.iter().filter(|_| groups.is_cut)));
         let mut by_group = match detail.stacks {
             StackDetail::None => HashMap::new(),
@@ -88,7 +87,7 @@ impl FleetReader {
         let (tiered, mut builder) = (self.tiered(tier), Builder::default());
         let count = "least(samples, intDiv(drawn_value, stands_for))";
         let (groups, drawn) = (
-            tiered.groups(keys, Some(tier))?,
+            tiered.groups(keys, self.by_patterns(tier))?,
             tiered.read_drawn(tier, keys, count)?,
         );
         let (stacks, mut notes) = (StackDetail::Functions, Vec::new());
@@ -97,6 +96,11 @@ impl FleetReader {
             (rows.into_iter()).for_each(|(stack, it)| builder.add(it.sample(stack, labels)));
         }
         self.with_untiered(tier, stacks, keys.to_vec(), builder, notes)
+    }
+
+    /// The tier, if the weights of the groups depend on their stacks and so cannot be exact.
+    fn by_patterns<'a>(&self, tier: &'a Tier) -> Option<&'a Tier> {
+        (!self.patterns.is_empty()).then_some(tier)
     }
 
     fn with_untiered(
@@ -121,13 +125,18 @@ impl FleetReader {
     }
 
     fn read_drawn(&self, tier: &Tier, keys: &[String], count: &str) -> Result<DrawnRows> {
-        let ((with, from), group) = (self.drawn(tier, keys), group_of(keys));
-        let sql = format!("{with} SELECT {group}, frames, {count}, drawn_value {from}");
+        let ((with, from), group) = (self.drawn(tier, keys, ""), group_of(keys));
+        let sql = format!("{with} SELECT id, {group}, frames, {count}, drawn_value {from}");
         let (mut drawn, mut numbers) = (DrawnRows::default(), FxHashMap::default());
+        // Copies of a row have one id.
+        let mut seen = FxHashSet::default();
         self.each_of(
             &sql,
             Some(8192),
-            |(group, frames, weight): (u64, Vec<u64>, Weight)| {
+            |(id, group, frames, weight): (u64, u64, Vec<u64>, Weight)| {
+                if !seen.insert(id) {
+                    return;
+                }
                 let depth = frames.len();
                 drawn.frames.extend(frames.into_iter().map(|id| {
                     *numbers.entry(id).or_insert_with(|| {

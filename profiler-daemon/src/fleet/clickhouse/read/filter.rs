@@ -52,6 +52,15 @@ impl<T> Tested<T> {
     }
 }
 
+/// That a label has one of the values that its matchers accept.
+#[derive(Clone)]
+pub struct LabelCondition {
+    pub key: String,
+    /// For a set of a window, and for a row of a tier. Old servers use no index for an alias.
+    pub on_set: String,
+    pub on_row: String,
+}
+
 /// That a stack has a function which a focus matches, or none which is ignored.
 #[derive(Clone)]
 pub struct PatternCondition {
@@ -67,7 +76,7 @@ impl FleetReader {
             self.on_windows.join(" AND ")
         );
         let condition = self.condition_on(query, "node", &from)?;
-        self.on_windows.push(condition);
+        self.on_windows.push(condition.on_row);
         Ok(())
     }
 
@@ -77,7 +86,7 @@ impl FleetReader {
         for key in distinct(keys.filter(|key| key != "node")) {
             let from = self.sets(std::slice::from_ref(&key), &[]);
             let condition = self.condition_on(query, &key, &from)?;
-            self.on_sets.push((key, condition));
+            self.on_sets.push(condition);
         }
         if query.has_patterns() {
             self.filter_stacks(query)?;
@@ -86,25 +95,31 @@ impl FleetReader {
     }
 
     /// `from` has the values that the key has.
-    fn condition_on(&self, query: &Query, key: &str, from: &str) -> Result<String> {
-        let label = labels::value_of(key);
+    fn condition_on(&self, query: &Query, key: &str, from: &str) -> Result<LabelCondition> {
         let own = query.matchers.iter().filter(|matcher| matcher.key == key);
-        if let Some(value) = own.filter_map(|it| it.only_value.as_deref()).next()
-            && query.accepts_value(key, value)
-        {
-            return Ok(format!("{label} = {}", sql::text(value)));
-        }
-        let mut tested = Tested::new();
-        self.each_of(
-            &format!("SELECT DISTINCT {label} {from}"),
-            None,
-            |value: String| {
+        let only = own.filter_map(|it| it.only_value.as_deref()).next();
+        let (only, mut tested) = (
+            only.filter(|it| query.accepts_value(key, it)),
+            Tested::new(),
+        );
+        if only.is_none() {
+            let sql = format!("SELECT DISTINCT {} {from}", labels::value_of(key));
+            self.each_of(&sql, None, |value: String| {
                 let bytes = 2 * value.len() + 1;
                 tested.add(query.accepts_value(key, &value), value, bytes);
-            },
-        )?;
-        let among = |values: &[String]| sql::among_texts(&label, values);
-        tested.condition(&format!("values of {key}"), among)
+            })?;
+        }
+        let on = |label: String| match only {
+            Some(value) => Ok(format!("{label} = {}", sql::text(value))),
+            None => tested.condition(&format!("values of {key}"), |it| {
+                sql::among_texts(&label, it)
+            }),
+        };
+        Ok(LabelCondition {
+            key: key.to_owned(),
+            on_set: on(labels::value_of(key))?,
+            on_row: on(labels::value_in(key, ""))?,
+        })
     }
 
     /// The same selection, which in a large range reads only the nodes that have a selected set. The

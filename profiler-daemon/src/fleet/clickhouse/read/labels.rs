@@ -20,11 +20,20 @@ pub const REST: u64 = 0;
 const SET_COLUMNS: [&str; 3] = ["set_rows", "set_count", "set_value"];
 const SET_SUMS: &str = "sum(s_set_rows), sum(s_set_count), sum(s_set_value) AS weight";
 
+/// In a statement that has joined the arrays of label sets.
 pub fn value_of(key: &str) -> String {
+    value_in(key, "s_")
+}
+
+/// In a statement in which the columns of labels have this prefix.
+pub fn value_in(key: &str, prefix: &str) -> String {
     match columns_of(key)[..] {
         [] => "node".to_owned(),
-        [column] => format!("s_{column}"),
-        _ => format!("s_label_values[indexOf(s_label_keys, {})]", sql::text(key)),
+        [column] => format!("{prefix}{column}"),
+        _ => format!(
+            "{prefix}label_values[indexOf({prefix}label_keys, {})]",
+            sql::text(key)
+        ),
     }
 }
 
@@ -147,7 +156,7 @@ impl FleetReader {
         tier: Option<&Tier>,
     ) -> (String, &'static str, String) {
         if let Some(tier) = tier {
-            let (with, from) = self.drawn(tier, keys);
+            let (with, from) = self.drawn(tier, keys, "FINAL");
             return (
                 with,
                 "count(), sum(drawn_count), sum(drawn_value) AS weight",

@@ -39,8 +39,10 @@ const BLOCK_SAMPLES: u64 = 65_536;
 const TICK_TIME: Duration = Duration::from_millis(1200);
 /// For each statement of a query that is to read all, however long that takes.
 const EXACT_TIME: Duration = Duration::from_hours(24);
-/// A range with more windows than this, or with as many hundred samples, is totalled from `sums`.
+/// A range with more windows than this, or with a hundred times as many samples, is totalled from
+/// `sums`. So is one in which more windows than [`FEW_NODES`] start in one second.
 const FEW_WINDOWS: u64 = 20_000;
+const FEW_NODES: u64 = 50;
 
 impl StorageReader for FleetReader {
     fn answer(&self, detail: Detail) -> Result<Answer> {
@@ -157,13 +159,14 @@ impl FleetReader {
     /// If the range is worth reading from `sums`, the minutes for which those do not serve.
     fn find_unsummed(&self, event: &str) -> Result<Option<Minutes>> {
         let (start, end) = (self.range.start, self.range.end);
-        let (windows, samples, cut_through): (u64, u64, Vec<u32>) = self.one(&format!(
-            "SELECT sum(windows), sum(recorded), groupUniqArrayIf({MINUTE}, \
+        let (windows, nodes, samples, cut_through): (u64, u64, u64, Vec<u32>) =
+            self.one(&format!(
+                "SELECT sum(windows), max(windows), sum(recorded), groupUniqArrayIf({MINUTE}, \
              start < {start} AND last_start >= {start} OR start < {end} AND last_start >= {end}) \
              FROM profiler.sums WHERE event = {event} AND {}",
-            sql::starting(&(start.saturating_sub(sql::NANOSECONDS)..end))
-        ))?;
-        if windows.max(samples / 100) <= FEW_WINDOWS {
+                sql::starting(&(start.saturating_sub(sql::NANOSECONDS)..end))
+            ))?;
+        if windows.max(samples / 100) <= FEW_WINDOWS && nodes <= FEW_NODES {
             return Ok(None);
         }
         let pending = self.pending_minutes()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::filter::PatternCondition;
+use super::filter::{LabelCondition, PatternCondition};
 use super::tier::Tier;
 use crate::fleet::clickhouse::binary::Decode;
 use crate::fleet::clickhouse::connection::{NO_ANSWER, SqlConnection};
@@ -36,7 +36,7 @@ pub struct FleetReader {
     pub(super) are_arrivals_counted: bool,
     /// Conditions on windows, on their label sets, and on the stacks of those.
     pub(super) on_windows: Vec<String>,
-    pub(super) on_sets: Vec<(String, String)>,
+    pub(super) on_sets: Vec<LabelCondition>,
     pub(super) patterns: Vec<PatternCondition>,
     pub(super) is_exact: bool,
     /// See [`Query::needs_files`](crate::query::Query::needs_files).
@@ -131,8 +131,8 @@ impl FleetReader {
     }
 
     /// These keys, and those that there are conditions on.
-    pub(super) fn keys_with<'a>(&'a self, keys: &'a [String]) -> impl Iterator<Item = &'a String> {
-        keys.iter().chain(self.on_sets.iter().map(|(key, _)| key))
+    fn keys_with<'a>(&'a self, keys: &'a [String]) -> impl Iterator<Item = &'a String> {
+        keys.iter().chain(self.on_sets.iter().map(|it| &it.key))
     }
 
     /// Whether `sums` is read, and has all these labels.
@@ -171,7 +171,7 @@ impl FleetReader {
 
     /// The conditions on label sets, each after an `AND`.
     pub(super) fn on_labels(&self) -> String {
-        (self.on_sets.iter().map(|(_, sql)| format!(" AND {sql}"))).collect()
+        (self.on_sets.iter().map(|it| format!(" AND {}", it.on_set))).collect()
     }
 
     /// The arrays that give these labels and columns, and the clause that joins them.

@@ -67,7 +67,7 @@ impl FleetReader {
 
     /// Sets the tier's thinning, and returns the value that it gives the selection.
     fn measure(&self, tier: &mut Tier) -> Result<u64> {
-        let (with, from) = self.tiered(tier).drawn(tier, &[]);
+        let (with, from) = self.tiered(tier).drawn(tier, &[], "");
         let (value, weighted): (u64, f64) = self.one(&format!(
             "{with} SELECT sum(drawn_value), sum(toFloat64(drawn_value) * stands_for) {from}"
         ))?;
@@ -108,8 +108,9 @@ impl FleetReader {
 
     /// The start and the source of a statement over the selected rows of a tier, with these labels.
     /// A row counts for `drawn_count` and `drawn_value`, and one of little value `stands_for` that much.
-    pub(super) fn drawn(&self, tier: &Tier, keys: &[String]) -> (String, String) {
-        let mut labels = Vec::from_iter(self.keys_with(keys).flat_map(|key| columns_of(key)));
+    /// `modifier` is `FINAL` or, where copies do no harm, nothing, which is three times as quick.
+    pub(super) fn drawn(&self, tier: &Tier, keys: &[String], modifier: &str) -> (String, String) {
+        let mut labels = Vec::from_iter(keys.iter().flat_map(|key| columns_of(key)));
         labels.sort_unstable();
         labels.dedup();
         let labels = String::from_iter(labels.iter().map(|name| format!("{name} AS s_{name}, ")));
@@ -120,17 +121,14 @@ impl FleetReader {
              toUInt64(samples * (drawn_value / value) + bitAnd(id, 255) / 256) AS drawn_count",
             threshold_of(tier.level)
         );
-        let patterns = self
-            .patterns
-            .iter()
-            .map(|it| format!(" AND {}", it.on_frames));
+        let conditions = (self.on_windows.iter())
+            .chain(self.on_sets.iter().map(|it| &it.on_row))
+            .chain(self.patterns.iter().map(|it| &it.on_frames));
         let from = format!(
-            "FROM profiler.tiers FINAL WHERE level >= {} AND {} AND {}{}{}",
+            "FROM profiler.tiers {modifier} WHERE level >= {} AND {}{}",
             tier.level,
-            self.on_windows.join(" AND "),
             sql::starting(&self.starts),
-            self.on_labels(),
-            String::from_iter(patterns)
+            String::from_iter(conditions.map(|it| format!(" AND {it}")))
         );
         (with, from)
     }
