@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use profiler_daemon::internals::fleet::protocol::{Encoder, Request};
 use profiler_daemon::internals::fleet::serve_client::ServeClient;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::host::WINDOW;
 use crate::hosts::{Hosts, name_of};
@@ -18,6 +19,14 @@ const WINDOWS: u32 = 12;
 const SPREAD: Duration = Duration::from_secs(4);
 
 pub fn run(nodes: usize, cpus: f64, shards: Option<&Shards>) -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )?;
     let serve = Serve::start(shards)?;
     let (remote, mut hosts) = (serve.remote()?, Hosts::new(cpus, Duration::ZERO));
     let mut all = Vec::new();

@@ -72,6 +72,9 @@ impl<'a> Decoder<'a> {
             header: header(message)?,
             ..Profile::default()
         };
+        let (texts, frames) = (message.text_lengths.len(), message.frame_kinds.len());
+        self.spell(ENTRY_BYTES * (2 * texts + 4 * frames))?;
+        self.dictionary.reserve(texts, frames);
         self.add_texts(message)?;
         self.add_frames(message)?;
         profile.labels = self.labels(message)?;
@@ -100,7 +103,6 @@ impl<'a> Decoder<'a> {
     }
 
     fn add_texts(&mut self, message: &WindowMessage) -> Result<()> {
-        self.spell(2 * ENTRY_BYTES * message.text_lengths.len())?;
         let mut rest = &*message.texts;
         for &length in &message.text_lengths {
             let text;
@@ -111,7 +113,6 @@ impl<'a> Decoder<'a> {
     }
 
     fn add_frames(&mut self, message: &WindowMessage) -> Result<()> {
-        self.spell(4 * ENTRY_BYTES * message.frame_kinds.len())?;
         let mut offsets = List(&message.frame_offsets);
         let [
             mut modules,

@@ -13,7 +13,10 @@ use super::{BadPush, Parameters};
 use crate::fleet::push::StoredWindow;
 use crate::profile::{Frame, Line, Module};
 
-const MAX_BYTES: usize = 512 << 20;
+/// A node with one busy CPU takes half a MiB after an hour, so only thousands reach this.
+const MAX_BYTES: usize = 2 << 30;
+/// No dictionary is kept that takes more than this part of it.
+const MAX_PARTS: usize = 64;
 /// A dictionary is forgotten once it has not been used for this long.
 const IDLE_TIME: Duration = Duration::from_mins(10);
 /// What an allocation and its entry in a table take beside its content.
@@ -26,6 +29,7 @@ pub struct Dictionaries {
     shared: Shared,
     max_bytes: usize,
     tidied: Instant,
+    shared_when_tidied: usize,
 }
 
 pub(super) struct Dictionary {
@@ -66,6 +70,7 @@ impl Dictionaries {
             shared: Shared::default(),
             max_bytes,
             tidied: Instant::now(),
+            shared_when_tidied: 0,
         }
     }
 
@@ -74,7 +79,9 @@ impl Dictionaries {
     }
 
     pub fn decode(&mut self, request: &Parameters, body: &[u8]) -> Result<Decoded, BadPush> {
-        if self.bytes() > self.max_bytes || self.tidied.elapsed() > IDLE_TIME {
+        // What no dictionary points to any more stays until then, so it must not grow much either.
+        let has_grown = self.shared.bytes > 2 * self.shared_when_tidied + self.max_bytes / 16;
+        if self.bytes() > self.max_bytes || has_grown || self.tidied.elapsed() > IDLE_TIME {
             self.tidy();
         }
         let known = self.by_node.remove(&request.node);
@@ -90,8 +97,10 @@ impl Dictionaries {
         let added_bytes = self.shared.bytes - before;
         dictionary.added_bytes += added_bytes;
         (dictionary.pushes, dictionary.used) = (dictionary.pushes + 1, Instant::now());
-        self.own_bytes += dictionary.own_bytes();
-        self.by_node.insert(request.node.clone(), dictionary);
+        if dictionary.cost() <= self.max_bytes / MAX_PARTS {
+            self.own_bytes += dictionary.own_bytes();
+            self.by_node.insert(request.node.clone(), dictionary);
+        }
         let bytes = added_bytes + windows.iter().map(StoredWindow::bytes).sum::<usize>();
         Ok(Decoded { windows, bytes })
     }
@@ -108,16 +117,15 @@ impl Dictionaries {
             }
             // What others use too does not go with a dictionary, so another round may be needed.
             excess = excess.max(self.max_bytes / 16);
-            let cost = |it: &Dictionary| it.own_bytes() + it.added_bytes;
             let mut all = Vec::from_iter(self.by_node.drain());
-            all.sort_unstable_by_key(|(_, it)| Reverse(cost(it)));
+            all.sort_unstable_by_key(|(_, it)| Reverse(it.cost()));
             self.by_node.extend(all.into_iter().skip_while(|(_, it)| {
                 let goes = excess > 0;
-                excess = excess.saturating_sub(cost(it));
+                excess = excess.saturating_sub(it.cost());
                 goes
             }));
         }
-        self.tidied = Instant::now();
+        (self.tidied, self.shared_when_tidied) = (Instant::now(), self.shared.bytes);
     }
 }
 
@@ -131,6 +139,21 @@ impl Dictionary {
             texts: Vec::new(),
             frames: Vec::new(),
         }
+    }
+
+    /// Doubling would waste a quarter of all memory.
+    pub fn reserve(&mut self, texts: usize, frames: usize) {
+        fn reserve<T>(list: &mut Vec<T>, more: usize) {
+            if list.capacity() - list.len() < more {
+                list.reserve_exact(more + list.len() / 16);
+            }
+        }
+        reserve(&mut self.texts, texts);
+        reserve(&mut self.frames, frames);
+    }
+
+    fn cost(&self) -> usize {
+        self.own_bytes() + self.added_bytes
     }
 
     fn own_bytes(&self) -> usize {

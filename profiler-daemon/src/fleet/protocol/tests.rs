@@ -177,18 +177,24 @@ fn a_small_push_cannot_stand_for_a_huge_one() {
 }
 
 #[test]
-fn a_node_with_ever_new_names_loses_its_own_dictionary_and_no_other() {
+fn nodes_with_ever_new_names_lose_their_own_dictionaries_and_no_other() {
     const LIMIT: usize = 4 << 20;
-    let (mut modest, mut greedy) = (Encoder::default(), Encoder::default());
-    let (mut server, mut restarts) = (Dictionaries::within(LIMIT), 0);
-    for round in 0..40 {
-        let request = greedy.encode(&[window(100, 5000 + round, &[])]).unwrap();
-        if decode(&mut server, "greedy", &request).is_err() {
-            (greedy, restarts) = (Encoder::default(), restarts + 1);
+    for (greedy_nodes, name_bytes) in [(1, 20_000), (200, 2000)] {
+        let (mut server, mut modest, mut restarts) =
+            (Dictionaries::within(LIMIT), Encoder::default(), 0);
+        let mut greedy = Vec::from_iter((0..greedy_nodes).map(|_| Encoder::default()));
+        for round in 0..1000 {
+            let node = round % greedy_nodes;
+            let request = greedy[node]
+                .encode(&[window(3, name_bytes + round, &[])])
+                .unwrap();
+            if decode(&mut server, &node.to_string(), &request).is_err() {
+                (greedy[node], restarts) = (Encoder::default(), restarts + 1);
+            }
+            let request = modest.encode(&[window(3, 10, &[])]).unwrap();
+            decode(&mut server, "modest", &request).unwrap();
+            assert!(server.bytes() < LIMIT + (100 << 10));
         }
-        let request = modest.encode(&[window(100, 10, &[])]).unwrap();
-        decode(&mut server, "modest", &request).unwrap();
-        assert!(server.bytes() < LIMIT + (1 << 20));
+        assert!(restarts > 2, "{restarts}");
     }
-    assert!(restarts > 2, "{restarts}");
 }
