@@ -224,26 +224,23 @@ mod tests {
             };
             pushes.spawn(take(intake.clone(), parameters, body));
         };
-        for node in ["a", "b", "c"] {
-            send(node.to_owned());
+        // The last of these is decoded, takes what room is left, and waits for more.
+        let mut decoded = 0;
+        while let left @ 1.. = intake.windows.available_permits() {
+            send(format!("node-{decoded}"));
+            decoded += 1;
+            while intake.windows.available_permits() == left {
+                tokio::task::yield_now().await;
+            }
         }
-        while intake.windows.available_permits() >= REQUEST_BYTES {
-            tokio::task::yield_now().await;
-        }
-        send("a".to_owned());
-        (0..20).for_each(|number| send(format!("node-{number}")));
+        send("node-0".to_owned());
+        (0..20).for_each(|number| send(format!("late-{number}")));
 
-        let mut refusals = Vec::new();
-        while pushes.len() > 6 {
-            refusals.push(
-                pushes
-                    .join_next()
-                    .await
-                    .unwrap()
-                    .unwrap()
-                    .unwrap_err()
-                    .reason(),
-            );
+        let (waiting, mut refusals) = (decoded + 3, Vec::new());
+        while pushes.len() > waiting {
+            let ended = timeout(Duration::from_mins(1), pushes.join_next()).await;
+            let answer = ended.expect("too many pushes wait").unwrap().unwrap();
+            refusals.push(answer.unwrap_err().reason());
         }
         assert!(
             refusals
@@ -256,7 +253,7 @@ mod tests {
         );
         drop(hang);
         assert!(pushes.join_all().await.iter().all(Result::is_ok));
-        assert_eq!(store.fleet_status().nodes.len(), 6);
+        assert_eq!(store.fleet_status().nodes.len(), waiting);
         let free = [&intake.bodies, &intake.windows].map(|it| it.available_permits());
         assert_eq!(free, [room; 2]);
     }
