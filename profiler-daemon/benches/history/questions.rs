@@ -68,6 +68,7 @@ fn ask(history: &History, mut query: Query, question: &str) -> Result<Vec<String
                 key,
                 pattern,
                 negated: false,
+                only_value: None,
             });
             return ask(history, query, "hot stacks");
         }

@@ -126,7 +126,8 @@ fn a_sample_belongs_to_the_node_that_sent_it() {
 
 #[test]
 fn what_is_wrong_with_a_push_is_named() {
-    let cases: [(fn(&mut WindowMessage), &str); 10] = [
+    type Damage = fn(&mut WindowMessage);
+    let cases: [(Damage, &str); 10] = [
         (|it| it.stack_frames[0] = 99, "points outside"),
         (|it| it.stack_shared[0] = 1, "points outside"),
         (|it| it.sample_sets[2] = 3, "points outside"),
