@@ -52,6 +52,14 @@ fn bpf_programs_loaded_after_the_start_are_named() {
         let ending = format!("_{name}_[k]");
         let is_it = |frame: &String| frame.starts_with("bpf_prog_") && frame.ends_with(&ending);
         let stacks = daemon.export(&["--where", &selection]);
+        // The verifier, and the kernel's work between two runs, take a time that depends on the
+        // machine, and are left out of the share.
+        let around = [
+            "bpf_prog_load_[k]",
+            "bpf_test_timer_continue_[k]",
+            "__local_bh_enable_ip_[k]",
+        ];
+        let stacks = stacks.only(|stack| !around.iter().any(|frame| stack.has(frame)));
         assert!(stacks.total() >= 50, "{stacks:?}");
         stacks.assert_share(0.5, |stack| stack.frames.iter().any(is_it));
     }
