@@ -72,7 +72,8 @@ class Page {
     );
     this.nodes = new Nodes(
       async () => (source instanceof Daemon ? source.nodes() : []),
-      (name) => this.navigate({ where: withMatcher(readView().where, writeMatcher("node", "=", name)) }),
+      (name) =>
+        this.navigate({ where: withMatcher(readView().where, writeMatcher("node", "=", name)) }),
     );
     this.timeline = new Timeline(this.navigate);
     this.controls = new Controls(this.navigate, () => this.timeline.chart);

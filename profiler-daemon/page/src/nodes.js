@@ -52,7 +52,9 @@ export class Nodes {
 
   #draw() {
     const search = /** @type {HTMLInputElement} */ (part("nodes-search")).value.trim();
-    const found = this.#nodes.filter(({ name }) => name.toLowerCase().includes(search.toLowerCase()));
+    const found = this.#nodes.filter(({ name }) =>
+      name.toLowerCase().includes(search.toLowerCase()),
+    );
     const titles = ["Node", "State", "Last heard from", "Lag", "Lost in the last hour", "Version"];
     const head = el("thead", "", el("tr", "", ...titles.map((title) => el("th", "", title))));
     const rows = found.slice(0, MAX_NODE_ROWS).map((node) => this.#row(node));

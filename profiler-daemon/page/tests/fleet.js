@@ -63,7 +63,9 @@ export const fleet = {
     await page.getByLabel("Find a node").fill("CAN");
     await page.locator("#nodes tbody button").click();
     await page.waitForURL(/canary/);
-    assert.deepEqual(await samplesOf(page), [samplesInTop("--where=node=canary", "--until", until)]);
+    assert.deepEqual(await samplesOf(page), [
+      samplesInTop("--where=node=canary", "--until", until),
+    ]);
   },
 
   async "live says that its data is stale while ClickHouse hangs"(page, context) {
