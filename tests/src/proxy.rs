@@ -66,9 +66,18 @@ impl Proxy {
     /// Returns once the fault has befallen `times` requests, and leaves it in place.
     #[track_caller]
     pub fn inflict(&self, fault: Fault, on: &'static str, times: usize) {
+        self.arm(fault, on);
+        self.wait_for_faults(times);
+    }
+
+    /// For a sender that has yet to start.
+    pub fn arm(&self, fault: Fault, on: &'static str) {
         let mut state = self.state.lock().unwrap();
         (state.fault, state.faults) = (Some((fault, on)), 0);
-        drop(state);
+    }
+
+    #[track_caller]
+    pub fn wait_for_faults(&self, times: usize) {
         let has_struck = || (self.state.lock().unwrap().faults >= times).then_some(());
         crate::wait_for("requests to fail", has_struck);
     }

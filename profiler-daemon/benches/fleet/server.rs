@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use profiler_daemon::internals::fleet::clickhouse::Store;
+use profiler_daemon::internals::fleet::clickhouse::{Store, StoreSettings};
 use profiler_daemon::internals::http_client::{Remote, Url};
 use profiler_tests::{ClickHouse, Process, run, tool, wait_for};
 use serde_json::Value;
@@ -26,7 +26,11 @@ impl Shards {
     /// With the store that writes to them, as `serve` has it.
     pub fn start() -> Result<(Self, Arc<Store>)> {
         let clickhouse = ClickHouse::start(SHARDS);
-        let open = |shard| Store::open(&remote(&clickhouse.url(shard))?, Some("fleet"), None);
+        let settings = StoreSettings {
+            cluster: Some("fleet".to_owned()),
+            ..StoreSettings::default()
+        };
+        let open = |shard| Store::open(&remote(&clickhouse.url(shard))?, &settings);
         (1..SHARDS).try_for_each(|shard| open(shard).map(drop))?;
         let store = open(0)?;
         Ok((Self(clickhouse), store))

@@ -19,7 +19,7 @@ use super::settings::{DEFAULT_DATA_DIR, DEFAULT_WINDOW};
 use super::signals::Signals;
 use super::{data_dir, supervisor, values};
 use crate::budget::MemoryLimit;
-use crate::fleet::clickhouse::Store;
+use crate::fleet::clickhouse::{Margin, Store, StoreSettings};
 use crate::fleet::embedded::{DEFAULT_MAX_DISK, EmbeddedStore};
 use crate::fleet::store::FleetStore;
 use crate::history::HistoryLimits;
@@ -39,6 +39,10 @@ pub struct ServeArgs {
     /// How long the fleet's windows are kept; older ones are deleted [default: 7d; with ClickHouse, as last set or 30d]
     #[arg(long, env = "PROFILER_RETENTION", value_name = "DURATION", value_parser = values::duration)]
     retention: Option<Duration>,
+
+    /// How far a share may be off where ClickHouse's answer is an estimate; a wider one is quicker [default: 0.2%]
+    #[arg(long, env = "PROFILER_MARGIN", value_name = "PERCENT", value_parser = margin)]
+    margin: Option<Margin>,
 
     /// The most that the fleet takes on disk, without ClickHouse [default: 20GiB]
     #[arg(long, env = "PROFILER_MAX_DISK", value_name = "SIZE", value_parser = values::size)]
@@ -83,20 +87,28 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let push_token_file = file.one("push-token-file", args.push_token_file, values::path)?;
     let max_disk = file.one("max-disk", args.max_disk, values::size)?;
     let cluster = file.one("cluster", args.cluster, cluster)?;
+    let margin = file.one("margin", args.margin, margin)?;
     let retention = file.one("retention", args.retention, values::duration)?;
     let service_metrics = file.one("service-metrics", args.service_metrics, values::series)?;
     let debuginfod = file.one("debuginfod", args.debuginfod, values::url)?;
     let remote = args.clickhouse.resolve(&mut file)?;
     file.finish()?;
-    let (store, _lock): (Arc<dyn FleetStore>, _) = match (&remote, &cluster, max_disk) {
-        (Some(_), _, Some(_)) => bail!(BadSetting(
+    let needs_clickhouse = |name| BadSetting(format!("{name}: it needs --clickhouse"));
+    let (store, _lock): (Arc<dyn FleetStore>, _) = match &remote {
+        Some(_) if max_disk.is_some() => bail!(BadSetting(
             "max-disk: it does not apply to ClickHouse; use --retention".to_owned()
         )),
-        (None, Some(_), _) => bail!(BadSetting("cluster: it needs --clickhouse".to_owned())),
-        (Some(remote), cluster, None) => {
-            (Store::open(remote, cluster.as_deref(), retention)?, None)
+        Some(remote) => {
+            let settings = StoreSettings {
+                cluster,
+                retention,
+                margin: margin.unwrap_or_default(),
+            };
+            (Store::open(remote, &settings)?, None)
         }
-        (None, None, max_disk) => {
+        None if cluster.is_some() => bail!(needs_clickhouse("cluster")),
+        None if margin.is_some() => bail!(needs_clickhouse("margin")),
+        None => {
             let lock = data_dir::claim(&data_dir)?;
             let limits = HistoryLimits {
                 retention: retention.unwrap_or(HistoryLimits::default().retention),
@@ -151,6 +163,14 @@ fn open_token(path: &Path, flag: &str, data_dir: &Path) -> Result<Token> {
         made.with_context(|| format!("cannot make {shown} (choose another {flag})"))?;
     }
     Token::open(path, flag)
+}
+
+/// An estimate takes four times the memory for half the margin.
+fn margin(text: &str) -> Result<Margin, String> {
+    match values::percent(text) {
+        Ok(points @ 0.1..=2.0) => Ok(Margin(points)),
+        _ => Err("a margin is from 0.1% to 2%, written with its sign".to_owned()),
+    }
 }
 
 fn cluster(text: &str) -> Result<String, String> {

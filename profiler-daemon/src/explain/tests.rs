@@ -271,7 +271,7 @@ fn a_function_that_grew_by_a_hundredth_of_a_service_is_found_on_a_fleet() {
         .parse::<crate::http_client::Url>()
         .unwrap()
         .into();
-    let store = Store::open(&remote, None, None).unwrap();
+    let store = Store::open(&remote, &Default::default()).unwrap();
     for (hours_ago, cores) in [(4, 16.0), (3, 1024.0)] {
         let plant = Plant {
             shape: Shape::Step,

@@ -45,6 +45,21 @@ impl Ledger {
         self.lost.values().sum()
     }
 
+    /// Those that have no reasons. The order is that of ClickHouse's columns, and so a stored format.
+    pub fn counts(&self) -> [u64; 9] {
+        [
+            self.fired,
+            self.recorded,
+            self.idle,
+            self.out_of_scope,
+            self.missed_ticks,
+            self.throttled_ticks,
+            self.walks.whole,
+            self.walks.kernel_only,
+            self.multiplexed,
+        ]
+    }
+
     pub fn lose(&mut self, reason: &str, count: u64) {
         tally(&mut self.lost, reason, count);
     }

@@ -5,14 +5,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use profiler_tests::{ClickHouse, Daemon, Signal, run, wait_for};
+use profiler_tests::{ClickHouse, Daemon, Fault, Proxy, Signal, run, wait_for};
 use serde_json::Value;
 
 use super::{Node, ask, json, samples};
 
-/// Past this many rows, an answer is an estimate. Past the second, an exact one picks the hot stacks first.
-const ESTIMATED_ROWS: u64 = 2_000_000;
+/// Past this many rows, an exact answer picks the hot stacks first.
 const MANY_ROWS: u64 = 3_000_000;
+/// With more nodes than this, totals come from the sums.
+const FEW_NODES: u64 = 50;
 
 /// Copies lie this far back, in minutes that no node is still sending.
 const EARLIER: Duration = Duration::from_mins(3);
@@ -36,7 +37,8 @@ fn copy(
         let largest = format!("SELECT argMax(id, arraySum(set_rows)) {from}");
         from += &format!(" AND id = {}", clickhouse.sql(0, &largest));
     }
-    let copies = rows / clickhouse.number(0, &format!("SELECT sum(arraySum(set_rows)) {from}")) + 1;
+    let each = clickhouse.number(0, &format!("SELECT sum(arraySum(set_rows)) {from}"));
+    let copies = (rows / each).max(FEW_NODES.min(rows)) + 1;
     let kept = columns(
         clickhouse,
         "windows",
@@ -60,14 +62,18 @@ fn columns(clickhouse: &ClickHouse, table: &str, others: &str) -> String {
     clickhouse.sql(0, &sql).replace('\n', ", ")
 }
 
-/// The nodes go on pushing. The second records waits.
-pub fn ask_about_copies(clickhouse: &ClickHouse, ([canary, waiting], until): ([Node; 2], String)) {
+/// The nodes go on pushing. The second records waits. Without a `margin`, `serve` has its default.
+pub fn ask_about_copies(
+    clickhouse: &ClickHouse,
+    ([canary, waiting], until): ([Node; 2], String),
+    margin: Option<f64>,
+) {
     let (canary, waiting, until) = (&canary, &waiting, &*until);
-    let settings = [
-        &format!("--clickhouse={}", clickhouse.url(0)),
-        "--cluster=fleet",
-    ];
-    let fleet = Daemon::serve(&settings);
+    let flag = margin.map(|points| format!("--margin={points}%"));
+    let settings = ["--clickhouse", &clickhouse.url(0), "--cluster=fleet"];
+    let settings = Vec::from_iter(settings.into_iter().chain(flag.as_deref()));
+    let margin = margin.unwrap_or(0.2);
+    let estimated_rows = (8.0 * (100.0 / margin).powi(2)).round() as u64;
     // In case the copies lie before midnight.
     for table in ["frames", "stacks"] {
         let kept = columns(clickhouse, table, "''");
@@ -78,30 +84,39 @@ pub fn ask_about_copies(clickhouse: &ClickHouse, ([canary, waiting], until): ([N
         );
     }
     let end: Timestamp = until.parse().unwrap();
-    let copies = copy(clickhouse, "copy", (canary, "cpu-clock"), MANY_ROWS, end);
+    let copies = copy(
+        clickhouse,
+        "copy",
+        (canary, "cpu-clock"),
+        estimated_rows * 3 / 2,
+        end,
+    );
     copy(
         clickhouse,
         "copy",
         (waiting, "off-cpu"),
-        ESTIMATED_ROWS,
+        estimated_rows,
         end,
     );
 
-    // The migration is killed once it has begun.
+    // The migration is killed when it has stored tiers, and not yet heard so.
+    let proxy = Proxy::start(clickhouse.port(0));
+    proxy.arm(Fault::HoldAnswer, "profiler%2Etiers");
+    let fleet = Daemon::serve(&[&["--clickhouse", &proxy.url], &settings[2..]].concat());
+    proxy.wait_for_faults(1);
     let drawn = "SELECT count() FROM profiler.tiers WHERE node LIKE 'copy%'";
-    wait_for("the first tiers", || {
-        (clickhouse.number(0, drawn) > 0).then_some(())
-    });
+    assert!(clickhouse.number(0, drawn) > 0 && !is_summarized(clickhouse, end - EARLIER));
     let fleet = fleet.restart(Signal::KILL, &settings);
     wait_for_summaries(clickhouse, end - EARLIER);
 
     let questions = Questions {
         fleet: &fleet,
         until,
+        margin,
     };
-    let exact = questions.assert_estimates("cpu-clock");
+    questions.assert_estimates("cpu-clock");
     questions.assert_estimates("off-cpu");
-    questions.assert_exact(canary, copies, &exact);
+    questions.assert_exact(canary, copies);
     questions.assert_sums_are_exact();
     questions.assert_patterns_are_estimated(canary, copies);
 
@@ -115,10 +130,19 @@ pub fn ask_about_copies(clickhouse: &ClickHouse, ([canary, waiting], until): ([N
         before + late,
         "{late}"
     );
+
+    let more = copy(clickhouse, "copy-", (canary, "cpu-clock"), MANY_ROWS, end);
+    questions.assert_exact(canary, copies + more);
 }
 
 /// Of every minute up to that of `until`.
 pub fn wait_for_summaries(clickhouse: &ClickHouse, until: Timestamp) {
+    wait_for("the minutes to be summarized", || {
+        is_summarized(clickhouse, until).then_some(())
+    });
+}
+
+fn is_summarized(clickhouse: &ClickHouse, until: Timestamp) -> bool {
     let last = until.as_second() / 60;
     let of = |value: &str, table: &str, minute: &str| {
         let sql = format!(
@@ -126,15 +150,14 @@ pub fn wait_for_summaries(clickhouse: &ClickHouse, until: Timestamp) {
         );
         clickhouse.sql(0, &sql)
     };
-    wait_for("the minutes to be summarized", || {
-        let stamps = of("max(stamp)", "sums", "intDiv(toUInt32(time), 60)");
-        (!stamps.is_empty() && stamps == of("sum(arrivals)", "arrivals", "minute")).then_some(())
-    });
+    let stamps = of("max(stamp)", "sums", "intDiv(toUInt32(time), 60)");
+    !stamps.is_empty() && stamps == of("sum(arrivals)", "arrivals", "minute")
 }
 
 struct Questions<'a> {
     fleet: &'a Daemon,
     until: &'a str,
+    margin: f64,
 }
 
 impl Questions<'_> {
@@ -147,25 +170,23 @@ impl Questions<'_> {
         .map(|(daemon, nodes)| json(daemon, &[args, &[nodes]].concat(), self.until))
     }
 
-    /// Returns the exact answer.
-    fn assert_estimates(&self, event: &str) -> Value {
+    fn assert_estimates(&self, event: &str) {
         let question = ["top", "-n0", "--where=node=~copy.*", "--event", event];
         let [estimate, exact] = [&[][..], &["--exact"]]
             .map(|flag| json(self.fleet, &[&question, flag].concat(), self.until));
         assert_eq!(estimate["summary"]["total"], exact["summary"]["total"]);
         assert!(
-            (0.05..=0.2).contains(&margin(&estimate)),
+            (self.margin / 4.0..=self.margin).contains(&margin(&estimate)),
             "{}",
             estimate["summary"]
         );
         assert_shares_within_margin(&exact, &estimate);
-        exact
     }
 
-    fn assert_exact(&self, node: &Node, copies: u64, top: &Value) {
+    fn assert_exact(&self, node: &Node, copies: u64) {
         let times = |amount: &Value| amount["samples"].as_u64().unwrap() * copies;
-        let own = json(&node.daemon, &["top", "-n0", "--where=node!="], self.until);
-        let functions = by_name(top);
+        let [own, all] = self.both(node, &["top", "-n0", "--exact"]);
+        let functions = by_name(&all);
         for (name, own) in by_name(&own) {
             for kind in ["self", "total"] {
                 assert_eq!(functions[name][kind]["samples"], times(&own[kind]), "{own}");

@@ -30,7 +30,7 @@ fn debians_server_answers_as_a_node_does() {
     assert_needs_a_grant_and_captures_nothing(&host);
     host.daemon.stop(profiler_tests::Signal::TERM).success();
     watch.wait().success();
-    large::ask_about_copies(&clickhouse, asked);
+    large::ask_about_copies(&clickhouse, asked, Some(1.0));
 }
 
 fn assert_needs_a_grant_and_captures_nothing(fleet: &Host) {
@@ -46,7 +46,9 @@ fn assert_needs_a_grant_and_captures_nothing(fleet: &Host) {
 fn a_further_engine_the_current_one_answers_as_a_node_does() {
     let clickhouse = ClickHouse::start_current();
     let fleet = serve(&clickhouse, 1, &["--cluster", "fleet", "--retention", "2d"]);
-    large::ask_about_copies(&clickhouse, ask_everything(&clickhouse, &fleet));
+    let asked = ask_everything(&clickhouse, &fleet);
+    drop(fleet);
+    large::ask_about_copies(&clickhouse, asked, None);
 
     let tables = || clickhouse.sql(0, "SHOW CREATE TABLE profiler.stacks_local");
     let day = |days: u64| format!("toIntervalSecond({})", days * 86_400);

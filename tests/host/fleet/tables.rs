@@ -56,6 +56,8 @@ fn nodes_and_servers_of_other_releases_work_together() {
     };
     let url = &format!("--clickhouse={}", clickhouse.url(0));
     refused(&["--cluster=fleet"]).assert_fails(2, &["cluster", "--clickhouse"]);
+    refused(&["--margin=1%"]).assert_fails(2, &["margin", "--clickhouse"]);
+    refused(&[url, "--margin=0.2"]).assert_fails(2, &["margin", "0.1% to 2%"]);
     refused(&[url, "--max-disk=1GiB"]).assert_fails(2, &["max-disk", "--retention"]);
     refused(&[url, "--cluster=a`b"]).assert_fails(2, &["cluster"]);
     refused(&[url, "--cluster=other"]).assert_fails(1, &["no cluster \"other\"", "fleet"]);

@@ -3,8 +3,8 @@
 //! A node is made by the first stack that passes through it or never, so its total is exact. What
 //! does not fit hangs under `[…]`, which keeps the leaf while there is room.
 
-use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Serialize, Serializer};
 
 use crate::profile::{Frame, FrameKind, Line};
@@ -15,6 +15,8 @@ const ELIDED: &str = "[…]";
 /// The node of all samples, and the site of a frame of which nothing is known.
 const ROOT: u32 = 0;
 const NOWHERE: u32 = 0;
+/// The call of [`ELIDED`], which also stands for a function whose name found no room.
+const ELIDED_CALL: Call = Call(0);
 
 /// The most that a tree holds.
 #[derive(Clone, Copy)]
@@ -34,9 +36,13 @@ enum SymbolKind {
     Marker,
 }
 
-/// A function at one position, as indexes into the symbols and the sites.
+/// A function at one position, as an index into the calls.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Call {
+pub struct Call(u32);
+
+/// What the index stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct CallSite {
     symbol: u32,
     site: u32,
 }
@@ -61,11 +67,12 @@ pub struct CallTree {
     sites: IndexSet<Site, FxBuildHasher>,
     /// A parent and a symbol. A parent comes before its children.
     nodes: IndexSet<(u32, u32), FxBuildHasher>,
-    /// By node and site.
-    heat: FxHashMap<(u32, u32), SiteValue>,
-    /// The calls of the stack that is being added.
-    passed: FxHashSet<Call>,
-    elided: Call,
+    /// Each with the number of the last stack that passed through it.
+    calls: IndexMap<CallSite, u64, FxBuildHasher>,
+    stacks: u64,
+    /// For a parent and a call, the node and the value at that call's site. Most steps of a stack
+    /// need only this one lookup.
+    heat: FxHashMap<(u32, Call), (u32, SiteValue)>,
     /// How many samples lost a part of their stack for want of room.
     pub shortened: u64,
 }
@@ -81,11 +88,16 @@ impl CallTree {
             sites: [Site::default()].into_iter().collect(),
             nodes: [(u32::MAX, 0)].into_iter().collect(),
             heat: FxHashMap::default(),
-            passed: FxHashSet::default(),
-            elided: Call {
-                symbol: 1,
-                site: NOWHERE,
-            },
+            calls: [(
+                CallSite {
+                    symbol: 1,
+                    site: NOWHERE,
+                },
+                0,
+            )]
+            .into_iter()
+            .collect(),
+            stacks: 0,
             shortened: 0,
         }
     }
@@ -130,55 +142,70 @@ impl CallTree {
     /// Adds a stack, root first, and returns the node at which it ends.
     pub fn add(&mut self, stack: &[Call], weight: Weight) -> u32 {
         let mut node = ROOT;
-        self.passed.clear();
+        self.stacks += 1;
         for (depth, &call) in stack.iter().enumerate() {
             // Only a leaf may hang under `[…]`, or the nodes past the limit could form chains.
-            let has_name = call.symbol != self.elided.symbol;
-            let child = has_name.then(|| self.child(node, call, self.room.nodes));
+            let (has_name, is_leaf) = (call != ELIDED_CALL, depth + 1 == stack.len());
+            let child = has_name.then(|| self.step((node, call), self.room.nodes, weight, is_leaf));
             let Some(child) = child.flatten() else {
                 self.shortened += weight.count;
                 return self.elide(node, &stack[depth..], weight);
             };
             node = child;
-            self.add_heat(node, call, weight, depth + 1 == stack.len());
         }
         node
     }
 
-    fn elide(&mut self, mut node: u32, rest: &[Call], weight: Weight) -> u32 {
+    fn elide(&mut self, parent: u32, rest: &[Call], weight: Weight) -> u32 {
         let most = self.room.nodes + self.room.nodes / 4;
-        let leaf = (rest.last().copied()).filter(|leaf| leaf.symbol != self.elided.symbol);
-        for call in [self.elided].into_iter().chain(leaf) {
-            match self.child(node, call, most) {
-                Some(child) => {
-                    node = child;
-                    self.add_heat(node, call, weight, Some(call) == leaf);
-                }
-                None if call.symbol != self.elided.symbol => {}
-                // Self time must not fall to a caller, so this one node is made past the limit.
-                None => return self.nodes.insert_full((node, call.symbol)).0 as u32,
+        let Some(node) = self.step((parent, ELIDED_CALL), most, weight, false) else {
+            // Self time must not fall to a caller, so this one node is made past the limit.
+            let symbol = self.site_of(ELIDED_CALL).symbol;
+            return self.nodes.insert_full((parent, symbol)).0 as u32;
+        };
+        let leaf = rest.last().filter(|&&leaf| leaf != ELIDED_CALL);
+        (leaf.and_then(|&leaf| self.step((node, leaf), most, weight, true))).unwrap_or(node)
+    }
+
+    /// Adds the weight to a parent's child for a call, and returns that child. A new node is made
+    /// only while there are fewer than `most`.
+    fn step(
+        &mut self,
+        key: (u32, Call),
+        most: usize,
+        weight: Weight,
+        is_leaf: bool,
+    ) -> Option<u32> {
+        let ((parent, call), all) = (key, weight.value as f32);
+        let is_first = self.calls[call.0 as usize] != self.stacks;
+        let add = |heat: &mut SiteValue| {
+            heat.all += all;
+            heat.once += if is_first { all } else { 0.0 };
+            heat.own += if is_leaf { all } else { 0.0 };
+        };
+        let node = if let Some((node, heat)) = self.heat.get_mut(&key) {
+            add(heat);
+            *node
+        } else {
+            let node = (parent, self.site_of(call).symbol);
+            let known = self.nodes.get_index_of(&node);
+            let made = || (self.nodes.len() < most).then(|| self.nodes.insert_full(node).0);
+            let node = known.or_else(made)? as u32;
+            if self.heat.len() < 3 * self.room.nodes {
+                add(&mut self
+                    .heat
+                    .entry(key)
+                    .or_insert((node, SiteValue::default()))
+                    .1);
             }
-        }
-        node
+            node
+        };
+        self.calls[call.0 as usize] = self.stacks;
+        Some(node)
     }
 
-    /// A new node is made only while there are fewer than `most`.
-    fn child(&mut self, parent: u32, call: Call, most: usize) -> Option<u32> {
-        let key = (parent, call.symbol);
-        let known = self.nodes.get_index_of(&key);
-        let made = || (self.nodes.len() < most).then(|| self.nodes.insert_full(key).0);
-        Some(known.or_else(made)? as u32)
-    }
-
-    fn add_heat(&mut self, node: u32, call: Call, weight: Weight, is_leaf: bool) {
-        let (key, value) = ((node, call.site), weight.value as f32);
-        let is_first = self.passed.insert(call);
-        if self.heat.len() < 3 * self.room.nodes || self.heat.contains_key(&key) {
-            let heat = self.heat.entry(key).or_default();
-            heat.all += value;
-            heat.once += if is_first { value } else { 0.0 };
-            heat.own += if is_leaf { value } else { 0.0 };
-        }
+    fn site_of(&self, call: Call) -> CallSite {
+        self.calls.keys()[call.0 as usize]
     }
 
     fn call(&mut self, name: &str, kind: SymbolKind, site: Site) -> Call {
@@ -188,16 +215,19 @@ impl CallTree {
             known.or_else(|| has_room.then(|| self.symbols.insert_full((name, kind)).0))
         });
         let Some(symbol) = symbol else {
-            return self.elided;
+            return ELIDED_CALL;
         };
         let site = match self.sites.len() < self.room.nodes {
             true => Some(self.sites.insert_full(site).0),
             false => self.sites.get_index_of(&site),
         };
-        Call {
+        let entry = self.calls.entry(CallSite {
             symbol: symbol as u32,
             site: site.map_or(NOWHERE, |site| site as u32),
-        }
+        });
+        let call = Call(entry.index() as u32);
+        entry.or_default();
+        call
     }
 
     fn string(&mut self, text: &str) -> Option<u32> {
@@ -223,11 +253,13 @@ impl Serialize for CallTree {
             nodes: Vec<[u32; 3]>,
             lines: Vec<(u32, u32, f32, f32)>,
         }
-        let mut heat = Vec::from_iter(&self.heat);
+        let heat = self.heat.iter();
+        let heat = heat.map(|(&(_, call), &(node, heat))| ((node, self.site_of(call).site), heat));
+        let mut heat = Vec::from_iter(heat);
         heat.sort_unstable_by_key(|&(key, _)| key);
         let (mut hottest, mut lines) = (vec![NOWHERE; self.nodes.len()], Vec::new());
         for sites in heat.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
-            if let Some(&(&(node, site), _)) =
+            if let Some(&((node, site), _)) =
                 sites.iter().max_by(|a, b| a.1.all.total_cmp(&b.1.all))
             {
                 hottest[node as usize] = site;
@@ -241,7 +273,7 @@ impl Serialize for CallTree {
             lines.extend(
                 sites
                     .iter()
-                    .map(|&(&(node, site), heat)| (node, site, heat.once / all, heat.own / own)),
+                    .map(|&((node, site), heat)| (node, site, heat.once / all, heat.own / own)),
             );
         }
         let nodes = self.nodes.iter().zip(hottest).skip(1);

@@ -63,7 +63,8 @@ impl<'a> PageData<'a> {
             let stack = reader.stack(sample, &mut tree);
             let node = tree.add(&stack, sample.into());
             let own = labelled.then(|| reader.profile.labels(sample.labels));
-            let set = own.map_or(0, |own| labels.insert_full(own).0 as u32);
+            let set = *reader.sets[sample.labels.0 as usize]
+                .get_or_insert_with(|| own.map_or(0, |own| labels.insert_full(own).0 as u32));
             *reader.rows.entry((node, set)).or_default() += sample.into();
         }
         let mut notes = Vec::new();
@@ -126,6 +127,9 @@ struct SideReader<'a> {
     profile: &'a Profile,
     /// By frame, once a stack has needed it.
     calls: Vec<Option<Box<[Call]>>>,
+    /// By set of labels, likewise: its process, and its number in the page.
+    processes: Vec<Option<Call>>,
+    sets: Vec<Option<u32>>,
     rows: IndexMap<(u32, u32), Weight, FxBuildHasher>,
 }
 
@@ -134,6 +138,8 @@ impl<'a> SideReader<'a> {
         Self {
             profile,
             calls: vec![None; profile.frames.len()],
+            processes: vec![None; profile.labels.len()],
+            sets: vec![None; profile.labels.len()],
             rows: IndexMap::default(),
         }
     }
@@ -141,8 +147,11 @@ impl<'a> SideReader<'a> {
     /// Led by the process's name, as a folded stack is.
     fn stack(&mut self, sample: &Sample, tree: &mut CallTree) -> Vec<Call> {
         let comm = self.profile.labels(sample.labels).get("comm");
-        let mut stack = Vec::from_iter((!comm.is_empty()).then(|| tree.process(comm)));
+        let process = &mut self.processes[sample.labels.0 as usize];
         let frames = &self.profile.stacks[sample.stack.0 as usize];
+        let mut stack = Vec::with_capacity(2 * frames.len());
+        stack
+            .extend((!comm.is_empty()).then(|| *process.get_or_insert_with(|| tree.process(comm))));
         for &id in frames {
             let calls = &mut self.calls[id.0 as usize];
             stack.extend(&**calls.get_or_insert_with(|| tree.calls(self.profile.frame(id))));

@@ -148,7 +148,7 @@ mod tests {
         let mut window = starting(profile_of(rows), time(0));
         window.labels[0] = [("comm", "a"), ("team", "b")].into_iter().collect();
         store_all(
-            &*Store::open(&remote, None, None).unwrap(),
+            &*Store::open(&remote, &Default::default()).unwrap(),
             [push("a", [window])],
         );
         let tiers = || server.sql(0, "SELECT * FROM profiler.tiers FINAL ORDER BY id");

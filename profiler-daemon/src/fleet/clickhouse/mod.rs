@@ -35,5 +35,6 @@ mod tiers;
 mod upkeep;
 mod writer;
 
+pub use read::Margin;
 pub use sink::Sink;
-pub use store::Store;
+pub use store::{Store, StoreSettings};

@@ -12,7 +12,7 @@ use super::schema::LABEL_COLUMNS;
 use super::sql;
 use super::tiers::{self, TieredWindow};
 use crate::fleet::push::StoredWindow;
-use crate::profile::{Frame, FrameId, Labels, Ledger, Profile, StackId};
+use crate::profile::{Frame, FrameId, Labels, Profile, StackId};
 use crate::query::Weight;
 
 const HOUR: u64 = 3600 * sql::NANOSECONDS;
@@ -255,7 +255,7 @@ impl WindowEncoder<'_> {
         let header = &window.profile.header;
         let times = [self.start, header.duration.as_nanos() as u64, header.period];
         // The count of multiplexed samples, which comes last, is no part of the id.
-        let [counts @ .., _] = counts_of(&header.ledger);
+        let [counts @ .., _] = header.ledger.counts();
         let position = [window.position.partition, window.position.number as u64];
         let numbers = position.into_iter().chain(times).chain(counts);
         let id = ids::of_chain(numbers, &mut self.scratch);
@@ -264,25 +264,10 @@ impl WindowEncoder<'_> {
         node.encode(out);
         id.encode(out);
         times.iter().for_each(|number| number.encode(out));
-        (counts_of(&header.ledger).iter()).for_each(|number| number.encode(out));
+        (header.ledger.counts().iter()).for_each(|number| number.encode(out));
         write_reasons([&header.ledger.lost, &header.ledger.walks.cut], out);
         id
     }
-}
-
-/// In the order of [`LEDGER_COLUMNS`](super::schema::LEDGER_COLUMNS).
-fn counts_of(ledger: &Ledger) -> [u64; 9] {
-    [
-        ledger.fired,
-        ledger.recorded,
-        ledger.idle,
-        ledger.out_of_scope,
-        ledger.missed_ticks,
-        ledger.throttled_ticks,
-        ledger.walks.whole,
-        ledger.walks.kernel_only,
-        ledger.multiplexed,
-    ]
 }
 
 /// Of the losses, and of the cuts.

@@ -26,7 +26,7 @@ pub const LABEL_COLUMNS: [&str; 15] = [
 /// The labels by which [`SUMS`] keeps samples apart. They have few values, however large a fleet is.
 pub const SUMMED_LABELS: [&str; 3] = ["service", "comm", "namespace"];
 
-/// The counts of a ledger, each with a column of its own.
+/// [`Ledger::counts`](crate::profile::Ledger::counts), each with a column of its own.
 pub const LEDGER_COLUMNS: [&str; 9] = [
     "fired",
     "recorded",

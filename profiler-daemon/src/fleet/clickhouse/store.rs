@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::connection::{NO_ANSWER, SqlConnection};
 use super::lookup::LookupCache;
 use super::monitor::{FleetMonitor, TablesStatus};
-use super::read::FleetReader;
+use super::read::{FleetReader, Margin};
 use super::rows::{Origin, Writer};
 use super::setup::TableLayout;
 use super::upkeep::TableUpkeep;
@@ -30,7 +30,16 @@ const MAX_EVENTS: usize = 1000;
 /// A batch is an insert into each of four tables.
 const BATCH_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Default)]
+pub struct StoreSettings {
+    pub cluster: Option<String>,
+    /// Without it, the one that is stored with the tables stays.
+    pub retention: Option<Duration>,
+    pub margin: Margin,
+}
+
 pub struct Store {
+    margin: Margin,
     monitor: Arc<FleetMonitor>,
     writer: Mutex<WindowWriter>,
     cache: Arc<LookupCache>,
@@ -38,16 +47,11 @@ pub struct Store {
 
 impl Store {
     /// Makes or extends the tables. Another shard being down is no error here, but one in status.
-    /// Without a `retention`, the one that is stored with the tables stays.
-    pub fn open(
-        remote: &Remote,
-        cluster: Option<&str>,
-        retention: Option<Duration>,
-    ) -> Result<Arc<Self>> {
+    pub fn open(remote: &Remote, settings: &StoreSettings) -> Result<Arc<Self>> {
         let connection = SqlConnection::new(remote)?;
         let address = connection.address();
         let set_up = || {
-            let layout = TableLayout::find(&connection, cluster)?;
+            let layout = TableLayout::find(&connection, settings.cluster.as_deref())?;
             let schema_version = layout.migrate()?;
             anyhow::Ok((schema_version, layout.is_shared()?, layout))
         };
@@ -67,7 +71,7 @@ impl Store {
             ..TablesStatus::default()
         });
         let monitor = Arc::new(FleetMonitor { connection, status });
-        let mut upkeep = TableUpkeep::new(layout, retention);
+        let mut upkeep = TableUpkeep::new(layout, settings.retention);
         upkeep.look(&monitor);
         let [for_upkeep, for_summaries] = [&monitor; 2].map(Arc::downgrade);
         let thread = |name: &str| thread::Builder::new().name(name.to_owned());
@@ -75,6 +79,7 @@ impl Store {
             .and_then(|_| thread("summaries").spawn(move || summaries::run(&for_summaries)))
             .context("cannot start the threads that keep the tables in order")?;
         Ok(Arc::new(Self {
+            margin: settings.margin,
             monitor,
             writer,
             cache: Arc::default(),
@@ -126,7 +131,7 @@ impl Storage for Store {
         let mut query = query.clone();
         query.range.start = query.range.start.max(self.monitor.oldest());
         query.range.end = reported::end(self, &query)?;
-        let reader = FleetReader::new(&self.monitor, self.cache.clone(), &query)?;
+        let reader = FleetReader::new(&self.monitor, self.cache.clone(), self.margin, &query)?;
         match reader.span() {
             Some(span) => self.monitor.has(span),
             None if self.monitor.kept().is_none() => self.monitor.report(self.monitor.measure()),

@@ -255,20 +255,9 @@ fn header(message: &WindowMessage) -> Result<Header> {
     }
     let ledger = serde_json::from_str::<Ledger>(&message.ledger);
     let ledger = ledger.map_err(|_| BadPush::Malformed("a ledger cannot be read"))?;
-    let counts = [
-        ledger.fired,
-        ledger.recorded,
-        ledger.idle,
-        ledger.out_of_scope,
-        ledger.missed_ticks,
-        ledger.throttled_ticks,
-        ledger.multiplexed,
-        ledger.walks.whole,
-        ledger.walks.kernel_only,
-    ];
     let reasons = ledger.lost.values().chain(ledger.walks.cut.values());
     let duration = Duration::from_nanos(message.duration);
-    let is_sound = counts.iter().chain(reasons).all(|&it| it <= MAX_COUNT)
+    let is_sound = (ledger.counts().iter().chain(reasons)).all(|&it| it <= MAX_COUNT)
         && ledger.lost_surplus == 0
         && duration <= MAX_DURATION
         && message.period.saturating_mul(ledger.total_lost().max(1)) <= MAX_VALUE;

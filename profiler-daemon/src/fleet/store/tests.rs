@@ -81,7 +81,7 @@ fn embedded() -> Opened {
 fn clickhouse() -> Opened {
     let server = profiler_tests::ClickHouse::start(1);
     let url = server.url(0).parse::<crate::http_client::Url>().unwrap();
-    let store = crate::fleet::clickhouse::Store::open(&url.into(), None, None).unwrap();
+    let store = crate::fleet::clickhouse::Store::open(&url.into(), &Default::default()).unwrap();
     (store, Box::new(server))
 }
 

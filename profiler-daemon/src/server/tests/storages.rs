@@ -101,7 +101,7 @@ fn embedded(windows: Vec<(i64, Profile)>) -> Filled {
 fn clickhouse(windows: Vec<(i64, Profile)>) -> Filled {
     let server = profiler_tests::ClickHouse::start(1);
     let url = server.url(0).parse::<crate::http_client::Url>().unwrap();
-    let store = crate::fleet::clickhouse::Store::open(&url.into(), None, None).unwrap();
+    let store = crate::fleet::clickhouse::Store::open(&url.into(), &Default::default()).unwrap();
     pushed_to(store, windows, server)
 }
 

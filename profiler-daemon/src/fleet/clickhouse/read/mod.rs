@@ -32,6 +32,7 @@ use crate::query::{
 };
 
 pub use statement::FleetReader;
+pub use tier::Margin;
 
 /// About how many samples the server should hold at a time in one thread.
 const BLOCK_SAMPLES: u64 = 65_536;
@@ -106,7 +107,12 @@ fn owned(keys: &[&str]) -> Vec<String> {
 }
 
 impl FleetReader {
-    pub fn new(monitor: &FleetMonitor, cache: Arc<LookupCache>, query: &Query) -> Result<Self> {
+    pub fn new(
+        monitor: &FleetMonitor,
+        cache: Arc<LookupCache>,
+        margin: Margin,
+        query: &Query,
+    ) -> Result<Self> {
         let range = sql::nanoseconds(query.range.start)..sql::nanoseconds(query.range.end);
         let (event, connection) = (sql::text(query.event.name()), monitor.connection.clone());
         let mut reader = Self {
@@ -125,6 +131,7 @@ impl FleetReader {
             are_arrivals_counted: monitor.status.lock().are_arrivals_counted,
             on_sets: Vec::new(),
             patterns: Vec::new(),
+            margin,
             is_exact: query.exact,
             needs_files: query.needs_files,
             tier: OnceCell::new(),

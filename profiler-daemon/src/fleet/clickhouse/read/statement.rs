@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::filter::{LabelCondition, PatternCondition};
-use super::tier::Tier;
+use super::tier::{Margin, Tier};
 use crate::fleet::clickhouse::binary::Decode;
 use crate::fleet::clickhouse::connection::{NO_ANSWER, SqlConnection};
 use crate::fleet::clickhouse::lookup::LookupCache;
@@ -38,6 +38,7 @@ pub struct FleetReader {
     pub(super) on_windows: Vec<String>,
     pub(super) on_sets: Vec<LabelCondition>,
     pub(super) patterns: Vec<PatternCondition>,
+    pub(super) margin: Margin,
     pub(super) is_exact: bool,
     /// See [`Query::needs_files`](crate::query::Query::needs_files).
     pub(super) needs_files: bool,

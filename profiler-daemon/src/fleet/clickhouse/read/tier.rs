@@ -7,13 +7,28 @@ use crate::fleet::clickhouse::minutes::{MINUTE, Minutes};
 use crate::fleet::clickhouse::sql;
 use crate::fleet::clickhouse::tiers::{LOWEST_RATE, level_of, threshold_of};
 
-/// So many samples put any share within 0.2 points, 19 times in 20.
-const ENOUGH_SAMPLES: u64 = 250_000;
 /// Where the lowest tier has too few, a selection is read in full if it is no larger than this many
 /// times the samples that are wanted.
 const MAX_READ_IN_FULL: u64 = 64;
 /// How far below the tier of its labels a selection with patterns may go: to 32 times the rows.
 const MAX_LEVELS_FOR_PATTERNS: u8 = 10;
+
+/// How far a share in an estimate may be off, 19 times in 20, in percentage points.
+#[derive(Clone, Copy)]
+pub struct Margin(pub f64);
+
+impl Default for Margin {
+    fn default() -> Self {
+        Self(0.2)
+    }
+}
+
+impl Margin {
+    /// The margin is two standard errors of a share of one half, which has the largest.
+    fn samples(self) -> u64 {
+        (100.0 / self.0).powi(2).round() as u64
+    }
+}
 
 #[derive(Clone)]
 pub struct Tier {
@@ -27,7 +42,7 @@ pub struct Tier {
 impl FleetReader {
     pub(super) fn usual_tier(&self) -> Result<Option<&Tier>> {
         if self.tier.get().is_none() {
-            let _ = self.tier.set(self.tier(ENOUGH_SAMPLES)?);
+            let _ = self.tier.set(self.tier(self.margin.samples())?);
         }
         Ok(self.tier.get().and_then(Option::as_ref))
     }
