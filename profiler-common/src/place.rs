@@ -57,6 +57,8 @@ impl Place {
     pub const INTERPRETED: u64 = (FileId::INTERPRETED.0 as u64) << 32;
     pub const UNKNOWN: Self = Self(0);
     pub const ANONYMOUS: Self = Self((FileId::ANONYMOUS.0 as u64) << 32);
+    /// The mapping of code that an interpreter has generated for its own frames.
+    pub const OF_INTERPRETER: Self = Self(Self::ANONYMOUS.0 + 1);
     /// Generated code that a runtime steps through itself, or may.
     pub const MANAGED: Self = Self::ANONYMOUS.managed();
     const MANAGED_BIT: u64 = (FileId::MANAGED.0 as u64) << 32;

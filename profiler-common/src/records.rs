@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::arch::Registers;
 use crate::counts::{Count, CountKey};
-use crate::walk::Walk;
+use crate::walk::{Counting, Walk};
 
 pub const STACK: u32 = 1;
 pub const PIECE: u32 = 2;
@@ -108,6 +108,7 @@ pub struct InterpretedRecord {
     pub kind: u32,
     pub slot: u32,
     pub time: u64,
+    pub counting: Counting,
 }
 
 /// What a group has counted for one thread, and the nanoseconds for which it should have and did.

@@ -23,6 +23,18 @@ pub trait Memory: ReadMemory {
         self.read((&raw mut word).cast(), 8, address)
             .then_some(word)
     }
+
+    /// A word of a structure, or 0 if that cannot be read.
+    #[inline(always)]
+    fn field(&self, address: u64, offset: u32) -> u64 {
+        let mut word = 0;
+        self.read(
+            (&raw mut word).cast(),
+            8,
+            address.wrapping_add(offset.into()),
+        );
+        word
+    }
 }
 
 pub struct Current;

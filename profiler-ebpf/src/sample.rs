@@ -130,10 +130,10 @@ fn take_user(
             WalkEnd::CopyBudget
         }
     };
-    let is_misplaced = user::weave_rest(scratch);
+    let woven = user::weave_rest(scratch);
     let key = &mut scratch.sample.key;
-    if is_misplaced {
-        key.walk_end = WalkEnd::Interpreter as u32;
+    if woven.is_cut() {
+        key.walk_end = woven as u32;
     }
     if walk_end.is_cut() || key.walk_end == WalkEnd::KernelOnly as u32 {
         key.walk_end = walk_end as u32;

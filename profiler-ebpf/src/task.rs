@@ -183,6 +183,19 @@ impl Task {
     pub fn thread_pointer(self) -> u64 {
         read(self.0, config!(offsets.task_tls))
     }
+
+    /// Whether this is its `pthread_t`.
+    #[inline(always)]
+    pub fn has_pthread(self, id: u64) -> bool {
+        is_pthread(self.thread_pointer(), id)
+    }
+}
+
+/// A `pthread_t` is the thread pointer on x86-64, and lies a little below it on arm64.
+#[inline(always)]
+pub fn is_pthread(thread_pointer: u64, id: u64) -> bool {
+    const MAX_DESCRIPTOR_BYTES: u64 = 4096;
+    thread_pointer.wrapping_sub(id) < MAX_DESCRIPTOR_BYTES
 }
 
 #[inline(always)]

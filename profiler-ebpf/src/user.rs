@@ -4,7 +4,7 @@ use profiler_common::arch::Rule;
 use profiler_common::page::Row;
 use profiler_common::runtimes::Stacks;
 use profiler_common::tables::{ProcessEntry, SEGMENT_WORDS, Span};
-use profiler_common::walk::{MAX_FRAMES, Stop, Target, Walk};
+use profiler_common::walk::{Counting, MAX_FRAMES, MAX_STEPS, Stop, Target, Walk};
 use profiler_common::{Place, WalkEnd};
 
 use crate::interpreted::Interpreted;
@@ -69,8 +69,7 @@ pub fn start(memory: &impl Memory, scratch: &mut Scratch) -> bool {
 pub fn walk(scratch: &mut Scratch) -> Stop {
     scratch.callers.start(false);
     scratch.user.stop = Stop::Ended(WalkEnd::TooDeep);
-    // A native frame that gives way to interpreted ones is a step too.
-    repeat(2 * MAX_FRAMES, |_| {
+    repeat(MAX_STEPS, |_| {
         if let Some(runtime) = runtimes::owner(scratch)
             && scratch.sample.walk.depth < MAX_FRAMES
         {
@@ -112,18 +111,20 @@ fn step_managed(scratch: &mut Scratch, runtime: u8) -> bool {
     stepped.is_ok()
 }
 
-/// Returns whether the interpreter had frames left when the walk stopped.
+/// Takes the frames that the interpreter had left when the walk stopped. Returns how that makes the
+/// stack end.
 #[inline(never)]
-pub fn weave_rest(scratch: &mut Scratch) -> bool {
-    let (walk, mut live) = split(scratch);
-    if !walk.weave_rest(&mut live) {
-        return false;
+pub fn weave_rest(scratch: &mut Scratch) -> WalkEnd {
+    if scratch.interpreted.is_empty() {
+        return WalkEnd::Whole;
     }
+    let (walk, mut live) = split(scratch);
+    let walk_end = walk.end_native(&mut live);
     repeat(MAX_FRAMES, |_| {
         let (walk, mut live) = split(scratch);
         walk.weave_rest(&mut live)
     });
-    true
+    walk_end
 }
 
 #[inline(never)]
@@ -182,6 +183,11 @@ impl Target for Live<'_> {
     #[inline(always)]
     fn interpreted(&self, index: u32) -> Option<u64> {
         self.interpreted.get(index)
+    }
+
+    #[inline(always)]
+    fn counting(&self) -> Option<&Counting> {
+        self.interpreted.counting()
     }
 
     #[inline(always)]

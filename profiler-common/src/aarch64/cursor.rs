@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Register, Registers, Rule, Slot};
 use crate::WalkEnd;
+use crate::runtimes::interpreted::LoopCode;
 
 /// Where the kernel's `rt_sigframe` keeps `x0`. The rest of [`Registers`] follows.
 const SIGFRAME_REGISTERS: u64 = 312;
@@ -89,6 +90,12 @@ impl Cursor {
         self.registers[Register::FP.dwarf()] = fp;
         (self.known, self.in_memory) = (bit(Register::SP.dwarf()) | bit(Register::FP.dwarf()), 0);
         self.enter_caller(ip, sp);
+    }
+
+    /// The code that interpreters generate for arm64 keeps a frame pointer.
+    #[inline(always)]
+    pub fn leave_generated(&mut self, _: &LoopCode, _read: &impl Fn(u64) -> Option<u64>) -> bool {
+        false
     }
 
     /// After the step out of a call that a runtime's signal handler made up.

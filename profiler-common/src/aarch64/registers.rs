@@ -18,6 +18,12 @@ impl Registers {
         self.general[31]
     }
 
+    /// Where PHP's loop keeps its current instruction, if it was built by GCC.
+    #[inline(always)]
+    pub fn php_instruction(&self) -> u64 {
+        self.general[28]
+    }
+
     /// Whether these are the registers of 32-bit user code.
     #[inline(always)]
     pub fn is_32_bit(&self) -> bool {

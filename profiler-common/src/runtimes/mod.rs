@@ -3,9 +3,13 @@
 pub mod dotnet;
 pub mod go;
 pub mod hotspot;
+pub mod interpreted;
 mod managed;
 mod object;
+pub mod perl;
+pub mod php;
 pub mod python;
+pub mod ruby;
 pub mod v8;
 mod walkers;
 
@@ -29,6 +33,11 @@ pub mod id {
     pub const HOTSPOT: u8 = 1;
     pub const V8: u8 = 2;
     pub const DOTNET: u8 = 3;
+    pub const PHP: u8 = 4;
+    pub const RUBY: u8 = 5;
+    pub const PERL: u8 = 6;
+    /// No runtime, but a [`LoopMark`](super::interpreted::LoopMark).
+    pub const LOOP_MARK: u8 = 15;
 }
 
 walkers::walkers! {
@@ -44,5 +53,8 @@ pub struct RuntimeEntry {
     /// The layouts of generated code hold only for this program, and not for a fork or the next one.
     pub process: ProcessKey,
     pub python: python::Interpreter,
+    pub php: php::Interpreter,
+    pub ruby: ruby::Interpreter,
+    pub perl: perl::Interpreter,
     pub managed: Layouts,
 }

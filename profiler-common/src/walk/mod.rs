@@ -1,18 +1,31 @@
 //! The one walker. It runs in BPF on live memory, in the daemon on copied stacks, and in tests on
-//! arrays. Whatever the rules and the stack hold, it ends within twice [`MAX_FRAMES`] steps.
+//! arrays. Whatever the rules and the stack hold, it ends within [`MAX_STEPS`].
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::{Cursor, Registers, Rule};
 use crate::runtimes::Stacks;
+use crate::runtimes::interpreted::{LoopCode, LoopMark, Role};
 use crate::switch::Kind;
-use crate::{Place, WalkEnd};
+use crate::{FileId, Place, WalkEnd};
 
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
 
 /// The most user frames in a stack. Beyond it, the leaf end is kept.
 pub const MAX_FRAMES: u32 = 1024;
+/// The most native frames that give way to an interpreter's.
+const MAX_HIDDEN: u32 = 7 * MAX_FRAMES;
+pub const MAX_STEPS: u32 = MAX_FRAMES + MAX_HIDDEN;
+
+/// For an interpreter whose frames are placed by [counting the calls of its loop](LoopCode).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Counting {
+    /// In the list of this thread's frames. It is 0 where the list is of the other kind, or empty.
+    pub runs: u64,
+    pub code: LoopCode,
+}
 
 /// The process that a walk is in.
 pub trait Target {
@@ -29,8 +42,11 @@ pub trait Target {
     fn find_stacks(&self, _stacks: &mut Stacks, _saved: u64) {}
     /// A word of the list of frames that an interpreter keeps for this thread, leaf first. They
     /// come in runs. Each starts with an address on the stack, and its frames take the place of
-    /// the native frame that holds that address.
+    /// the native frame that holds that address. With [`Target::counting`] there are no addresses.
     fn interpreted(&self, _index: u32) -> Option<u64> {
+        None
+    }
+    fn counting(&self) -> Option<&Counting> {
         None
     }
 }
@@ -55,6 +71,11 @@ pub struct Walk {
     guessed: u16,
     /// The words of the interpreter's list that have been taken.
     woven: u16,
+    /// The calls of an interpreter's loop that have been passed, and those of them that have their mark.
+    loops: u16,
+    marked: u16,
+    /// Native frames that have been left out.
+    hidden: u32,
     pub stacks: Stacks,
 }
 
@@ -65,7 +86,7 @@ impl Walk {
         self.depth = 0;
         self.guessed = 0;
         self.stacks.start(registers);
-        self.woven = 0;
+        (self.woven, self.loops, self.marked, self.hidden) = (0, 0, 0, 0);
     }
 
     /// Whether the cursor came from a guess, so that its address may be no code at all.
@@ -77,18 +98,46 @@ impl Walk {
     /// Pushes the current frame and moves to its caller.
     #[inline(always)]
     pub fn advance(&mut self, target: &mut impl Target) -> Result<(), Stop> {
-        if self.depth >= MAX_FRAMES {
+        if self.depth >= MAX_FRAMES || self.hidden >= MAX_HIDDEN {
             return Err(Stop::Ended(WalkEnd::TooDeep));
         }
-        let interpreted = target.interpreted(self.woven.into()).map(Place);
+        let next = target.counting().is_none().then_some(self.woven);
+        let interpreted = next.and_then(|it| target.interpreted(it.into())).map(Place);
         if let Some(frame) = interpreted.filter(|word| word.is_interpreted()) {
             self.woven += 1;
             self.push(target, frame);
             return Ok(());
         }
-        let mut place = target.locate(self.cursor.code_address())?;
+        let mut address = self.cursor.code_address();
+        let mut place = target.locate(address)?;
         if place.is_managed() {
             return Err(Stop::Miss);
+        }
+        let mut role = Role::Foreign;
+        if let Some(Counting { code, runs }) = target.counting() {
+            if place == Place::OF_INTERPRETER && code.body != 0 {
+                address = code.origin.wrapping_add(code.body.into());
+                place = Place::new(FileId(code.file), code.body);
+            }
+            role = match code.role(address) {
+                _ if place == Place::OF_INTERPRETER => Role::Dispatch,
+                // The interpreter's way from one run to the next would double a stack's depth. The
+                // last run may not have begun, so the way to that one is left to the daemon.
+                Role::Own if self.loops == 0 || u64::from(self.loops) + 1 >= *runs => Role::Foreign,
+                role => role,
+            };
+            if role == Role::Foreign && self.loops != self.marked {
+                self.mark_loops(target);
+                return Ok(());
+            }
+            let read = |address| target.read(address);
+            if place == Place::OF_INTERPRETER && self.cursor.leave_generated(code, &read) {
+                (self.hidden, self.guessed) = (self.hidden + 1, 0);
+                return Ok(());
+            }
+        }
+        if place == Place::OF_INTERPRETER {
+            place = Place::ANONYMOUS;
         }
         let rule = match place.file().is_fileless() {
             true => Rule::FramePointer,
@@ -109,7 +158,10 @@ impl Walk {
         let bottom = self.cursor.sp();
         let stepped = self.step(rule, target);
         let holds = |address: Place| (bottom..self.cursor.sp()).contains(&address.0);
-        if stepped.is_ok() && interpreted.is_some_and(holds) {
+        if role != Role::Foreign {
+            self.hidden += 1;
+            self.loops += u16::from(role == Role::Loop);
+        } else if stepped.is_ok() && interpreted.is_some_and(holds) {
             self.woven += 1;
         } else {
             self.push(target, place);
@@ -134,8 +186,28 @@ impl Walk {
         Ok(())
     }
 
-    /// Once the walk has stopped, takes one more word of the interpreter's list. Returns false if
-    /// there is none. Those frames have no known place, so the stack must then count as cut.
+    #[inline(always)]
+    fn mark_loops(&mut self, target: &mut impl Target) {
+        if let Some(counting) = target.counting().filter(|_| self.depth < MAX_FRAMES) {
+            let (file, calls) = (FileId(counting.code.file), self.loops - self.marked);
+            self.marked = self.loops;
+            self.push(target, LoopMark { file, calls }.place());
+        }
+    }
+
+    /// Once the walk has stopped, readies the stack for [`Self::weave_rest`]. Returns how taking the
+    /// rest makes it end: frames that were to be placed by an address now have no known place.
+    #[inline(always)]
+    pub fn end_native(&mut self, target: &mut impl Target) -> WalkEnd {
+        self.mark_loops(target);
+        match target.counting() {
+            None if target.interpreted(self.woven.into()).is_some() => WalkEnd::Interpreter,
+            Some(_) if target.interpreted(MAX_FRAMES - self.depth).is_some() => WalkEnd::TooDeep,
+            _ => WalkEnd::Whole,
+        }
+    }
+
+    /// Takes one more word of the interpreter's list. Returns false if there is none.
     #[inline(always)]
     pub fn weave_rest(&mut self, target: &mut impl Target) -> bool {
         let word = target.interpreted(self.woven.into()).map(Place);
@@ -175,7 +247,15 @@ impl Walk {
         if self.depth < MAX_FRAMES
             && let Ok(place) = target.locate(self.cursor.code_address())
         {
-            self.push(target, place.unmanaged());
+            let is_generated = place == Place::OF_INTERPRETER;
+            self.push(
+                target,
+                if is_generated {
+                    Place::ANONYMOUS
+                } else {
+                    place.unmanaged()
+                },
+            );
         }
     }
 

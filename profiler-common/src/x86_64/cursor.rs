@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Register, Registers, Rule, Saved, Slot};
 use crate::WalkEnd;
+use crate::runtimes::interpreted::LoopCode;
 
 /// Where the kernel's `ucontext` keeps each register, in words, by DWARF number.
 const UCONTEXT_SLOTS: [u8; 16] = [18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12];
@@ -89,6 +90,35 @@ impl Cursor {
         self.registers[Register::BP.dwarf()] = bp;
         (self.known, self.in_memory) = (bit(Register::SP.dwarf()) | bit(Register::BP.dwarf()), 0);
         self.enter_caller(ip, sp);
+    }
+
+    /// Steps out of code that an interpreter has generated and called, if that keeps no frame pointer.
+    ///
+    /// Ruby's YJIT saves three registers, and none of them is `rbp`. It has fewer on the stack as it
+    /// is entered and left, and more while it has new code compiled.
+    #[inline(never)]
+    pub fn leave_generated(
+        &mut self,
+        caller: &LoopCode,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> bool {
+        const USUAL_WORDS: u64 = 3;
+        const MOST_WORDS: u64 = 16;
+        let (sp, bp) = (self.sp(), self.value(Register::BP, read).unwrap_or(0));
+        if bp.wrapping_sub(sp) < 8 * USUAL_WORDS + 16 {
+            return false;
+        }
+        for turn in 0..=MOST_WORDS {
+            let slot = sp.wrapping_add(8 * turn.checked_sub(1).unwrap_or(USUAL_WORDS));
+            let ip = read(slot).unwrap_or(0);
+            if slot == bp {
+                break;
+            } else if caller.holds(ip) {
+                self.return_to(ip, slot.wrapping_add(8), bp);
+                return true;
+            }
+        }
+        false
     }
 
     /// After the step out of a call that a runtime's signal handler made up.

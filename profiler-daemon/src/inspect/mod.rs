@@ -35,10 +35,10 @@ pub use child::child_main;
 pub use client::{Inspector, Named, may_pass};
 pub use debug_file::DebugFile;
 pub use debuginfod::{Debuginfod, MAX_SOURCE_BYTES, fetch_source};
-pub use elf::{Image, build_id, number, table};
+pub use elf::{Image, build_id, number, table, thread_locals};
 pub use lookup::Reads;
 #[cfg(feature = "internals")]
 pub use protocol::MAX_TEXT;
 pub use protocol::{Depth, IlPlace, Recognised, Recognition};
-pub use rules::bare::longest_bare_code;
+pub use rules::bare::{described_function, longest_bare_code};
 pub use runtimes::dotnet;

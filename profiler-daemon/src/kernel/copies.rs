@@ -6,6 +6,7 @@ use profiler_common::records::{
     self, CHUNK_BYTES, CHUNK_RESEND_BITS, ChunkRecord, InterpretedRecord, MAX_CHUNKS, PIECE_BYTES,
     PieceRecord, SampleRecord,
 };
+use profiler_common::walk::Counting;
 use rustc_hash::FxHashMap;
 
 /// An address, and the bytes there.
@@ -20,6 +21,7 @@ pub struct StackCopy {
     own_bytes: usize,
     /// As [`Target::interpreted`](profiler_common::walk::Target::interpreted) describes them.
     pub interpreted: Box<[u64]>,
+    pub counting: Option<Counting>,
     /// As [`records::NOTES`] describes them.
     notes: Box<[u64]>,
 }
@@ -124,8 +126,12 @@ impl Arriving {
         pieces.extend(addresses.filter_map(chunk).cloned());
         pieces.sort_by_key(|(address, _)| *address);
         let own_bytes = std::mem::take(&mut slot.new_bytes);
-        let (interpreted, notes) = match slot.interpreted.take().filter(|it| it.0.time == slot.time)
-        {
+        let sent = slot.interpreted.take().filter(|it| it.0.time == slot.time);
+        let counting = sent
+            .as_ref()
+            .map(|it| it.0.counting)
+            .filter(|it| it.runs != 0);
+        let (interpreted, notes) = match sent {
             Some((record, words)) if record.kind == records::NOTES => (Box::default(), words),
             Some((_, words)) => (words, Box::default()),
             None => Default::default(),
@@ -134,6 +140,7 @@ impl Arriving {
             pieces,
             own_bytes,
             interpreted,
+            counting,
             notes,
         }
     }

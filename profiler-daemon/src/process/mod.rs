@@ -96,6 +96,9 @@ impl Processes {
                         mapped = (found.first()).map_or(mapped, |(map, file)| mapping(map, *file));
                     }
                 }
+                if is_shared(map, file) {
+                    self.tracker.note_shared_code(map.pid, map.start..map.end);
+                }
                 self.tracker.map(time, map.pid, mapped)
             }
             Event::Gap { since } => self.tracker.gap(since),
@@ -130,7 +133,7 @@ impl Processes {
         if start_stack.is_some_and(|expected| expected != process.start_stack) {
             return;
         }
-        let (mut exe, mut mappings) = (None, Vec::new());
+        let (mut exe, mut mappings, mut shared) = (None, Vec::new(), 0..0);
         let identify = |map| (map, self.files.identify(map, None, &self.tracker));
         let maps = Vec::from_iter(process.maps.iter().map(identify));
         let aligned = (maps.iter())
@@ -142,9 +145,13 @@ impl Processes {
             let (map, file) = original.map_or((map, file), |(map, file)| (map, *file));
             exe = exe.or((map.path == process.exe).then_some(file));
             mappings.push(mapping(map, file));
+            if is_shared(map, file) {
+                shared = map.start..map.end;
+            }
         }
         self.tracker
             .found(since, pid, process.parent, exe, &mappings);
+        self.tracker.note_shared_code(pid, shared);
     }
 
     /// A file to ask an inspector about, unless it is out of reach or has failed lately.
@@ -178,6 +185,11 @@ impl Processes {
         self.tracker.release(sealed, now(), procfs::is_running);
         self.files.release(idle, &self.tracker);
     }
+}
+
+/// Shared memory has an inode, though it has no file.
+fn is_shared(map: &Map, file: FileId) -> bool {
+    file == FileId::ANONYMOUS && map.inode.number != 0
 }
 
 fn mapping(map: &Map, file: FileId) -> Mapping {

@@ -1,6 +1,8 @@
 //! Which program each process id ran at each moment. It takes events in time order, returns what
 //! they change, and reads nothing itself.
 
+use std::ops::Range;
+
 use profiler_common::FileId;
 use profiler_common::tables::Mapping;
 use rustc_hash::FxHashMap;
@@ -20,6 +22,8 @@ pub struct ProcessImage {
     parent: u32,
     pub exe: Option<FileId>,
     pub space: AddressSpace,
+    /// The addresses of the latest code that it has mapped with no file, and shares with its forks.
+    pub shared_code: Range<u64>,
     /// As its samples give it, or 0. An exec moves it.
     pub start_stack: u64,
     /// False if it has mappings from before we saw it.
@@ -108,6 +112,12 @@ impl Tracker {
         }
     }
 
+    pub(super) fn note_shared_code(&mut self, pid: u32, addresses: Range<u64>) {
+        if let Some(image) = self.latest_mut(pid) {
+            image.shared_code = addresses;
+        }
+    }
+
     pub fn count(&self) -> usize {
         self.images.len()
     }
@@ -171,6 +181,7 @@ impl Tracker {
         let inherited = self.image(parent, time).map(|image| ProcessImage {
             exe: image.exe,
             space: image.space.fork(),
+            shared_code: image.shared_code.clone(),
             has_start: image.has_start,
             doubted: image.doubted,
             ..ProcessImage::default()

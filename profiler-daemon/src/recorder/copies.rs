@@ -6,7 +6,7 @@ use anyhow::Result;
 use profiler_common::arch::Rule;
 use profiler_common::counts::ProcessKey;
 use profiler_common::tables::Mapping;
-use profiler_common::walk::{Stop, Target, Walk};
+use profiler_common::walk::{Counting, Stop, Target, Walk};
 use profiler_common::{FileId, Place, WalkEnd};
 use rustc_hash::FxHashMap;
 
@@ -80,11 +80,13 @@ impl Unfinished {
 
     /// Ends a walk that has stopped, with whatever frames the interpreter has left.
     fn finish(mut self, walk_end: WalkEnd, tables: &Tables) -> (u64, RawSample) {
-        while self
-            .with_target(tables, |walk, target| walk.weave_rest(target))
-            .0
-        {
-            self.sample.walk_end = WalkEnd::Interpreter;
+        let (woven, _) = self.with_target(tables, |walk, target| {
+            let woven = walk.end_native(target);
+            while walk.weave_rest(target) {}
+            woven
+        });
+        if woven.is_cut() {
+            self.sample.walk_end = woven;
         }
         self.end(walk_end)
     }
@@ -282,12 +284,17 @@ impl Target for CopiedTarget<'_> {
         } else if place.file() == FileId::UNKNOWN {
             Err(Stop::Ended(WalkEnd::UnreadableFile))
         } else {
+            self.last = place;
             self.tables.rule(place)
         }
     }
 
     fn interpreted(&self, index: u32) -> Option<u64> {
         self.copy.interpreted.get(index as usize).copied()
+    }
+
+    fn counting(&self) -> Option<&Counting> {
+        self.copy.counting.as_ref()
     }
 
     fn push(&mut self, _depth: u32, place: Place) {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use profiler_common::WalkEnd;
 use profiler_common::counts::{Count, CountKey};
 use profiler_common::records::{NO_GENERATION, SampleRecord};
 
@@ -10,11 +11,13 @@ use super::copies::Unfinished;
 use super::intake;
 use super::moment::Moment;
 use super::pacing::Reading;
+use super::stacks::Stack;
 use super::state::{Output, Recorder};
 use super::window::{New, RawSample};
 use crate::kernel::plan::Kind;
 use crate::kernel::{Record, StackCopy, now, side_band};
 use crate::process::Change;
+use crate::runtimes::weave;
 
 /// In one window.
 const MAX_KERNEL_CODE_CHANGES: usize = 65_536;
@@ -239,7 +242,12 @@ impl Recorder {
         }
     }
 
-    fn add_to(&mut self, index: usize, sample: RawSample) {
+    fn add_to(&mut self, index: usize, mut sample: RawSample) {
+        // Where only the kernel's stack is cut, the user's has its root.
+        let is_cut = sample.walk_end.is_cut() && sample.walk_end != WalkEnd::KernelStack;
+        if let Some(frames) = weave(sample.user.frames(), is_cut) {
+            sample.user = Stack::from_frames(&frames);
+        }
         let (window, time) = (self.windows[index].number, sample.count.last_time);
         let (user, count) = (sample.user.clone(), sample.count);
         self.windows[index].add(sample, |new| match new {

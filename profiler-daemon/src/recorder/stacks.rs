@@ -39,7 +39,7 @@ impl Stack {
     }
 
     /// Leaf first.
-    pub fn frames(&self) -> impl Iterator<Item = u64> {
+    pub fn frames(&self) -> impl Iterator<Item = u64> + Clone {
         let has_leaf = self.leaf != 0 || !self.callers.is_empty();
         has_leaf
             .then_some(self.leaf)

@@ -11,11 +11,15 @@ mod files;
 mod go;
 mod hotspot;
 mod interface;
+mod interpreted;
 mod jit;
 mod kinds;
 mod list;
 mod managed;
+mod perl;
+mod php;
 mod python;
+mod ruby;
 mod services;
 mod v8;
 
@@ -23,6 +27,7 @@ pub use all::{RuntimeFrames, Runtimes};
 pub use diagnose::diagnose;
 pub use files::recognise;
 pub use interface::{ManagedWalk, Progress, Resources, Walked};
+pub use interpreted::weave;
 pub use kinds::{classify, is_trampoline};
 #[cfg(feature = "internals")]
 pub use list::fuzz_target;

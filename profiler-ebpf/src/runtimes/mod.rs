@@ -2,13 +2,17 @@
 
 mod go;
 mod managed;
+mod perl;
+mod php;
 mod python;
+mod ruby;
 pub mod state;
 
 use core::ptr;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, maps::HashMap};
+use bytemuck::{bytes_of, bytes_of_mut};
 use profiler_common::arch::Register;
 use profiler_common::counts::hash_frame;
 use profiler_common::runtimes::{FrameRecord, MAX_PROCESSES, RESEND_BITS, ReadStack, RuntimeEntry};
@@ -40,7 +44,10 @@ pub fn start(task: Task, memory: &impl Memory, scratch: &mut Scratch) {
         && config!(only_frame_pointers) == 0
         && take_layouts(scratch)
     {
-        read_interpreter(task, memory, scratch);
+        read_python(task, memory, scratch);
+        read_php(task, memory, scratch);
+        read_ruby(task, memory, scratch);
+        read_perl(task, memory, scratch);
     }
 }
 
@@ -58,17 +65,49 @@ fn take_layouts(scratch: &mut Scratch) -> bool {
         runtimes.walkers.start(&entry.managed, copy);
         runtimes.window.clear();
     }
-    runtimes.python.start(&entry.python, runtimes.seed)
+    runtimes.seed_of_forks = hash_frame(config!(seed), scratch.sample.key.task.cgroup);
+    let has_any = entry.python.first | entry.php.globals | entry.perl.contexts != 0
+        || entry.ruby.version != 0;
+    if has_any {
+        copy(
+            bytes_of_mut(&mut runtimes.python.layout),
+            bytes_of(&entry.python),
+        );
+        copy(bytes_of_mut(&mut runtimes.php.layout), bytes_of(&entry.php));
+        copy(
+            bytes_of_mut(&mut runtimes.ruby.layout),
+            bytes_of(&entry.ruby),
+        );
+        copy(
+            bytes_of_mut(&mut runtimes.perl.layout),
+            bytes_of(&entry.perl),
+        );
+    }
+    has_any
 }
 
-#[inline(never)]
-fn read_interpreter(task: Task, memory: &impl Memory, scratch: &mut Scratch) {
-    let python = &mut scratch.runtimes.python;
-    let walk_end = python.read((task, memory), &scratch.sample, &mut scratch.interpreted);
-    if walk_end.is_cut() {
-        scratch.sample.key.walk_end = walk_end as u32;
-    }
+/// Makes the function that reads one interpreter's frames, if the process has it. Of several
+/// interpreters in one thread, only the first shows its frames.
+macro_rules! reader {
+    ($name:ident, $reader:ident, $is_set:ident, $seed:ident) => {
+        #[inline(never)]
+        fn $name(task: Task, memory: &impl Memory, scratch: &mut Scratch) {
+            let (runtimes, frames) = (&mut scratch.runtimes, &mut scratch.interpreted);
+            if runtimes.$reader.layout.$is_set != 0 && frames.is_empty() {
+                frames.start(scratch.sample.count.last_time);
+                let sample = (&scratch.sample, runtimes.$seed);
+                let walk_end = runtimes.$reader.read((task, memory), sample, frames);
+                if walk_end.is_cut() {
+                    scratch.sample.key.walk_end = walk_end as u32;
+                }
+            }
+        }
+    };
 }
+reader!(read_python, python, first, seed);
+reader!(read_php, php, globals, seed_of_forks);
+reader!(read_ruby, ruby, version, seed);
+reader!(read_perl, perl, contexts, seed_of_forks);
 
 /// The id of the runtime whose managed code the walk has come to.
 #[inline(always)]

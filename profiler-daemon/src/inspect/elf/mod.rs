@@ -12,6 +12,7 @@ mod stubs;
 mod symbol_table;
 mod symbols;
 pub mod table;
+pub mod thread_locals;
 
 pub use content::{Digests, is_untouched};
 pub use dwarf::{Dwarf, DwarfFile, Images, Position, SplitFile, unpack};

@@ -1,4 +1,4 @@
-//! A symbol table, read from one end to the other.
+//! A table of symbols or of relocations, read from one end to the other.
 
 use std::io::{self, Read};
 
@@ -104,4 +104,31 @@ pub fn mini_debug_info(image: &Image) -> Option<Image> {
     let mut file = memory_file().ok()?;
     io::copy(&mut unpacked, &mut file).ok()?;
     Image::open(file).ok()
+}
+
+/// A word that the loader writes.
+pub struct Relocation {
+    pub address: u64,
+    pub kind: u32,
+    /// An index into `.dynsym`, or 0.
+    pub symbol: usize,
+    pub addend: u64,
+}
+
+pub fn relocations(image: &Image) -> impl Iterator<Item = Relocation> {
+    let is_loaded = |it: &&Section| it.kind == elf::SHT_RELA && it.address != 0;
+    let entries = image.sections.iter().filter(is_loaded).flat_map(|table| {
+        let mut reader = image.read(table);
+        std::iter::from_fn(move || {
+            let mut raw = [0; 24];
+            reader.read_exact(&mut raw).ok()?;
+            Some(Relocation {
+                address: number(&raw[..8]),
+                kind: number(&raw[8..12]) as u32,
+                symbol: number(&raw[12..16]) as usize,
+                addend: number(&raw[16..]),
+            })
+        })
+    });
+    entries.take(MAX_ENTRIES)
 }

@@ -1,4 +1,4 @@
-//! Finds a large block of code that a file embeds without unwind data, even if it has no symbols.
+//! Finds code in a file that has no symbols, by what its unwind data describes and what it leaves out.
 
 use std::ops::Range;
 
@@ -7,6 +7,14 @@ use super::layout::Layout;
 
 /// The most places that are tried.
 const MAX_PROBES: usize = 1 << 14;
+
+/// The addresses of the function that `.eh_frame` has at an address.
+pub fn described_function(elf: &[u8], address: u64) -> Option<Range<u64>> {
+    match Frames::eh_frame(&Layout::read(elf).ok()?, elf)?.locate(elf, address) {
+        Coverage::Function(function) => Some(function.addresses),
+        Coverage::Gap(_) => None,
+    }
+}
 
 /// The offsets of the longest stretch of code that `.eh_frame` does not describe, if that has at
 /// least so many bytes.

@@ -16,5 +16,5 @@ pub use diagnose::diagnose;
 #[cfg(any(test, feature = "internals"))]
 pub use endless::Endless;
 pub use inspector::{JoinedInspector, SharedInspector};
-pub use memory::Memory;
+pub use memory::{Memory, ProcessMemory};
 pub use runtime::Managed;

@@ -1,7 +1,37 @@
-//! Reads a code object's `co_linetable`, whose format has been the same since 3.11.
+//! Reads a code object's table of lines. Each function gives the line of the instruction with an
+//! index, or nothing if it has none or the table ends first.
 
-/// The line of the instruction with this index. Nothing if it has none, or the table ends first.
-pub fn line_of(table: &[u8], first_line: u32, instruction: u32) -> Option<u32> {
+use profiler_common::runtimes::interpreted::MAX_TABLE_BYTES;
+
+/// Until 3.9: so many bytes of instructions, and then the line changes by so much.
+pub fn in_steps(table: &[u8], first_line: u32, instruction: u32) -> Option<u32> {
+    let (mut line, mut end) = (first_line, 0);
+    for &[bytes, lines] in table.as_chunks().0 {
+        end += u32::from(bytes);
+        if 2 * instruction < end {
+            return Some(line);
+        }
+        line = line.checked_add_signed((lines as i8).into())?;
+    }
+    (table.len() < MAX_TABLE_BYTES as usize).then_some(line)
+}
+
+/// In 3.10: the line changes by so much, for so many bytes.
+pub fn in_ranges(table: &[u8], first_line: u32, instruction: u32) -> Option<u32> {
+    let (mut line, mut end) = (first_line, 0);
+    for &[bytes, lines] in table.as_chunks().0 {
+        let has_line = lines as i8 != i8::MIN;
+        line = line.checked_add_signed(if has_line { (lines as i8).into() } else { 0 })?;
+        end += u32::from(bytes);
+        if 2 * instruction < end {
+            return has_line.then_some(line);
+        }
+    }
+    None
+}
+
+/// From 3.11 on.
+pub fn in_locations(table: &[u8], first_line: u32, instruction: u32) -> Option<u32> {
     const NO_LOCATION: u8 = 15;
     let (mut line, mut end) = (i64::from(first_line), 0);
     // Only the first byte of an entry has its top bit set.
@@ -48,14 +78,29 @@ mod tests {
             &[0xf0, 0x07, 0x00, 0x01, 0x01], // 3 back, in the long form
         ]
         .concat();
-        let lines = [0, 1, 2, 3, 4, 5, 6].map(|at| line_of(&table, 10, at).unwrap_or(0));
+        let lines = [0, 1, 2, 3, 4, 5, 6].map(|at| in_locations(&table, 10, at).unwrap_or(0));
         assert_eq!(lines, [10, 10, 11, 0, 111, 108, 0]);
+    }
+
+    #[test]
+    fn older_tables_have_pairs_of_changes() {
+        let lines = |line_of: fn(&[u8], u32, u32) -> Option<u32>, table| {
+            [0, 1, 2, 3, 4].map(|at| line_of(table, 10, at).unwrap_or(0))
+        };
+        assert_eq!(
+            lines(in_steps, &[0, 1, 4, 2, 2, 0xff]),
+            [11, 11, 13, 12, 12]
+        );
+        assert_eq!(
+            lines(in_ranges, &[4, 1, 2, 0x80, 2, 0xff]),
+            [11, 11, 0, 10, 0]
+        );
     }
 
     proptest! {
         #[test]
         fn nonsense_gives_no_line_beyond_its_instructions(table: Vec<u8>, first_line: u32) {
-            prop_assert_eq!(line_of(&table, first_line, 8 * table.len() as u32), None);
+            prop_assert_eq!(in_locations(&table, first_line, 8 * table.len() as u32), None);
         }
     }
 }

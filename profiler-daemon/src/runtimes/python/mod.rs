@@ -1,45 +1,66 @@
-//! CPython. The kernel reads its frames and sends their names, so all that is left here is to tell
-//! it where each process has its interpreter, and to keep those names.
+//! CPython.
 
 mod application;
-mod codes;
 mod layout;
 mod lines;
 
-use std::sync::Arc;
-
-use profiler_common::Place;
 use profiler_common::runtimes::id;
-use profiler_common::runtimes::python::{CodeRecord, Interpreter};
+use profiler_common::runtimes::interpreted::Part;
+use profiler_common::runtimes::python::Interpreter;
 
 use super::description::{LibraryDescription, RuntimeDescription};
-use super::interface::{Library, Runtime};
-use crate::kernel::{Record, RuntimeTable, now};
-use crate::process::Processes;
-use crate::profile::{CodeKind, CodeOwner, Frame, Language, Line};
-use codes::{Codes, MODULE_PATH};
+use super::interpreted::{Code, Dialect, Interpreted, layout_of, relocate, to_words};
+use crate::profile::{CodeKind, CodeOwner, Language, Line};
 
 const FILE_NAMES: &[&str] = &["python", "libpython", "platform-python"];
 
 pub const DESCRIPTION: RuntimeDescription = RuntimeDescription {
     library: Some(LibraryDescription {
-        name: "Python",
-        fix: "Use a release of CPython 3.11 to 3.15 that is not free-threaded",
-        recognise: |image, debug| {
-            let found = layout::layout(image, debug).transpose()?;
-            Some(found.map(|layout| bytemuck::cast_slice(&[layout]).to_vec()))
-        },
+        name: DIALECT.name,
+        fix: "Use a release of CPython 3.8 to 3.15",
+        recognise: |image, debug| to_words(layout::layout(image, debug)),
         file_names: FILE_NAMES,
         functions: &["_PyEval_EvalFrameDefault"],
     }),
-    start: Some(|resources| Box::new(Codes::within(resources.memory))),
+    start: Some(|resources| Box::new(Interpreted::new(&DIALECT, resources.memory))),
     diagnose: |_, _| Vec::new(),
     classify,
     application: |program| application::is_python(program).then_some(application::name),
 };
 
+const DIALECT: Dialect = Dialect {
+    id: id::PYTHON,
+    name: "Python",
+    module: "[python]",
+    publish: |library, entry| {
+        let mut it: Interpreter = layout_of(library).unwrap_or_default();
+        relocate(library, (&mut it.code, None), &mut [&mut it.first]);
+        entry.python = it;
+    },
+    has_generated: |_, _| false,
+    names: |code| (text(code, Part::Name), text(code, Part::File)),
+    line: |code, instruction| {
+        let line_of = match code.form(Part::Lines) {
+            ..=9 => lines::in_steps,
+            10 => lines::in_ranges,
+            _ => lines::in_locations,
+        };
+        line_of(code.part(Part::Lines), code.first_line, instruction)
+    },
+};
+
+/// Python keeps a text as code points of one size, which is its form. That of a table is the version.
+fn text(code: &Code, part: Part) -> String {
+    let point = |bytes: &[u8]| (bytes.iter().rev()).fold(0, |sum, &it| sum << 8 | u32::from(it));
+    let points = code
+        .part(part)
+        .chunks_exact(code.form(part).clamp(1, 4) as usize);
+    let character = |it| char::from_u32(point(it)).unwrap_or(char::REPLACEMENT_CHARACTER);
+    points.map(character).collect()
+}
+
 fn classify(module: &str, line: &Line) -> Option<CodeKind> {
-    if module != MODULE_PATH {
+    if module != DIALECT.module {
         let name = module.rsplit('/').next()?;
         let is_own = FILE_NAMES.iter().any(|start| name.starts_with(start));
         let is_own = is_own || module.contains("/lib-dynload/");
@@ -56,42 +77,4 @@ fn classify(module: &str, line: &Line) -> Option<CodeKind> {
         _ => CodeOwner::Application,
     };
     Some(CodeKind::new(Language("python"), owner))
-}
-
-impl Runtime for Codes {
-    fn meet(&mut self, pid: u32, library: &Library, table: &mut RuntimeTable) -> bool {
-        let layout = bytemuck::try_pod_read_unaligned(bytemuck::cast_slice(&library.words));
-        layout.ok().filter(layout::fits).is_some_and(|layout| {
-            let first = layout.first.wrapping_add(library.origin);
-            table.update(pid, |entry| entry.python = Interpreter { first, ..layout })
-        })
-    }
-
-    fn receive(&mut self, record: &Record) {
-        if let Record::Code(place, bytes) = record
-            && place.is_of_runtime(id::PYTHON)
-            && let Some((header, part)) = bytes.split_at_checked(size_of::<CodeRecord>())
-        {
-            self.insert(&bytemuck::pod_read_unaligned(header), part, now());
-        }
-    }
-
-    fn want(&mut self, place: Place, window: u64, time: u64) {
-        if place.is_of_runtime(id::PYTHON) {
-            self.keep(place, window, time);
-        }
-    }
-
-    fn frame(&self, place: Place, _window: u64) -> Option<Arc<Frame>> {
-        (place.is_of_runtime(id::PYTHON)).then(|| Codes::frame(self, place).into())
-    }
-
-    fn release_window(&mut self, window: u64, _processes: &Processes) {
-        self.release(window, now());
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        let full = "so many Python functions run that some have no names";
-        Vec::from_iter(self.is_full().then(|| full.to_owned()))
-    }
 }

@@ -1,135 +1,80 @@
-//! Gives a code object its id, and sends its names and lines while its process is still there.
-//! As for stacks, the order is: send, mark as seen, count.
-
-use core::ptr;
+//! Gives a code object its id, and finds its names and lines.
 
 use profiler_common::counts::hash_frame;
-use profiler_common::runtimes::python::{
-    CODE_FILE, CODE_LINES, CODE_NAME, CodeRecord, FILE, FIRST_LINE_PART, INSTRUCTION_MASK,
-    MAX_LINE_PARTS, NAME, OBJECT_BYTES, Object, PART_BYTES,
-};
-use profiler_common::runtimes::{RESEND_BITS, id};
-use profiler_common::{Place, WalkEnd, records};
+use profiler_common::runtimes::id;
+use profiler_common::runtimes::interpreted::{Object, Part, code_id};
 
 use super::Reader;
+use crate::interpreted::CodeSender;
 use crate::memory::Memory;
-use crate::stacks::{has_room, is_seen, mark_seen, repeat, send_quietly};
+use crate::stacks::repeat;
 
-/// In every object, and in every type.
+/// In every object, and in every type, of a build that is not free-threaded.
 const TYPE: u32 = 8;
-const SIZE: u32 = 16;
-const TYPE_SIZES: u64 = 32;
-const TYPE_FLAGS: u64 = 168;
-const IS_BYTES: u64 = 1 << 27;
-const IS_TEXT: u64 = 1 << 28;
+pub(super) const SIZE: u32 = 16;
+const TYPE_SIZES: u32 = 32;
+const TYPE_FLAGS: u32 = 168;
 const CODE_VERSION: u32 = 92;
 const TEXT_STATE: u32 = 32;
-const BYTES_DATA: u64 = 32;
+const BYTES_DATA: u32 = 32;
 
-/// A part, laid out as it is sent.
-#[repr(C)]
-pub struct Part {
-    header: Object,
-    hash: u64,
-    record: CodeRecord,
-    bytes: [u8; PART_BYTES],
-}
-
-/// A type is known by what it says of itself. Its address proves nothing, as it may have been copied
-/// into the main program, and its name lies in a page that a forked child has not mapped.
-#[inline(always)]
-fn of_type(object: &Object, memory: &impl Memory, field: u64) -> u64 {
-    memory
-        .word(object.word(TYPE).wrapping_add(field))
-        .unwrap_or(0)
-}
+const IS_BYTES: u64 = 1 << 27;
+const IS_TEXT: u64 = 1 << 28;
+/// In a text's state, from the bits that have the size of a character.
+const CHARACTER_BYTES: u32 = 7;
+const COMPACT: u32 = 8;
+const ASCII: u32 = 16;
 
 impl Reader {
     /// The id of the code object that has been read, once the daemon has it. 0 if it is nonsense, or
     /// if there is no room to send it.
     #[inline(never)]
-    pub(super) fn identify_code(&mut self, memory: &impl Memory, address: u64) -> u64 {
+    pub(super) fn identify_code(
+        &mut self,
+        memory: &impl Memory,
+        address: u64,
+        sender: &mut CodeSender,
+    ) -> u64 {
+        let shift = self.layout.object_shift;
         // Code is freed, and other code then takes its address and often those of its parts.
         let version = match self.layout.minor {
-            11 => self.hash_names(memory),
-            _ => self.object.half(CODE_VERSION).into(),
+            ..=11 => self.hash_names(memory),
+            _ => self.object.half(CODE_VERSION + shift).into(),
         };
-        let code = &self.object;
-        let line = u64::from(code.half(self.layout.code_first_line)) << 32;
-        let words = [TYPE, CODE_FILE, CODE_NAME, CODE_LINES].map(|offset| code.word(offset));
-        let hash = [address, version, line ^ code.word(SIZE)]
+        let (code, layout) = (&self.object, &self.layout);
+        let line = u64::from(code.half(layout.code_first_line)) << 32;
+        let fields = [
+            TYPE + shift,
+            layout.code_file,
+            layout.code_name,
+            layout.code_name + 8,
+        ];
+        let hash = [address, version, line ^ code.word(SIZE + shift)]
             .into_iter()
-            .chain(words)
+            .chain(fields.map(|offset| code.word(offset)))
             .fold(self.seed, hash_frame);
-        let id = Place::of_runtime(id::PYTHON, hash & !INSTRUCTION_MASK).0;
-        // A mark that changes with time lets the daemon forget code without telling us.
-        let mark = hash_frame(id, self.time >> RESEND_BITS) | 1;
-        if !is_seen(mark) {
-            if !self.send_code(memory, id) {
-                return 0;
-            }
-            mark_seen(mark);
-        }
-        id
+        let id = code_id(id::PYTHON, hash);
+        let is_sent =
+            sender.is_known(id) || (self.find_parts(memory, sender) && sender.send(memory));
+        if is_sent { id } else { 0 }
     }
 
     /// Stands in for the version that code objects have from 3.12 on.
     #[inline(always)]
     fn hash_names(&mut self, memory: &impl Memory) -> u64 {
-        let name = self.part.hash_text(memory, self.object.word(CODE_NAME));
+        let name = self.hash_text(memory, self.layout.code_name);
         // Every file has a `<module>`, and many a `<lambda>`.
-        if self.part.header.byte(0) != b'<' {
+        if self.header.byte(0) != b'<' {
             return name;
         }
-        hash_frame(
-            name,
-            self.part.hash_text(memory, self.object.word(CODE_FILE)),
-        )
+        hash_frame(name, self.hash_text(memory, self.layout.code_file))
     }
 
+    /// Of a text's size, and of its last 256 bytes, with which the header is overwritten.
     #[inline(never)]
-    fn send_code(&mut self, memory: &impl Memory, id: u64) -> bool {
-        self.part.record.id = id;
-        self.part.record.first_line = self.object.half(self.layout.code_first_line);
-        let header_bytes = if self.layout.minor == 11 { 48 } else { 40 };
-        let sizes = [TYPE_SIZES, TYPE_SIZES + 8].map(|at| of_type(&self.object, memory, at));
-        if sizes[0] != self.layout.code_instructions.into() || sizes[1] != 2 {
-            return false;
-        }
-        // One program's endless new code must leave room for the stacks and copies of others.
-        if !has_room(2, 0) {
-            self.cut = WalkEnd::RingFull;
-            return false;
-        }
-        (self.part).send_text(memory, FILE, self.object.word(CODE_FILE), header_bytes)
-            && (self.part).send_text(memory, NAME, self.object.word(CODE_NAME), header_bytes)
-            && self.part.send_lines(memory, self.object.word(CODE_LINES))
-    }
-}
-
-impl Part {
-    /// Reads a text's header, and returns the address and the size of its characters.
-    /// `header_bytes` precede those of an ASCII text. Other texts have a longer header.
-    #[inline(always)]
-    fn open_text(&mut self, memory: &impl Memory, address: u64, header_bytes: u64) -> (u64, u64) {
-        const ASCII: u32 = 0x40;
-        self.header.read(memory, address, TEXT_STATE + 8);
-        let state = self.header.half(TEXT_STATE);
-        self.record.character_bytes = state >> 2 & 7;
-        let data = if state & ASCII == 0 {
-            2 * header_bytes - 24
-        } else {
-            header_bytes
-        };
-        let bytes = (self.header.word(SIZE)).wrapping_mul(self.record.character_bytes.into());
-        (address.wrapping_add(data), bytes)
-    }
-
-    /// Of a text of 3.11: its size, and its last 256 bytes, with which the header is overwritten.
-    #[inline(never)]
-    fn hash_text(&mut self, memory: &impl Memory, address: u64) -> u64 {
-        let (data, bytes) = self.open_text(memory, address, 48);
-        let taken = bytes.min(OBJECT_BYTES.into());
+    fn hash_text(&mut self, memory: &impl Memory, field: u32) -> u64 {
+        let (data, bytes) = self.open_text(memory, field);
+        let taken = bytes.min(Object::BYTES.into());
         self.header = Object::EMPTY;
         (self.header).read(memory, data.wrapping_add(bytes - taken), taken as u32);
         self.hash = bytes;
@@ -141,41 +86,62 @@ impl Part {
     }
 
     #[inline(never)]
-    fn send_text(
+    fn find_parts(&mut self, memory: &impl Memory, sender: &mut CodeSender) -> bool {
+        let (shift, minor) = (self.layout.object_shift, self.layout.minor);
+        let sizes = [0, 8].map(|at| self.of_type(&self.object, memory, TYPE_SIZES + at));
+        let is_sound = sizes[0] == self.layout.code_bytes.into()
+            && sizes[1] == if minor < 11 { 0 } else { 2 }
+            && sender.begin(self.object.half(self.layout.code_first_line))
+            && self.find_text(memory, (Part::File, self.layout.code_file), sender)
+            && self.find_text(memory, (Part::Name, self.layout.code_name), sender);
+        let lines = self.object.word(self.layout.code_name + 8);
+        self.header.read(memory, lines, SIZE + 8 + shift);
+        if self.of_type(&self.header, memory, TYPE_FLAGS) & IS_BYTES != 0 {
+            let data = lines.wrapping_add((BYTES_DATA + shift).into());
+            sender.set(Part::Lines, (data, self.header.word(SIZE + shift)), minor);
+        }
+        is_sound
+    }
+
+    #[inline(never)]
+    fn find_text(
         &mut self,
         memory: &impl Memory,
-        part: u32,
-        address: u64,
-        header_bytes: u64,
+        (part, field): (Part, u32),
+        sender: &mut CodeSender,
     ) -> bool {
-        const COMPACT: u32 = 0x20;
-        let (data, bytes) = self.open_text(memory, address, header_bytes);
-        self.header.half(TEXT_STATE) & COMPACT != 0
-            && of_type(&self.header, memory, TYPE_FLAGS) & IS_TEXT != 0
-            && self.send(memory, part, data, bytes)
+        let text = self.open_text(memory, field);
+        sender.set(part, text, self.text_state() & CHARACTER_BYTES);
+        self.text_state() & COMPACT != 0
+            && self.of_type(&self.header, memory, TYPE_FLAGS) & IS_TEXT != 0
     }
 
-    #[inline(never)]
-    fn send_lines(&mut self, memory: &impl Memory, address: u64) -> bool {
-        self.header.read(memory, address, SIZE + 8);
-        // Without its lines a frame still has its name, so what fails here costs only those.
-        if of_type(&self.header, memory, TYPE_FLAGS) & IS_BYTES == 0 {
-            return true;
-        }
-        repeat(MAX_LINE_PARTS, |index| {
-            let (start, size) = (u64::from(index) * PART_BYTES as u64, self.header.word(SIZE));
-            let data = address.wrapping_add(BYTES_DATA + start);
-            start < size && self.send(memory, FIRST_LINE_PART + index, data, size - start)
-        });
-        true
+    /// Reads the header of one of the code's texts, and returns the address and the size of its
+    /// characters. A text that is not ASCII has a longer header.
+    #[inline(always)]
+    fn open_text(&mut self, memory: &impl Memory, field: u32) -> (u64, u64) {
+        let (address, shift) = (self.object.word(field), self.layout.object_shift);
+        self.header.read(memory, address, TEXT_STATE + 8 + shift);
+        let (state, ascii) = (self.text_state(), self.layout.text_ascii);
+        let data = match state & ASCII {
+            0 => (2 * ascii).wrapping_sub(24 + shift),
+            _ => ascii,
+        };
+        let bytes = (self.header.word(SIZE + shift)).wrapping_mul((state & CHARACTER_BYTES).into());
+        (address.wrapping_add(data.into()), bytes)
     }
 
-    #[inline(never)]
-    fn send(&mut self, memory: &impl Memory, part: u32, address: u64, bytes: u64) -> bool {
-        (self.record.kind, self.record.part) = (records::CODE, part);
-        let bytes = bytes.min(PART_BYTES as u64);
-        let record = ptr::from_mut(self).wrapping_byte_add(core::mem::offset_of!(Self, record));
-        memory.read(self.bytes.as_mut_ptr().cast(), bytes as u32, address)
-            && send_quietly(record.cast(), size_of::<CodeRecord>() as u64 + bytes)
+    #[inline(always)]
+    fn text_state(&self) -> u32 {
+        let state = self.header.half(TEXT_STATE + self.layout.object_shift);
+        state.wrapping_shr(self.layout.text_kind_bit)
+    }
+
+    /// A type is known by what it says of itself. Its address proves nothing, as it may have been
+    /// copied into the main program, and its name lies in a page that a forked child has not mapped.
+    #[inline(always)]
+    fn of_type(&self, object: &Object, memory: &impl Memory, field: u32) -> u64 {
+        let shift = self.layout.object_shift;
+        memory.field(object.word(TYPE + shift), field + shift)
     }
 }

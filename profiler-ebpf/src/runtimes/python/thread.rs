@@ -13,10 +13,8 @@ use aya_ebpf::maps::Array;
 
 use super::Reader;
 use crate::memory::Memory;
-use crate::task::Task;
+use crate::task::{Task, is_pthread};
 
-/// A `pthread_t` is the thread pointer on x86-64, and lies a little below it on arm64.
-const MAX_DESCRIPTOR_BYTES: u64 = 4096;
 const LARGEST_STACK: u64 = 64 << 20;
 const PYTHON_THREAD_SLOTS: u32 = 4096;
 
@@ -41,8 +39,8 @@ impl Reader {
     /// Sets the frame to start from, or else where to search for one.
     #[inline(always)]
     pub(super) fn start_search(&mut self, task: Task, memory: &impl Memory, sp: u64) {
-        let first = memory.word(self.layout.first).unwrap_or(0);
-        let second = memory.word(first.wrapping_add(self.layout.next_interpreter.into()));
+        let first = memory.field(self.layout.first, 0);
+        let second = memory.field(first, self.layout.next_interpreter);
         self.frame = 0;
         self.search = Search {
             thread_pointer: task.thread_pointer(),
@@ -51,14 +49,14 @@ impl Reader {
             interpreter: first,
             state: 0,
             found: 0,
-            has_subinterpreters: second.unwrap_or(0) != 0,
+            has_subinterpreters: second != 0,
         };
         if !self.search.has_subinterpreters {
             let known = PYTHON_THREADS.get(task.host_id() % PYTHON_THREAD_SLOTS);
             if let Some(&known @ 1..) = known {
                 self.look_at_state(memory, known);
             }
-        } else if self.layout.minor <= 12 {
+        } else if matches!(self.layout.minor, 11 | 12) {
             // These lend a subinterpreter's state to any thread, under the id of the one that made
             // it. But its `_PyCFrame` is on the stack of the thread that runs it.
             let tops = [task.start_stack(), self.search.thread_pointer];
@@ -90,14 +88,9 @@ impl Reader {
             return true;
         }
         let interpreter = self.search.interpreter;
-        let field = |offset: u32| {
-            memory
-                .word(interpreter.wrapping_add(offset.into()))
-                .unwrap_or(0)
-        };
         if interpreter != 0 {
-            self.search.state = field(self.layout.first_thread);
-            self.search.interpreter = field(self.layout.next_interpreter);
+            self.search.state = memory.field(interpreter, self.layout.first_thread);
+            self.search.interpreter = memory.field(interpreter, self.layout.next_interpreter);
         }
         interpreter != 0
     }
@@ -113,7 +106,7 @@ impl Reader {
             self.object.word(layout.thread_frame),
         );
         let is_own = match search.stack_bytes {
-            0 => search.thread_pointer.wrapping_sub(id) < MAX_DESCRIPTOR_BYTES,
+            0 => is_pthread(search.thread_pointer, id),
             bytes => current.wrapping_sub(search.stack) < bytes,
         };
         if !is_own {
@@ -121,8 +114,8 @@ impl Reader {
         }
         self.c_frame = current;
         self.frame = match layout.minor {
-            11 => memory.word(current.wrapping_add(8)).unwrap_or(0),
-            12 => memory.word(current).unwrap_or(0),
+            11 => memory.field(current, 8),
+            12 => memory.field(current, 0),
             _ => current,
         };
         if self.frame != 0 {

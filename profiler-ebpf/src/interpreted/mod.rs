@@ -1,17 +1,25 @@
 //! The frames that an interpreter keeps for itself, as a walk weaves them into the native stack.
 //! An interpreter's module fills the list, and nothing else knows of that interpreter.
 
+mod code;
+mod locals;
+
 use core::ptr;
 
-use profiler_common::Place;
 use profiler_common::records::{self, InterpretedRecord, SampleRecord};
-use profiler_common::walk::MAX_FRAMES;
+use profiler_common::runtimes::interpreted::{ENDS_RUN, LoopCode};
+use profiler_common::walk::{Counting, MAX_FRAMES};
+use profiler_common::{Place, WalkEnd};
 
+use crate::kernel::copy;
 use crate::stacks::send_quietly;
+pub use code::CodeSender;
 
 /// As [`Target::interpreted`](profiler_common::walk::Target::interpreted) describes it.
 #[repr(C)]
 pub struct Interpreted {
+    pub code: CodeSender,
+    pub locals: locals::Locals,
     /// The words of the runs that are complete, and those with the run that is being added.
     complete: u32,
     length: u32,
@@ -23,7 +31,61 @@ impl Interpreted {
     #[inline(always)]
     pub fn clear(&mut self) {
         // The first word is left for the first run's address.
-        (self.complete, self.length) = (0, 1);
+        (self.complete, self.length, self.record.counting.runs) = (0, 1, 0);
+    }
+
+    /// Before an interpreter's frames are read.
+    #[inline(always)]
+    pub fn start(&mut self, time: u64) {
+        (self.code.time, self.code.cut) = (time, WalkEnd::Interpreter);
+    }
+
+    /// After that. Returns how they end, given whether the last has been reached.
+    #[inline(never)]
+    pub fn end(&mut self, is_whole: bool) -> WalkEnd {
+        let runs = &mut self.record.counting.runs;
+        if self.complete == 0 {
+            self.clear();
+        } else if self.length == self.complete {
+            // Only a list without addresses has no word left free. Past a cut, there may be any number of runs.
+            *runs = if is_whole { (*runs).max(1) } else { u64::MAX };
+        }
+        if is_whole {
+            WalkEnd::Whole
+        } else {
+            self.code.cut
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.complete == 0
+    }
+
+    #[inline(always)]
+    pub fn counting(&self) -> Option<&Counting> {
+        (self.record.counting.runs != 0).then_some(&self.record.counting)
+    }
+
+    /// For an interpreter whose runs have no addresses.
+    #[inline(always)]
+    pub fn start_counting(&mut self, code: &LoopCode) {
+        let ours = bytemuck::bytes_of_mut(&mut self.record.counting.code);
+        copy(ours, bytemuck::bytes_of(code));
+        self.length = 0;
+    }
+
+    /// Fails if the list is full.
+    #[inline(always)]
+    pub fn push_counted(&mut self, frame: Place, ends_run: bool) -> bool {
+        if self.is_full() {
+            self.code.cut = WalkEnd::TooDeep;
+            return false;
+        }
+        self.push(Place(frame.0 | (u64::from(ends_run) * ENDS_RUN)));
+        self.record.counting.runs += u64::from(ends_run);
+        self.complete = self.length;
+        true
     }
 
     #[inline(always)]
@@ -90,11 +152,8 @@ impl Interpreted {
 
     #[inline(always)]
     fn send_words(&mut self, sample: &SampleRecord, kind: u32, words: u32) -> bool {
-        self.record = InterpretedRecord {
-            kind,
-            slot: sample.slot,
-            time: sample.count.last_time,
-        };
+        (self.record.kind, self.record.slot) = (kind, sample.slot);
+        self.record.time = sample.count.last_time;
         let bytes = size_of::<InterpretedRecord>() as u64 + 8 * u64::from(words.min(MAX_FRAMES));
         let record = ptr::from_mut(self).wrapping_byte_add(core::mem::offset_of!(Self, record));
         send_quietly(record.cast(), bytes)
