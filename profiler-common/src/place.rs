@@ -57,8 +57,10 @@ impl Place {
     pub const INTERPRETED: u64 = (FileId::INTERPRETED.0 as u64) << 32;
     pub const UNKNOWN: Self = Self(0);
     pub const ANONYMOUS: Self = Self((FileId::ANONYMOUS.0 as u64) << 32);
-    /// The mapping of code that an interpreter has generated for its own frames.
+    /// Mappings of code that an interpreter has generated: for its own frames, and through PCRE2 for
+    /// regular expressions. No frame has these.
     pub const OF_INTERPRETER: Self = Self(Self::ANONYMOUS.0 + 1);
+    pub const OF_PATTERN: Self = Self(Self::ANONYMOUS.0 + 2);
     /// Generated code that a runtime steps through itself, or may.
     pub const MANAGED: Self = Self::ANONYMOUS.managed();
     const MANAGED_BIT: u64 = (FileId::MANAGED.0 as u64) << 32;
@@ -108,6 +110,16 @@ impl Place {
     #[must_use]
     pub fn unmanaged(self) -> Self {
         Self(self.0 - u64::from(self.is_managed()) * Self::MANAGED_BIT)
+    }
+
+    /// As a frame has it, where an interpreter's code could not be stepped as that.
+    #[inline(always)]
+    #[must_use]
+    pub fn shown(self) -> Self {
+        match self.file() {
+            FileId::ANONYMOUS => Self::ANONYMOUS,
+            _ => self,
+        }
     }
 
     pub fn is_of_runtime(self, runtime: u8) -> bool {

@@ -98,6 +98,15 @@ impl Cursor {
         false
     }
 
+    /// No slot is known to have the return address of a compiled pattern.
+    #[inline(always)]
+    pub fn pattern_return(&self, _tried: u16, _read: &impl Fn(u64) -> Option<u64>) -> u64 {
+        0
+    }
+
+    #[inline(always)]
+    pub fn leave_pattern(&mut self, _: (u64, u64), _read: &impl Fn(u64) -> Option<u64>) {}
+
     /// After the step out of a call that a runtime's signal handler made up.
     #[inline(always)]
     pub fn enter_preempted(&mut self) {

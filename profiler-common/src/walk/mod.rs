@@ -5,27 +5,21 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::arch::{Cursor, Registers, Rule};
 use crate::runtimes::Stacks;
-use crate::runtimes::interpreted::{LoopCode, LoopMark, Role};
+use crate::runtimes::interpreted::Role;
 use crate::switch::Kind;
-use crate::{FileId, Place, WalkEnd};
+use crate::{Place, WalkEnd};
 
+mod counting;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
+
+pub use counting::Counting;
 
 /// The most user frames in a stack. Beyond it, the leaf end is kept.
 pub const MAX_FRAMES: u32 = 1024;
 /// The most native frames that give way to an interpreter's.
 const MAX_HIDDEN: u32 = 7 * MAX_FRAMES;
 pub const MAX_STEPS: u32 = MAX_FRAMES + MAX_HIDDEN;
-
-/// For an interpreter whose frames are placed by [counting the calls of its loop](LoopCode).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Counting {
-    /// In the list of this thread's frames. It is 0 where the list is of the other kind, or empty.
-    pub runs: u64,
-    pub code: LoopCode,
-}
 
 /// The process that a walk is in.
 pub trait Target {
@@ -75,7 +69,9 @@ pub struct Walk {
     loops: u16,
     marked: u16,
     /// Native frames that have been left out.
-    hidden: u32,
+    hidden: u16,
+    /// The slots of the current frame in which its return address has been sought.
+    tried: u16,
     pub stacks: Stacks,
 }
 
@@ -86,7 +82,8 @@ impl Walk {
         self.depth = 0;
         self.guessed = 0;
         self.stacks.start(registers);
-        (self.woven, self.loops, self.marked, self.hidden) = (0, 0, 0, 0);
+        (self.woven, self.loops, self.marked) = (0, 0, 0);
+        (self.hidden, self.tried) = (0, 0);
     }
 
     /// Whether the cursor came from a guess, so that its address may be no code at all.
@@ -98,7 +95,7 @@ impl Walk {
     /// Pushes the current frame and moves to its caller.
     #[inline(always)]
     pub fn advance(&mut self, target: &mut impl Target) -> Result<(), Stop> {
-        if self.depth >= MAX_FRAMES || self.hidden >= MAX_HIDDEN {
+        if self.depth >= MAX_FRAMES || u32::from(self.hidden) >= MAX_HIDDEN {
             return Err(Stop::Ended(WalkEnd::TooDeep));
         }
         let next = target.counting().is_none().then_some(self.woven);
@@ -108,37 +105,15 @@ impl Walk {
             self.push(target, frame);
             return Ok(());
         }
-        let mut address = self.cursor.code_address();
-        let mut place = target.locate(address)?;
+        let mut place = target.locate(self.cursor.code_address())?;
         if place.is_managed() {
             return Err(Stop::Miss);
         }
-        let mut role = Role::Foreign;
-        if let Some(Counting { code, runs }) = target.counting() {
-            if place == Place::OF_INTERPRETER && code.body != 0 {
-                address = code.origin.wrapping_add(code.body.into());
-                place = Place::new(FileId(code.file), code.body);
-            }
-            role = match code.role(address) {
-                _ if place == Place::OF_INTERPRETER => Role::Dispatch,
-                // The interpreter's way from one run to the next would double a stack's depth. The
-                // last run may not have begun, so the way to that one is left to the daemon.
-                Role::Own if self.loops == 0 || u64::from(self.loops) + 1 >= *runs => Role::Foreign,
-                role => role,
-            };
-            if role == Role::Foreign && self.loops != self.marked {
-                self.mark_loops(target);
-                return Ok(());
-            }
-            let read = |address| target.read(address);
-            if place == Place::OF_INTERPRETER && self.cursor.leave_generated(code, &read) {
-                (self.hidden, self.guessed) = (self.hidden + 1, 0);
-                return Ok(());
-            }
-        }
-        if place == Place::OF_INTERPRETER {
-            place = Place::ANONYMOUS;
-        }
+        let Some(role) = self.enter_counted(target, &mut place) else {
+            self.guessed = 0;
+            return Ok(());
+        };
+        place = place.shown();
         let rule = match place.file().is_fileless() {
             true => Rule::FramePointer,
             false => match target.rule(place) {
@@ -184,15 +159,6 @@ impl Walk {
             self.cursor.enter_preempted();
         }
         Ok(())
-    }
-
-    #[inline(always)]
-    fn mark_loops(&mut self, target: &mut impl Target) {
-        if let Some(counting) = target.counting().filter(|_| self.depth < MAX_FRAMES) {
-            let (file, calls) = (FileId(counting.code.file), self.loops - self.marked);
-            self.marked = self.loops;
-            self.push(target, LoopMark { file, calls }.place());
-        }
     }
 
     /// Once the walk has stopped, readies the stack for [`Self::weave_rest`]. Returns how taking the
@@ -247,15 +213,7 @@ impl Walk {
         if self.depth < MAX_FRAMES
             && let Ok(place) = target.locate(self.cursor.code_address())
         {
-            let is_generated = place == Place::OF_INTERPRETER;
-            self.push(
-                target,
-                if is_generated {
-                    Place::ANONYMOUS
-                } else {
-                    place.unmanaged()
-                },
-            );
+            self.push(target, place.unmanaged().shown());
         }
     }
 

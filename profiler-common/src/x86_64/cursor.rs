@@ -121,6 +121,29 @@ impl Cursor {
         false
     }
 
+    /// The next slot that may have the return address of a pattern that PCRE2 has compiled, or 0.
+    ///
+    /// That code keeps no frame pointer, but has its argument in `rbp`. The argument is a variable
+    /// of its caller, only a few words above that slot.
+    #[inline(never)]
+    pub fn pattern_return(&self, tried: u16, read: &impl Fn(u64) -> Option<u64>) -> u64 {
+        const MOST_TRIED: u16 = 8;
+        const LARGEST_FRAME: u64 = 1 << 16;
+        let bp = self.value(Register::BP, read).unwrap_or(0);
+        let slot = (bp & !15).wrapping_sub(8 + 16 * u64::from(tried));
+        match tried < MOST_TRIED && slot.wrapping_sub(self.sp()) < LARGEST_FRAME {
+            true => slot,
+            false => 0,
+        }
+    }
+
+    /// Of the registers that it saves below its return address, `rbp` is the fifth.
+    #[inline(always)]
+    pub fn leave_pattern(&mut self, (slot, ip): (u64, u64), read: &impl Fn(u64) -> Option<u64>) {
+        let bp = read(slot.wrapping_sub(5 * 8)).unwrap_or(0);
+        self.return_to(ip, slot.wrapping_add(8), bp);
+    }
+
     /// After the step out of a call that a runtime's signal handler made up.
     #[inline(always)]
     pub fn enter_preempted(&mut self) {

@@ -6,7 +6,7 @@ use core::ptr;
 use profiler_common::counts::hash_frame;
 use profiler_common::runtimes::RESEND_BITS;
 use profiler_common::runtimes::interpreted::{
-    CodeRecord, MAX_TABLE_BYTES, MAX_TEXT_BYTES, PIECE_BYTES, Part,
+    AbsentText, CodeRecord, MAX_TABLE_BYTES, MAX_TEXT_BYTES, PIECE_BYTES, Part, Path,
 };
 use profiler_common::{WalkEnd, records};
 
@@ -24,12 +24,16 @@ struct Source {
     address: u64,
     size: u32,
     form: u32,
+    /// Only for a text that is unopened.
+    path: Path,
 }
 
 #[repr(C)]
 pub struct CodeSender {
     /// Of the sample.
     pub time: u64,
+    pub start_stack: u64,
+    pub pid: u32,
     /// Why the frames end, if they end early.
     pub cut: WalkEnd,
     has_failed: bool,
@@ -75,10 +79,22 @@ impl CodeSender {
             address,
             size,
             form,
+            path: Path::new([]),
         };
     }
 
-    /// Sends the parts that have been set. It fails if a text cannot be read. Without its tables a
+    /// For a text whose object cannot be read, or cannot even be reached.
+    #[inline(always)]
+    pub fn set_unopened(&mut self, part: Part, address: u64, path: Path) {
+        self.sources[part as usize % 8] = Source {
+            address,
+            size: AbsentText::UNOPENED,
+            form: 0,
+            path,
+        };
+    }
+
+    /// Sends the parts that have been set. It fails if the ring is full. Without its tables a
     /// frame still has its name.
     #[inline(never)]
     pub fn send(&mut self, memory: &impl Memory) -> bool {
@@ -93,7 +109,7 @@ impl CodeSender {
     /// Returns whether there is more to send.
     #[inline(always)]
     fn send_piece(&mut self, memory: &impl Memory) -> bool {
-        let source = self.sources[self.record.part as usize % 8];
+        let source = &self.sources[self.record.part as usize % 8];
         let address = source.address.wrapping_add(self.record.offset.into());
         let left = source.size.saturating_sub(self.record.offset);
         let in_page = PAGE_BYTES - address as u32 % PAGE_BYTES;
@@ -102,32 +118,31 @@ impl CodeSender {
         let bytes = core::hint::black_box(bytes) % u64::from(PIECE_BYTES) + 1;
         (self.record.size, self.record.form) = (source.size, source.form);
         if left > 0
+            && source.size != AbsentText::UNOPENED
             && memory.read(self.bytes.as_mut_ptr().cast(), bytes as u32, address)
             && send_quietly(self.record(), size_of::<CodeRecord>() as u64 + bytes)
         {
             self.record.offset += bytes as u32;
             return true;
         }
-        self.has_failed = left > 0 && Part::is_text(self.record.part);
+        self.has_failed = left > 0 && Part::is_text(self.record.part) && !self.send_absent();
         (self.record.part, self.record.offset) = (self.record.part + 1, 0);
         !self.has_failed && self.record.part < Part::COUNT as u32
     }
 
-    /// Sends a message of the runtime's own in place of the parts, for the daemon to act on at once.
+    /// Has the daemon read the current part, at once.
     #[inline(always)]
-    pub fn send_instead<T: bytemuck::Pod>(&mut self, part: u32, fill: impl FnOnce(&mut T)) -> bool {
-        const { assert!(size_of::<T>() <= PIECE_BYTES as usize && align_of::<T>() <= 8) };
-        // SAFETY: the buffer is large enough and aligned, and any bytes make a `T`.
-        fill(unsafe { &mut *self.bytes.as_mut_ptr().cast() });
-        self.record.part = part;
-        let is_sent = send_at_once(
+    fn send_absent(&mut self) -> bool {
+        let source = &self.sources[self.record.part as usize % 8];
+        // SAFETY: the buffer is larger and as aligned, and any bytes make a text.
+        let absent = unsafe { &mut *self.bytes.as_mut_ptr().cast::<AbsentText>() };
+        (absent.start_stack, absent.pid) = (self.start_stack, self.pid);
+        (absent.address, absent.path) = (source.address, source.path);
+        self.record.offset = AbsentText::OFFSET;
+        send_at_once(
             self.record(),
-            (size_of::<CodeRecord>() + size_of::<T>()) as u64,
-        );
-        if is_sent {
-            mark_seen(self.mark);
-        }
-        is_sent
+            (size_of::<CodeRecord>() + size_of::<AbsentText>()) as u64,
+        )
     }
 
     /// The record and the bytes after it.

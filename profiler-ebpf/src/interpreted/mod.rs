@@ -13,6 +13,7 @@ use profiler_common::{Place, WalkEnd};
 
 use crate::kernel::copy;
 use crate::stacks::send_quietly;
+use crate::task::Task;
 pub use code::CodeSender;
 
 /// As [`Target::interpreted`](profiler_common::walk::Target::interpreted) describes it.
@@ -36,8 +37,9 @@ impl Interpreted {
 
     /// Before an interpreter's frames are read.
     #[inline(always)]
-    pub fn start(&mut self, time: u64) {
-        (self.code.time, self.code.cut) = (time, WalkEnd::Interpreter);
+    pub fn start(&mut self, task: Task, sample: &SampleRecord) {
+        (self.code.time, self.code.cut) = (sample.count.last_time, WalkEnd::Interpreter);
+        (self.code.pid, self.code.start_stack) = (sample.key.task.process.pid, task.start_stack());
     }
 
     /// After that. Returns how they end, given whether the last has been reached.

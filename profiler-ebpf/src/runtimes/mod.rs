@@ -94,7 +94,7 @@ macro_rules! reader {
         fn $name(task: Task, memory: &impl Memory, scratch: &mut Scratch) {
             let (runtimes, frames) = (&mut scratch.runtimes, &mut scratch.interpreted);
             if runtimes.$reader.layout.$is_set != 0 && frames.is_empty() {
-                frames.start(scratch.sample.count.last_time);
+                frames.start(task, &scratch.sample);
                 let sample = (&scratch.sample, runtimes.$seed);
                 let walk_end = runtimes.$reader.read((task, memory), sample, frames);
                 if walk_end.is_cut() {

@@ -3,6 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Path;
 use crate::Place;
 
 /// The low bits of a frame's [`Place`] are its position, or this where that is not known.
@@ -70,7 +71,26 @@ pub struct CodeRecord {
     pub first_line: u32,
     /// How the bytes of the part are to be read. Each runtime has its own forms.
     pub form: u32,
-    /// Where the piece starts in its part, and the size of the whole part.
+    /// Where the piece starts in its part, or [`AbsentText::OFFSET`]. Then the size of the whole part.
     pub offset: u32,
     pub size: u32,
+}
+
+/// Follows a [`CodeRecord`] in place of a text that the kernel could not read. A fork has no page of
+/// a file or of shared memory until it touches it, and running code seldom touches its own names.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct AbsentText {
+    /// Tells the sampled program from a later one.
+    pub start_stack: u64,
+    /// The path leads from here to its bytes or, if it is unopened, to its object.
+    pub address: u64,
+    pub path: Path,
+    pub pid: u32,
+}
+
+impl AbsentText {
+    pub const OFFSET: u32 = u32::MAX;
+    /// The size of a text of which not even the header could be read.
+    pub const UNOPENED: u32 = u32::MAX;
 }

@@ -3,11 +3,15 @@
 
 mod code;
 mod loops;
+mod path;
 mod thread_local;
 
-pub use code::{CodeRecord, ENDS_RUN, MAX_TABLE_BYTES, MAX_TEXT_BYTES, PIECE_BYTES, Part};
+pub use code::{
+    AbsentText, CodeRecord, ENDS_RUN, MAX_TABLE_BYTES, MAX_TEXT_BYTES, PIECE_BYTES, Part,
+};
 pub use code::{UNKNOWN_POSITION, code_id, id_of, position_of, split_line};
 pub use loops::{LoopCode, LoopMark, Offsets, Role};
+pub use path::Path;
 pub use thread_local::ThreadLocal;
 
 /// The start of one of an interpreter's structures.

@@ -2,20 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::interpreted::{LoopCode, ThreadLocal};
+use super::interpreted::{LoopCode, Path, ThreadLocal};
 
 /// The forms of a method's owner: a class or a module, or the one whose singleton class it is.
 pub const OF_INSTANCES: u32 = 0;
 pub const OF_SINGLETON: u32 = 1;
-
-/// Leads from an object to a word: each offset is added to the word before. It ends at [`Path::END`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Path(pub [u8; 4]);
-
-impl Path {
-    pub const END: u8 = u8::MAX;
-}
 
 /// One process's interpreter: addresses, and offsets in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

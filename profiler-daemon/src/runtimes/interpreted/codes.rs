@@ -18,6 +18,8 @@ pub struct Code {
     pub lacks_tables: bool,
     parts: [Box<[u8]>; Part::COUNT],
     forms: [u8; Part::COUNT],
+    /// For each part, whether it has been announced and has not come.
+    is_absent: [bool; Part::COUNT],
     /// When it was last sent or sampled, and the last window that has it.
     time: u64,
     window: u64,
@@ -26,6 +28,11 @@ pub struct Code {
 impl Code {
     pub fn part(&self, part: Part) -> &[u8] {
         &self.parts[part as usize]
+    }
+
+    /// Without one of them, a function could be taken for another.
+    pub fn has_texts(&self) -> bool {
+        !self.is_absent.contains(&true)
     }
 
     /// See [`CodeRecord::form`].
@@ -79,9 +86,28 @@ impl Codes {
             let mut bytes = std::mem::take(part).into_vec();
             bytes.resize(end, 0);
             bytes[start..][..piece.len()].copy_from_slice(piece);
-            *part = bytes.into();
+            (*part, code.is_absent[number]) = (bytes.into(), false);
         }
         self.bytes = self.bytes + code.bytes() - before;
+    }
+
+    /// A text is yet to be read from the process. One that has come before still holds.
+    pub fn note_absent(&mut self, record: &CodeRecord, time: u64) {
+        let (number, empty) = (
+            record.part as usize,
+            CodeRecord {
+                offset: 0,
+                ..*record
+            },
+        );
+        self.insert(&empty, &[], time);
+        if let Some(code) = self
+            .known
+            .get_mut(&record.id)
+            .filter(|_| number < Part::COUNT)
+        {
+            code.is_absent[number] = code.parts[number].is_empty();
+        }
     }
 
     pub fn get(&self, id: u64) -> Option<&Code> {

@@ -1,6 +1,7 @@
 //! What all interpreters share. The kernel reads their frames and sends their names, so what is left
 //! here is to tell it where each process has its interpreter, and to keep those names.
 
+mod absent;
 mod codes;
 pub mod command;
 mod exports;

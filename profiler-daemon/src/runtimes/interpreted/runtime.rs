@@ -6,15 +6,15 @@ use bytemuck::Pod;
 use profiler_common::Place;
 use profiler_common::counts::ProcessKey;
 use profiler_common::runtimes::RuntimeEntry;
-use profiler_common::runtimes::interpreted::{CodeRecord, id_of, position_of};
+use profiler_common::runtimes::interpreted::{AbsentText, CodeRecord, id_of, position_of};
 use profiler_common::tables::Mapping;
 
+use super::absent::{AbsentTexts, OpenText};
 use super::codes::{Code, Codes};
-use crate::budget::MemoryLimit;
 use crate::kernel::{Record, RuntimeTable, now};
 use crate::process::{ProcessImage, Processes};
 use crate::profile::{Frame, FrameKind, Line, Module};
-use crate::runtimes::interface::{Library, Runtime};
+use crate::runtimes::interface::{Library, Progress, Resources, Runtime};
 
 /// How one interpreter differs from the others.
 pub struct Dialect {
@@ -25,8 +25,10 @@ pub struct Dialect {
     pub module: &'static str,
     /// Writes the layout that the inspector has found into a process's entry.
     pub publish: fn(&Library, &mut RuntimeEntry),
-    /// Whether a mapping with no file has code that the interpreter has made for its own frames.
-    pub has_generated: fn(&Mapping, &ProcessImage) -> bool,
+    /// The place of a mapping that has no file, which says what has generated its code.
+    pub generated: fn(&Mapping, &ProcessImage) -> Place,
+    /// For an interpreter of which the kernel may send texts unopened.
+    pub open_text: OpenText,
     /// The name and the file of a piece of code.
     pub names: fn(&Code) -> (String, String),
     /// The line of a position in it.
@@ -36,7 +38,8 @@ pub struct Dialect {
 pub struct Interpreted {
     dialect: &'static Dialect,
     module: Arc<Module>,
-    pub codes: Codes,
+    codes: Codes,
+    absent: AbsentTexts,
 }
 
 /// What [`to_words`](super::to_words) was given. The kernel bounds every offset in it, so a wrong
@@ -46,17 +49,18 @@ pub fn layout_of<Layout: Pod>(library: &Library) -> Option<Layout> {
 }
 
 impl Interpreted {
-    pub fn new(dialect: &'static Dialect, memory: MemoryLimit) -> Self {
+    pub fn new(dialect: &'static Dialect, resources: Resources) -> Self {
         let (path, build_id) = (dialect.module.into(), Arc::default());
         Self {
             dialect,
             module: Arc::new(Module { path, build_id }),
-            codes: Codes::within(memory),
+            codes: Codes::within(resources.memory),
+            absent: AbsentTexts::new(resources, dialect.open_text),
         }
     }
 
     /// The header and the bytes of a record, if it is for this interpreter.
-    pub fn open<'a>(&self, record: &'a Record) -> Option<(CodeRecord, &'a [u8])> {
+    fn open<'a>(&self, record: &'a Record) -> Option<(CodeRecord, &'a [u8])> {
         let Record::Code(place, bytes) = record else {
             return None;
         };
@@ -66,7 +70,7 @@ impl Interpreted {
     }
 
     fn line(&self, place: Place) -> Option<Line> {
-        let code = self.codes.get(id_of(place))?;
+        let code = self.codes.get(id_of(place)).filter(|it| it.has_texts())?;
         let (function, file) = (self.dialect.names)(code);
         let position = position_of(place).filter(|_| !code.lacks_tables);
         let line = position.and_then(|position| (self.dialect.line)(code, position));
@@ -94,16 +98,34 @@ impl Runtime for Interpreted {
             return;
         };
         for mapping in mappings {
-            if mapping.place == Place::ANONYMOUS && (self.dialect.has_generated)(mapping, image) {
-                mapping.place = Place::OF_INTERPRETER;
+            if mapping.place == Place::ANONYMOUS {
+                mapping.place = (self.dialect.generated)(mapping, image);
             }
         }
     }
 
     fn receive(&mut self, record: &Record) {
-        if let Some((header, piece)) = self.open(record) {
-            self.codes.insert(&header, piece, now());
+        match self.open(record) {
+            Some((header, bytes)) if header.offset == AbsentText::OFFSET => {
+                self.codes.note_absent(&header, now());
+                if let Ok(text) = bytemuck::try_pod_read_unaligned(bytes) {
+                    self.absent.ask((header, text));
+                }
+            }
+            Some((header, piece)) => self.codes.insert(&header, piece, now()),
+            None => {}
         }
+    }
+
+    fn work(&mut self, _progress: Progress, _processes: &mut Processes) -> Vec<u32> {
+        for (header, text) in self.absent.take() {
+            self.codes.insert(&header, &text, now());
+        }
+        Vec::new()
+    }
+
+    fn has_questions(&self, _window: u64) -> bool {
+        self.absent.is_waiting()
     }
 
     fn want(&mut self, place: Place, window: u64, time: u64) {

@@ -2,6 +2,7 @@
 
 mod layout;
 
+use profiler_common::Place;
 use profiler_common::runtimes::id;
 use profiler_common::runtimes::interpreted::Part;
 use profiler_common::runtimes::perl::Interpreter;
@@ -43,7 +44,7 @@ pub const DESCRIPTION: RuntimeDescription = RuntimeDescription {
         file_names: FILE_NAMES,
         functions: &["Perl_runops_standard"],
     }),
-    start: Some(|resources| Box::new(Interpreted::new(&DIALECT, resources.memory))),
+    start: Some(|resources| Box::new(Interpreted::new(&DIALECT, resources))),
     diagnose: |_, _| Vec::new(),
     classify,
     application: |program| is_called(program, "perl").then_some(|_, command| application(command)),
@@ -62,7 +63,8 @@ const DIALECT: Dialect = Dialect {
         relocate(library, (&mut it.code, Some(&mut it.locals)), addresses);
         entry.perl = it;
     },
-    has_generated: |_, _| false,
+    generated: |_, _| Place::ANONYMOUS,
+    open_text: |_, _| None,
     names,
     line: |code, position| code.first_line.checked_add(position),
 };

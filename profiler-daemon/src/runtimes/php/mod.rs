@@ -1,16 +1,16 @@
 //! PHP.
 
-mod absent;
 mod application;
 mod layout;
 
+use profiler_common::Place;
 use profiler_common::runtimes::id;
 use profiler_common::runtimes::interpreted::Part;
-use profiler_common::runtimes::php::Interpreter;
+use profiler_common::runtimes::php::{IS_TEXT, Interpreter, TEXT_BYTES, TEXT_LENGTH, TEXT_TYPE};
 
 use super::description::{LibraryDescription, RuntimeDescription};
 use super::interpreted::command::base_name;
-use super::interpreted::{Code, Dialect, layout_of, relocate, to_words};
+use super::interpreted::{Code, Dialect, Interpreted, layout_of, relocate, to_words};
 use crate::profile::{CodeKind, CodeOwner, Language, Line};
 
 const FILE_NAMES: &[&str] = &["php", "libphp", "lsphp", "mod_php"];
@@ -23,7 +23,7 @@ pub const DESCRIPTION: RuntimeDescription = RuntimeDescription {
         file_names: FILE_NAMES,
         functions: &["execute_ex"],
     }),
-    start: Some(|resources| Box::new(absent::Php::new(resources))),
+    start: Some(|resources| Box::new(Interpreted::new(&DIALECT, resources))),
     diagnose: |_, _| Vec::new(),
     classify,
     application: application::of_program,
@@ -43,7 +43,17 @@ const DIALECT: Dialect = Dialect {
         entry.php = it;
     },
     // The workers of a pool share what opcache compiles. Other generated code is that of patterns.
-    has_generated: |mapping, image| image.shared_code.contains(&mapping.start),
+    generated: |mapping, image| match image.shared_code.contains(&mapping.start) {
+        true => Place::OF_INTERPRETER,
+        false => Place::OF_PATTERN,
+    },
+    open_text: |memory, address| {
+        (memory.get(address, TEXT_TYPE)).filter(|kind: &u32| kind & 15 == IS_TEXT)?;
+        Some((
+            address.checked_add(TEXT_BYTES.into())?,
+            memory.get(address, TEXT_LENGTH)?,
+        ))
+    },
     names,
     line: |code, position| code.first_line.checked_add(position),
 };

@@ -4,6 +4,7 @@ mod application;
 mod layout;
 mod lines;
 
+use profiler_common::Place;
 use profiler_common::runtimes::id;
 use profiler_common::runtimes::interpreted::Part;
 use profiler_common::runtimes::python::Interpreter;
@@ -22,7 +23,7 @@ pub const DESCRIPTION: RuntimeDescription = RuntimeDescription {
         file_names: FILE_NAMES,
         functions: &["_PyEval_EvalFrameDefault"],
     }),
-    start: Some(|resources| Box::new(Interpreted::new(&DIALECT, resources.memory))),
+    start: Some(|resources| Box::new(Interpreted::new(&DIALECT, resources))),
     diagnose: |_, _| Vec::new(),
     classify,
     application: |program| application::is_python(program).then_some(application::name),
@@ -37,7 +38,8 @@ const DIALECT: Dialect = Dialect {
         relocate(library, (&mut it.code, None), &mut [&mut it.first]);
         entry.python = it;
     },
-    has_generated: |_, _| false,
+    generated: |_, _| Place::ANONYMOUS,
+    open_text: |_, _| None,
     names: |code| (text(code, Part::Name), text(code, Part::File)),
     line: |code, instruction| {
         let line_of = match code.form(Part::Lines) {

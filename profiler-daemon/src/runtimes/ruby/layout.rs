@@ -5,7 +5,8 @@
 
 use std::ffi::CStr;
 
-use profiler_common::runtimes::ruby::{Interpreter, Path};
+use profiler_common::runtimes::interpreted::Path;
+use profiler_common::runtimes::ruby::Interpreter;
 
 use crate::inspect::{Image, number};
 use crate::runtimes::interpreted::{Exports, Reference};
@@ -37,7 +38,6 @@ fn read(exports: &Exports) -> Result<Interpreter, String> {
 
 /// Ruby publishes no layout.
 fn from_headers(version: &str) -> Option<Interpreter> {
-    let path = |offsets: &[u8]| Path([0, 1, 2, 3].map(|at| *offsets.get(at).unwrap_or(&Path::END)));
     Some(match version {
         // Until 3.2, a class's name and a singleton's object are the first of its variables.
         "3.1" => Interpreter {
@@ -46,22 +46,22 @@ fn from_headers(version: &str) -> Option<Interpreter> {
             body_lines: 120,
             last_operator: 169,
             singleton_flag: 1 << 12,
-            class_name: path(&[24, 8, 48, 16]),
-            class_attached: path(&[24, 8, 48, 16]),
+            class_name: Path::new([24, 8, 48, 16]),
+            class_attached: Path::new([24, 8, 48, 16]),
             ..Interpreter::default()
         },
         "3.2" => Interpreter {
             version: 32,
             body_lines: 112,
-            class_name: path(&[32, 0]),
-            class_attached: path(&[32, 0]),
+            class_name: Path::new([32, 0]),
+            class_attached: Path::new([32, 0]),
             ..from_headers("3.1")?
         },
         "3.3" => Interpreter {
             version: 33,
             frame_bytes: 56,
-            class_name: path(&[152]),
-            class_attached: path(&[128]),
+            class_name: Path::new([152]),
+            class_attached: Path::new([128]),
             ..from_headers("3.2")?
         },
         "3.4" => Interpreter {
@@ -73,7 +73,7 @@ fn from_headers(version: &str) -> Option<Interpreter> {
         "4.0" => Interpreter {
             version: 40,
             last_operator: 171,
-            class_attached: path(&[136]),
+            class_attached: Path::new([136]),
             ..from_headers("3.4")?
         },
         _ => return None,

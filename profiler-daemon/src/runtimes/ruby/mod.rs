@@ -4,6 +4,7 @@ mod application;
 mod layout;
 mod lines;
 
+use profiler_common::Place;
 use profiler_common::runtimes::id;
 use profiler_common::runtimes::interpreted::Part;
 use profiler_common::runtimes::ruby::{Interpreter, OF_SINGLETON};
@@ -23,7 +24,7 @@ pub const DESCRIPTION: RuntimeDescription = RuntimeDescription {
         file_names: FILE_NAMES,
         functions: &["rb_vm_exec"],
     }),
-    start: Some(|resources| Box::new(Interpreted::new(&DIALECT, resources.memory))),
+    start: Some(|resources| Box::new(Interpreted::new(&DIALECT, resources))),
     diagnose: |_, _| Vec::new(),
     classify,
     application: |program| is_called(program, "ruby").then_some(application::name),
@@ -42,7 +43,8 @@ const DIALECT: Dialect = Dialect {
         );
         entry.ruby = it;
     },
-    has_generated: |_, _| true,
+    generated: |_, _| Place::OF_INTERPRETER,
+    open_text: |_, _| None,
     names,
     line: |code, position| {
         lines::line_of(code.part(Part::Lines), code.part(Part::Positions), position)

@@ -59,7 +59,7 @@ impl Reader {
         (_, seed): (&SampleRecord, u64),
         frames: &mut Interpreted,
     ) -> WalkEnd {
-        self.seed = hash_frame(seed, task.start_stack());
+        self.seed = hash_frame(seed, frames.code.start_stack);
         self.find_record(task, memory, frames);
         self.names.clear();
         frames.start_counting(&self.layout.code);

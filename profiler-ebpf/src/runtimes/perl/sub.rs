@@ -124,14 +124,11 @@ impl Reader {
         }
         let (first_line, position) = split_line(self.find_statement(memory));
         let names = &self.names;
-        let hash = [
-            memory.field(names.name, 0),
-            names.package,
-            names.file_hash,
-            first_line.into(),
-        ];
+        let name = memory.field(names.name, 0);
+        let hash = [name, names.package, names.file_hash, first_line.into()];
         let id = code_id(id::PERL, hash.into_iter().fold(self.seed, hash_frame));
         let is_sent = names.file_bytes > 0
+            && (sub == 0 || name >> 32 != 0)
             && (sender.is_known(id)
                 || (self.find_parts(memory, first_line, sender) && sender.send(memory)));
         Place(if is_sent { id | position } else { 0 })

@@ -6,10 +6,9 @@
 use profiler_common::Place;
 use profiler_common::counts::hash_frame;
 use profiler_common::runtimes::id;
-use profiler_common::runtimes::interpreted::{Part, UNKNOWN_POSITION, code_id, split_line};
+use profiler_common::runtimes::interpreted::{Part, Path, UNKNOWN_POSITION, code_id, split_line};
 use profiler_common::runtimes::php::{
-    ABSENT, AbsentFunction, CLASS_NAME, FUNCTION_CLASS, FUNCTION_NAME, IS_TEXT, TEXT_BYTES,
-    TEXT_LENGTH, TEXT_TYPE,
+    CLASS_NAME, FUNCTION_CLASS, FUNCTION_NAME, IS_TEXT, TEXT_BYTES, TEXT_LENGTH, TEXT_TYPE,
 };
 
 use super::{FRAME_FUNCTION, FRAME_INSTRUCTION, Reader};
@@ -66,8 +65,8 @@ impl Reader {
             id::PHP,
             hash_frame(self.hash_function(memory), first_line.into()),
         );
-        let is_sent =
-            sender.is_known(id) || (sender.begin(first_line) && self.send(memory, sender));
+        let is_sent = sender.is_known(id)
+            || (self.find_parts(memory, first_line, sender) && sender.send(memory));
         Place(if is_sent { id | position } else { 0 })
     }
 
@@ -94,7 +93,7 @@ impl Reader {
     #[inline(never)]
     fn hash_function(&mut self, memory: &impl Memory) -> u64 {
         let [name, class] = [FUNCTION_NAME, FUNCTION_CLASS].map(|it| self.function.word(it));
-        let mut hash = hash_frame(self.seed, self.start_stack);
+        let mut hash = self.seed;
         // A built-in function lasts as long as its process.
         if !self.is_user() && self.function.half(FUNCTION_FLAGS) & IS_TRAMPOLINE == 0 {
             return hash_frame(hash_frame(hash, name), class);
@@ -102,7 +101,7 @@ impl Reader {
         hash = hash_frame(hash, self.hash_text(memory, name));
         hash = hash_frame(hash, self.hash_text(memory, self.file()));
         if class != 0 {
-            let name = memory.field(class, CLASS_NAME as u32);
+            let name = memory.field(class, CLASS_NAME);
             hash = hash_frame(
                 hash,
                 self.hash_text(memory, if name == 0 { class } else { name }),
@@ -128,47 +127,45 @@ impl Reader {
         self.header.read(memory, address, TEXT_BYTES) && self.header.half(TEXT_TYPE) & 15 == IS_TEXT
     }
 
+    /// What cannot be read is left to the daemon.
     #[inline(never)]
-    fn send(&mut self, memory: &impl Memory, sender: &mut CodeSender) -> bool {
+    fn find_parts(
+        &mut self,
+        memory: &impl Memory,
+        first_line: u32,
+        sender: &mut CodeSender,
+    ) -> bool {
+        let has_room = sender.begin(first_line);
         let class = self.function.word(FUNCTION_CLASS);
-        let class_name = memory.field(class, CLASS_NAME as u32);
-        let is_present = (self.is_function_whole || !self.is_user())
-            && (class == 0 || class_name != 0)
-            && self.find_text(memory, (Part::Owner, class_name), sender)
-            && self.find_text(memory, (Part::File, self.file()), sender)
-            && self.find_text(
-                memory,
-                (Part::Name, self.function.word(FUNCTION_NAME)),
-                sender,
-            );
-        (is_present && sender.send(memory))
-            || sender.send_instead(ABSENT, |absent: &mut AbsentFunction| {
-                let is_known = self.is_function_whole || !self.is_user();
-                (absent.pid, absent.start_stack) = (self.pid, self.start_stack);
-                absent.function_file = self.layout.function_file;
-                absent.function = if is_known {
-                    0
-                } else {
-                    self.fields.word(FRAME_FUNCTION)
-                };
-                absent.name = self.function.word(FUNCTION_NAME);
-                (absent.class, absent.file) = (self.function.word(FUNCTION_CLASS), self.file());
-            })
+        match memory.field(class, CLASS_NAME) {
+            0 if class != 0 => sender.set_unopened(Part::Owner, class, Path::new([CLASS_NAME])),
+            name => self.find_text(memory, (Part::Owner, name), sender),
+        }
+        if self.is_user() && !self.is_function_whole {
+            let path = Path::new([self.layout.function_file]);
+            sender.set_unopened(Part::File, self.fields.word(FRAME_FUNCTION), path);
+        }
+        self.find_text(memory, (Part::File, self.file()), sender);
+        self.find_text(
+            memory,
+            (Part::Name, self.function.word(FUNCTION_NAME)),
+            sender,
+        );
+        has_room
     }
 
-    /// It is no failure that there is none.
     #[inline(never)]
     fn find_text(
         &mut self,
         memory: &impl Memory,
         (part, address): (Part, u64),
         sender: &mut CodeSender,
-    ) -> bool {
-        let is_text = address != 0 && self.open_text(memory, address);
-        if is_text {
+    ) {
+        if self.open_text(memory, address) {
             let characters = address.wrapping_add(TEXT_BYTES.into());
             sender.set(part, (characters, self.header.word(TEXT_LENGTH)), 0);
+        } else if address != 0 {
+            sender.set_unopened(part, address, Path::new([]));
         }
-        is_text || address == 0
     }
 }

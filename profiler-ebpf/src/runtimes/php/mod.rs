@@ -3,6 +3,7 @@
 mod function;
 
 use profiler_common::WalkEnd;
+use profiler_common::counts::hash_frame;
 use profiler_common::records::SampleRecord;
 use profiler_common::runtimes::interpreted::Object;
 use profiler_common::runtimes::php::{FUNCTION_NAME, Interpreter};
@@ -25,10 +26,8 @@ const RESOURCES_THREAD: u32 = 16;
 pub struct Reader {
     pub layout: Interpreter,
     seed: u64,
-    pid: u32,
     /// Whether the fields of a user function are there, beyond the first few.
     is_function_whole: bool,
-    start_stack: u64,
     /// The frame to read next.
     frame: u64,
     /// Until the first frame has been taken, the register in which the loop keeps its instruction.
@@ -48,11 +47,8 @@ impl Reader {
         (sample, seed): (&SampleRecord, u64),
         frames: &mut Interpreted,
     ) -> WalkEnd {
-        (self.seed, self.start_stack) = (seed, task.start_stack());
-        (self.pid, self.register) = (
-            sample.key.task.process.pid,
-            sample.registers.php_instruction(),
-        );
+        self.seed = hash_frame(seed, frames.code.start_stack);
+        self.register = sample.registers.php_instruction();
         self.frame = self.current_frame(task, memory, frames);
         frames.start_counting(&self.layout.code);
         // Some frames have no function.
@@ -97,7 +93,6 @@ impl Reader {
                     return false;
                 }
                 self.register = 0;
-                previous = self.fields.word(FRAME_PREVIOUS);
             } else if !frames.is_empty() {
                 // A fiber starts so. It has a C stack of its own, and the frames before are not on it.
                 previous = 0;

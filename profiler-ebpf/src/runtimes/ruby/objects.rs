@@ -1,6 +1,6 @@
 //! Ruby's own strings, arrays and classes. A small one has its contents within itself.
 
-use profiler_common::runtimes::ruby::Path;
+use profiler_common::runtimes::interpreted::Path;
 
 use super::Reader;
 use crate::memory::Memory;
@@ -24,14 +24,8 @@ pub fn element(memory: &impl Memory, array: u64, index: u32) -> u64 {
 }
 
 #[inline(never)]
-pub fn follow(memory: &impl Memory, mut word: u64, path: Path) -> u64 {
-    for offset in path.0 {
-        if offset == Path::END {
-            break;
-        }
-        word = memory.field(word, offset.into());
-    }
-    word
+pub fn follow(memory: &impl Memory, start: u64, path: Path) -> u64 {
+    path.follow(start, |address, offset| memory.field(address, offset))
 }
 
 impl Reader {

@@ -72,6 +72,11 @@ pub fn apply(file: &[u8], segment: Extent, wanted: Range<u64>, spans: &mut Spans
             {
                 spans.replace(returned_to(3), Rule::Outermost);
             }
+            // Boost.Context, which PHP's fibers have too: `adr x1` of what follows the `ret`, which it
+            // stores as the address that a new stack returns to. That is `mov x0, 0; bl _exit`.
+            [0x1000_0061, 0xf900_4c01, RET, 0xd280_0000, ..] => {
+                spans.replace(here + 11..here + 20, Rule::Outermost);
+            }
             // glibc's _dl_runtime_resolve. Its unwind data leaves out the 16 bytes that the PLT pushed.
             [BTI_C | NOP, SAVE_ARGUMENTS, ref rest @ ..] => {
                 let mut ends = rest.windows(3).take(REACH as usize / 4 - 4);
