@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use profiler_tests::{Dotnet, DotnetProgram, Jdk, Node, Program};
+use profiler_tests::{Dotnet, DotnetProgram, Interpreter, Jdk, Node, Program, tool};
 use tempfile::TempDir;
 
 pub struct Chain {
@@ -16,6 +16,8 @@ enum Runner {
     Java,
     Node,
     Dotnet(DotnetProgram),
+    Python(&'static str),
+    Script(Interpreter),
 }
 
 /// `level(n)` is a function that calls the next. The last one spins, and `main` prints a line for
@@ -126,10 +128,72 @@ impl Chain {
         }
     }
 
+    /// A stack has 100 frames of a script. `function` spells one from its name and its body, which
+    /// is a call or else `spin`. `main` calls the first for ever.
+    fn script(
+        runner: Runner,
+        function: fn(&str, &str) -> String,
+        [start, spin, main]: [&str; 3],
+    ) -> Self {
+        const DEPTH: u32 = 99;
+        let level = |n| function(&format!("f{n}"), &format!("f{}()", n + 1));
+        let last = function(&format!("f{DEPTH}"), spin);
+        let folder = TempDir::new().unwrap();
+        let source = format!("{start}{last}{}{main}\n", levels(DEPTH, level));
+        fs::write(folder.path().join("chain"), source).unwrap();
+        Self { folder, runner }
+    }
+
+    pub fn python(program: &'static str) -> Self {
+        let function = |name: &str, body: &str| format!("def {name}():\n    {body}\n");
+        let code = [
+            "",
+            "for n in range(500000): pass",
+            "while True: f1(); print(flush=True)",
+        ];
+        Self::script(Runner::Python(program), function, code)
+    }
+
+    pub fn php() -> Self {
+        let function = |name: &str, body: &str| format!("function {name}() {{ {body}; }}\n");
+        let code = [
+            "<?php\n",
+            "for ($n = 0; $n < 2000000; $n++)",
+            r#"for (;;) { f1(); echo "\n"; }"#,
+        ];
+        Self::script(Runner::Script(Interpreter::PHP), function, code)
+    }
+
+    pub fn ruby() -> Self {
+        let function = |name: &str, body: &str| format!("def {name}() {body} end\n");
+        let code = [
+            "",
+            "n = 0; n += 1 while n < 500000",
+            "while true do f1(); puts; $stdout.flush end",
+        ];
+        Self::script(Runner::Script(Interpreter::RUBY), function, code)
+    }
+
+    pub fn perl() -> Self {
+        let function = |name: &str, body: &str| format!("sub {name} {{ {body} }}\n");
+        let code = [
+            "",
+            "for (1 .. 500000) {}",
+            r#"$| = 1; while (1) { f1(); print "\n" }"#,
+        ];
+        Self::script(Runner::Script(Interpreter::PERL), function, code)
+    }
+
     /// `options` are for the runtime. It is told to inline nothing, so that each frame is a step.
     pub fn command(&self, options: &str) -> Command {
         let whole = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Chain::*";
+        let script = |mut interpreter: Command| {
+            interpreter.arg("chain").current_dir(&self.folder);
+            interpreter
+        };
         match &self.runner {
+            Runner::Python(program) => script(tool(program)),
+            Runner::Script(interpreter) => script(interpreter.command()),
             Runner::Native(program) => program.command(&[]),
             Runner::Java => Jdk::of(17).java(&self.folder, &format!("{whole} {options} Chain")),
             Runner::Dotnet(program) => program.command(&self.folder, ""),

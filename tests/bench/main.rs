@@ -25,7 +25,7 @@ use workload::{Kind, Workload};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Args {
-    #[arg(long, value_delimiter = ',', default_values = ["python-sqlite", "postgres", "compile", "idle", "mixed", "scale-1", "scale-10", "native-20", "java-100", "java-100-flags", "node-100", "dotnet-100", "cache"])]
+    #[arg(long, value_delimiter = ',', default_values = ["python-sqlite", "postgres", "compile", "idle", "mixed", "scale-1", "scale-10", "native-20", "java-100", "java-100-flags", "node-100", "dotnet-100", "python-100", "python3.10-100", "php-100", "ruby-100", "perl-100", "cache"])]
     workloads: Vec<Kind>,
     /// In Hz [default: 19,97,997, but 97 for the scale workloads and 19 for the chains and mixed]
     #[arg(long, value_delimiter = ',')]
@@ -56,10 +56,7 @@ impl Args {
     /// The scale workloads compare the profiler with itself, and an idle host has no stack to walk.
     fn rows(&self, kind: Kind) -> Vec<Row> {
         let is_scale = matches!(kind, Kind::Scale1 | Kind::Scale10);
-        let is_chain = matches!(
-            kind,
-            Kind::Native20 | Kind::Java100 | Kind::Java100Flags | Kind::Node100 | Kind::Dotnet100
-        );
+        let is_chain = (Kind::Native20..Kind::Cache).contains(&kind);
         let rates = match (self.rates.as_slice(), is_scale) {
             ([], _) if is_chain || kind == Kind::Mixed => &[19][..],
             ([], true) => &[97],

@@ -12,7 +12,8 @@ use crate::mixed::Mixed;
 
 pub const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/bench/programs");
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+/// The chains are those from `Native20` up to `Cache`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, ValueEnum)]
 pub enum Kind {
     /// Debian's python3 and sqlite3, each keeping a CPU busy
     PythonSqlite,
@@ -45,6 +46,21 @@ pub enum Kind {
     /// Two .NET processes whose stacks have 100 frames of C#
     #[value(name = "dotnet-100")]
     Dotnet100,
+    /// Two processes of CPython 3.11 whose stacks have 100 frames of Python
+    #[value(name = "python-100")]
+    Python100,
+    /// The same with CPython 3.10, whose frames are each a call of its loop
+    #[value(name = "python3.10-100")]
+    OldPython100,
+    /// The same in PHP
+    #[value(name = "php-100")]
+    Php100,
+    /// The same in Ruby
+    #[value(name = "ruby-100")]
+    Ruby100,
+    /// The same in Perl
+    #[value(name = "perl-100")]
+    Perl100,
     /// No comparison of peers, but what the symbol cache saves
     Cache,
 }
@@ -83,6 +99,11 @@ impl Workload {
             Kind::Java100 | Kind::Java100Flags => Some(Chain::java()),
             Kind::Node100 => Some(Chain::node()),
             Kind::Dotnet100 => Some(Chain::dotnet()),
+            Kind::Python100 => Some(Chain::python("python3")),
+            Kind::OldPython100 => Some(Chain::python("python3.10")),
+            Kind::Php100 => Some(Chain::php()),
+            Kind::Ruby100 => Some(Chain::ruby()),
+            Kind::Perl100 => Some(Chain::perl()),
             _ => None,
         };
         let two = |options| {
@@ -93,7 +114,6 @@ impl Workload {
             )
         };
         let commands = match kind {
-            Kind::Native20 | Kind::Java100 | Kind::Node100 | Kind::Dotnet100 => two(""),
             Kind::Java100Flags => two("-XX:+PreserveFramePointer"),
             Kind::PythonSqlite => vec![
                 command("python3", &["-Iu", "reports.py"]),
@@ -108,6 +128,7 @@ impl Workload {
             Kind::Scale1 | Kind::Scale10 => {
                 Vec::from_iter(programs.iter().map(|program| program.command(&[])))
             }
+            _ => two(""),
         };
         let workers = Vec::from_iter(commands.iter().map(|command| namespace.spawn(command)));
         thread::sleep(Duration::from_secs(3));

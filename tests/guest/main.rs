@@ -13,6 +13,8 @@ mod kernel_names;
 #[cfg(target_arch = "aarch64")]
 mod node;
 mod privileges;
+#[cfg(target_arch = "aarch64")]
+mod runtimes;
 mod sources;
 mod stress;
 mod walk;

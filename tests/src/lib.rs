@@ -12,6 +12,7 @@ mod dotnet;
 mod folded;
 mod footprint;
 pub mod guest;
+mod interpreter;
 mod jdk;
 mod ledger;
 mod namespace;
@@ -39,6 +40,7 @@ pub use footprint::{
     MIB, assert_within, children, footprint_of_files, load_as_after_a_boot, peak_footprint,
     present_footprint,
 };
+pub use interpreter::Interpreter;
 pub use jdk::Jdk;
 pub use ledger::{Ledger, Walks};
 pub use namespace::Namespace;

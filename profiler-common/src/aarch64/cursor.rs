@@ -7,7 +7,6 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Register, Registers, Rule, Slot};
 use crate::WalkEnd;
-use crate::runtimes::interpreted::LoopCode;
 
 /// Where the kernel's `rt_sigframe` keeps `x0`. The rest of [`Registers`] follows.
 const SIGFRAME_REGISTERS: u64 = 312;
@@ -91,21 +90,6 @@ impl Cursor {
         (self.known, self.in_memory) = (bit(Register::SP.dwarf()) | bit(Register::FP.dwarf()), 0);
         self.enter_caller(ip, sp);
     }
-
-    /// The code that interpreters generate for arm64 keeps a frame pointer.
-    #[inline(always)]
-    pub fn leave_generated(&mut self, _: &LoopCode, _read: &impl Fn(u64) -> Option<u64>) -> bool {
-        false
-    }
-
-    /// No slot is known to have the return address of a compiled pattern.
-    #[inline(always)]
-    pub fn pattern_return(&self, _tried: u16, _read: &impl Fn(u64) -> Option<u64>) -> u64 {
-        0
-    }
-
-    #[inline(always)]
-    pub fn leave_pattern(&mut self, _: (u64, u64), _read: &impl Fn(u64) -> Option<u64>) {}
 
     /// After the step out of a call that a runtime's signal handler made up.
     #[inline(always)]

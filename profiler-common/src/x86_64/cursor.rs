@@ -7,7 +7,6 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Register, Registers, Rule, Saved, Slot};
 use crate::WalkEnd;
-use crate::runtimes::interpreted::LoopCode;
 
 /// Where the kernel's `ucontext` keeps each register, in words, by DWARF number.
 const UCONTEXT_SLOTS: [u8; 16] = [18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12];
@@ -90,58 +89,6 @@ impl Cursor {
         self.registers[Register::BP.dwarf()] = bp;
         (self.known, self.in_memory) = (bit(Register::SP.dwarf()) | bit(Register::BP.dwarf()), 0);
         self.enter_caller(ip, sp);
-    }
-
-    /// Steps out of code that an interpreter has generated and called, if that keeps no frame pointer.
-    ///
-    /// Ruby's YJIT saves three registers, and none of them is `rbp`. It has fewer on the stack as it
-    /// is entered and left, and more while it has new code compiled.
-    #[inline(never)]
-    pub fn leave_generated(
-        &mut self,
-        caller: &LoopCode,
-        read: &impl Fn(u64) -> Option<u64>,
-    ) -> bool {
-        const USUAL_WORDS: u64 = 3;
-        const MOST_WORDS: u64 = 16;
-        let (sp, bp) = (self.sp(), self.value(Register::BP, read).unwrap_or(0));
-        if bp.wrapping_sub(sp) < 8 * USUAL_WORDS + 16 {
-            return false;
-        }
-        for turn in 0..=MOST_WORDS {
-            let slot = sp.wrapping_add(8 * turn.checked_sub(1).unwrap_or(USUAL_WORDS));
-            let ip = read(slot).unwrap_or(0);
-            if slot == bp {
-                break;
-            } else if caller.holds(ip) {
-                self.return_to(ip, slot.wrapping_add(8), bp);
-                return true;
-            }
-        }
-        false
-    }
-
-    /// The next slot that may have the return address of a pattern that PCRE2 has compiled, or 0.
-    ///
-    /// That code keeps no frame pointer, but has its argument in `rbp`. The argument is a variable
-    /// of its caller, only a few words above that slot.
-    #[inline(never)]
-    pub fn pattern_return(&self, tried: u16, read: &impl Fn(u64) -> Option<u64>) -> u64 {
-        const MOST_TRIED: u16 = 8;
-        const LARGEST_FRAME: u64 = 1 << 16;
-        let bp = self.value(Register::BP, read).unwrap_or(0);
-        let slot = (bp & !15).wrapping_sub(8 + 16 * u64::from(tried));
-        match tried < MOST_TRIED && slot.wrapping_sub(self.sp()) < LARGEST_FRAME {
-            true => slot,
-            false => 0,
-        }
-    }
-
-    /// Of the registers that it saves below its return address, `rbp` is the fifth.
-    #[inline(always)]
-    pub fn leave_pattern(&mut self, (slot, ip): (u64, u64), read: &impl Fn(u64) -> Option<u64>) {
-        let bp = read(slot.wrapping_sub(5 * 8)).unwrap_or(0);
-        self.return_to(ip, slot.wrapping_add(8), bp);
     }
 
     /// After the step out of a call that a runtime's signal handler made up.

@@ -45,12 +45,14 @@ impl Interpreted {
     /// After that. Returns how they end, given whether the last has been reached.
     #[inline(never)]
     pub fn end(&mut self, is_whole: bool) -> WalkEnd {
+        // Only a list without addresses keeps no word free for the next.
+        let (is_counted, is_full) = (self.length == self.complete, self.is_full());
         let runs = &mut self.record.counting.runs;
         if self.complete == 0 {
             self.clear();
-        } else if self.length == self.complete {
-            // Only a list without addresses has no word left free. Past a cut, there may be any number of runs.
-            *runs = if is_whole { (*runs).max(1) } else { u64::MAX };
+        } else if is_counted {
+            // Beyond a full list, there may be any number of runs.
+            *runs = if is_full { u64::MAX } else { (*runs).max(1) };
         }
         if is_whole {
             WalkEnd::Whole

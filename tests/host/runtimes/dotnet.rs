@@ -23,7 +23,7 @@ fn compiled(release: u32) -> &'static DotnetProgram {
     PROGRAMS[release as usize - 8].get_or_init(compile)
 }
 
-fn shop(release: u32, arguments: &str) -> (TempDir, Command) {
+pub fn shop(release: u32, arguments: &str) -> (TempDir, Command) {
     let folder = TempDir::new().unwrap();
     let command = compiled(release).command(&folder, arguments);
     (folder, command)

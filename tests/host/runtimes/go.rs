@@ -11,17 +11,17 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/gopher");
 const MAIN: [&str; 3] = ["runtime.goexit", "runtime.main", "main.main"];
 
 #[derive(Clone, Copy)]
-enum Go {
+pub enum Go {
     Debian,
     Current,
 }
 
 /// A build of tests/programs/gopher.
-struct Gopher(TempDir);
+pub struct Gopher(TempDir);
 
 impl Gopher {
     /// With cgo, the linker is the system's. Without, the program can write Go's own profile.
-    fn build(go: Go, has_cgo: bool, link: &str) -> Self {
+    pub fn build(go: Go, has_cgo: bool, link: &str) -> Self {
         let gopher = Self(TempDir::new().unwrap());
         let cache = gopher.path("cache");
         let mut command = match go {
@@ -53,7 +53,7 @@ impl Gopher {
         self.0.path().join(name)
     }
 
-    fn command(&self, milliseconds: &str, modes: &[&str]) -> Command {
+    pub fn command(&self, milliseconds: &str, modes: &[&str]) -> Command {
         let mut command = Command::new(self.path("gopher"));
         command.arg(milliseconds).args(modes).current_dir(&self.0);
         command

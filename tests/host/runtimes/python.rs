@@ -9,10 +9,25 @@ use profiler_tests::{
 };
 use tempfile::NamedTempFile;
 
+use super::passes;
+
 /// Debian's is stripped and not position-independent. The others are conda-forge's.
 const DEBIAN: &str = "/usr/bin/python3";
 const VERSIONS: [&str; 2] = [DEBIAN, "python3.14"];
-const FURTHER_VERSIONS: [&str; 3] = ["python3.12", "python3.13", "python3.15"];
+const FURTHER_VERSIONS: [&str; 5] = [
+    "python3.8",
+    "python3.9",
+    "python3.12",
+    "python3.13",
+    "python3.15",
+];
+/// The last whose frames have no class, and are each a call of its loop.
+const OLD: &str = "python3.10";
+const FREE_THREADED: &str = "python3.14t";
+
+fn has_classes(version: &str) -> bool {
+    ![OLD, "python3.9", "python3.8"].contains(&version)
+}
 
 fn script(name: &str) -> String {
     format!("{}/programs/python/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -21,12 +36,6 @@ fn script(name: &str) -> String {
 fn running(mut python: Command, name: &str, argument: &str) -> Command {
     python.args(["-I", "-S", "-B", &script(name), argument]);
     python
-}
-
-/// Whether these are on the stack in this order, with any frames between.
-fn passes(stack: &Stack, chain: &[&str]) -> bool {
-    let mut frames = stack.frames.iter();
-    chain.iter().all(|name| frames.any(|frame| frame == name))
 }
 
 fn is_busy(stack: &Stack) -> bool {
@@ -48,9 +57,8 @@ fn chains(stacks: &Folded) -> BTreeSet<Vec<&str>> {
     chains.filter(is_hot).collect()
 }
 
-/// Shares are held against the script's own clock. py-spy samples by the wall clock, so it counts the
-/// place where a thread has lost its CPU over and over, and is some points off on a busy machine.
-fn assert_shares_and_chains(version: &str) {
+/// Shares are held against the script's own clock.
+fn assert_shares(version: &str) -> Folded {
     let recording = record(&["-F", "3989"], &running(tool(version), "busy.py", "1"));
     let ours = (recording.stacks).only(|it| it.calls(&["<module>", "main"]) || it.is_cut());
     ours.assert_share(0.99, is_busy);
@@ -75,7 +83,13 @@ fn assert_shares_and_chains(version: &str) {
         println!("{version} {hot}: {shares:.4?} of {}", ours.total());
         assert!((shares[0] - shares[1]).abs() < 0.03);
     }
+    ours
+}
 
+/// py-spy samples by the wall clock, so it counts the place where a thread has lost its CPU over and
+/// over, and its shares are some points off on a busy machine.
+fn assert_shares_and_chains(version: &str) {
+    let ours = assert_shares(version);
     let (namespace, file) = (Namespace::create(), NamedTempFile::new().unwrap());
     let python = namespace.spawn(&running(tool(version), "busy.py", "100"));
     python.wait_for_output("ready");
@@ -92,16 +106,18 @@ fn assert_shares_and_chains(version: &str) {
 
 #[test]
 fn shares_are_right_and_the_stacks_are_those_that_py_spy_sees() {
-    VERSIONS.into_iter().for_each(assert_shares_and_chains);
+    VERSIONS
+        .into_iter()
+        .chain([OLD])
+        .for_each(assert_shares_and_chains);
 }
 
 fn assert_subinterpreter(version: &str) {
     let recording = record(&["-F", "1999"], &running(tool(version), "nested.py", ""));
     assert!(recording.status.success(), "{version}");
-    for outer in [
-        ["<module>", "from_its_maker"],
-        ["Thread.run", "from_another"],
-    ] {
+    // An older version does not tell which thread has borrowed another's state.
+    let borrowed = has_classes(version).then_some(["Thread.run", "from_another"]);
+    for outer in [["<module>", "from_its_maker"]].into_iter().chain(borrowed) {
         let stacks = recording.stacks.only(|it| it.has(outer[1]));
         assert!(stacks.total() >= 100, "{version}: {:?}", recording.stacks);
         stacks.assert_share(0.95, |it| {
@@ -177,7 +193,10 @@ print('done', flush=True)";
 }
 
 #[track_caller]
-fn assert_shapes(python: Command, extension: &Program) {
+fn assert_shapes(python: Command, version: &str) {
+    println!("{python:?}");
+    let extension = extension(version);
+    let has_classes = has_classes(version);
     let folder = extension.path().parent().unwrap().to_str().unwrap();
     let file = format!("{folder}/shapes.pb.gz");
     let recording = record(
@@ -247,15 +266,21 @@ fn assert_shapes(python: Command, extension: &Program) {
             120,
         ),
     ] {
-        let count = in_burn.count(|it| !it.is_cut() && passes(it, chain));
+        let spelled = |&name: &&'static str| match has_classes {
+            true => name,
+            false => name.rsplit('.').next().unwrap(),
+        };
+        let chain = Vec::from_iter(chain.iter().map(spelled));
+        let count = in_burn.count(|it| !it.is_cut() && passes(it, &chain));
         assert!(count >= least, "{count} samples in {chain:?}: {in_burn:?}");
     }
     all(
         |it| it.has("recurse") && it.has("burn"),
         40,
-        |it| it.frames.iter().filter(|it| *it == "recurse").count() == 301,
+        |it| it.frames.iter().filter(|it| *it == "recurse").count() == 601,
     );
-    assert_eq!(stacks.count(|it| it.has("__init__") && it.has("burn")), 0);
+    let unqualified = stacks.count(|it| it.has("__init__") && it.has("burn"));
+    assert_eq!(unqualified == 0, has_classes);
 
     // Code that takes the address of freed code has its own name.
     for (way, other) in [("calls_odd", "even"), ("calls_even", "odd")] {
@@ -279,31 +304,44 @@ fn assert_shapes(python: Command, extension: &Program) {
     assert!(lines.any(|(function, at)| function == "burn" && at.starts_with(&place)));
 }
 
-fn extension() -> Program {
-    let flags = ["-O2", "-shared", "-fPIC", "python/native.c"];
+fn extension(version: &str) -> Program {
+    let program = fs::canonicalize(tool(version).get_program()).unwrap();
+    let name = if version == DEBIAN {
+        "python3.11"
+    } else {
+        version
+    };
+    let headers = format!(
+        "-I{}/include/{name}",
+        program.ancestors().nth(2).unwrap().display()
+    );
+    let flags = ["-O2", "-shared", "-fPIC", &headers, "python/native.c"];
     Program::compile("native.so", "gcc", &flags)
 }
 
 #[test]
 fn further_versions_pass_the_same_tests() {
-    let extension = extension();
     for version in FURTHER_VERSIONS {
-        println!("{version}");
         assert_shares_and_chains(version);
         assert_subinterpreter(version);
-        assert_shapes(tool(version), &extension);
+        assert_shapes(tool(version), version);
     }
+    for version in ["python3.13t", FREE_THREADED] {
+        assert_shares(version);
+        assert_subinterpreter(version);
+    }
+    assert_shapes(tool("python3.13t"), "python3.13t");
+    assert_subinterpreter(OLD);
 }
 
 #[test]
 fn threads_generators_coroutines_and_c_are_woven_as_they_ran() {
-    let extension = extension();
+    for version in VERSIONS.into_iter().chain([OLD, FREE_THREADED]) {
+        assert_shapes(tool(version), version);
+    }
     let flags = ["python/embedded.c", "-l:libpython3.11.so.1.0"];
     let shared = Program::compile("embedded", "gcc", &flags);
-    for python in VERSIONS.map(tool).into_iter().chain([shared.command(&[])]) {
-        println!("{python:?}");
-        assert_shapes(python, &extension);
-    }
+    assert_shapes(shared.command(&[]), DEBIAN);
 }
 
 #[test]

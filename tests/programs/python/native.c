@@ -1,33 +1,10 @@
-// An extension for every CPython since 3.11, declared by hand from the stable ABI.
-#include <stdint.h>
-#include <stdlib.h>
+// An extension for any CPython.
+#include <Python.h>
 
-typedef struct object object;
-struct method {
-    const char *name;
-    object *(*function)(object *, object *);
-    int flags;
-    const char *doc;
-};
-struct module {
-    intptr_t references;
-    void *base[4];
-    const char *name, *doc;
-    intptr_t size;
-    struct method *methods;
-    void *hooks[4];
-};
-enum { ONE_ARGUMENT = 8, STABLE_ABI = 3 };
-
-object *PyObject_CallNoArgs(object *);
-object *PyLong_FromLong(long);
-long PyLong_AsLong(object *);
-object *PyEval_GetFrame(void);
-object *PyModule_Create2(struct module *, int);
-extern const unsigned long Py_Version;
+typedef PyObject object;
 
 static object *call_back(object *module, object *function) {
-    object *volatile result = PyObject_CallNoArgs(function);
+    object *volatile result = PyObject_CallObject(function, NULL);
     return result;
 }
 
@@ -49,10 +26,15 @@ __attribute__((noinline)) static void while_spoiled(void) {
 static object *spoil(object *module, object *way) {
     static uint64_t junk[64];
     for (int i = 0; i < 64; i++) junk[i] = (uint64_t)&junk[rand() % 32];
-    void **frame = ((void ***)PyEval_GetFrame())[3];
-    int is_3_11 = Py_Version >> 16 == 0x30b;
-    void **code = &frame[is_3_11 ? 4 : 0], **previous = &frame[is_3_11 ? 6 : 1];
-    void **places[] = {previous, previous, code, code, &frame[7]};
+#if PY_MINOR_VERSION < 11
+    void **frame = (void **)PyEval_GetFrame();
+    void **code = &frame[4], **previous = &frame[3], **last = previous;
+#else
+    void **frame = ((void ***)PyEval_GetFrame())[sizeof(object) / 8 + 1];
+    int is_3_11 = PY_MINOR_VERSION == 11;
+    void **code = &frame[is_3_11 ? 4 : 0], **previous = &frame[is_3_11 ? 6 : 1], **last = &frame[7];
+#endif
+    void **places[] = {previous, previous, code, code, last};
     void *values[] = {(void *)16, frame, junk, way, junk};
     long chosen = PyLong_AsLong(way);
     void *volatile *place = places[chosen];
@@ -63,13 +45,19 @@ static object *spoil(object *module, object *way) {
     return PyLong_FromLong(0);
 }
 
-static struct method methods[] = {
-    {"call_back", call_back, ONE_ARGUMENT},
-    {"even", even, ONE_ARGUMENT},
-    {"odd", odd, ONE_ARGUMENT},
-    {"spoil", spoil, ONE_ARGUMENT},
+static PyMethodDef methods[] = {
+    {"call_back", call_back, METH_O},
+    {"even", even, METH_O},
+    {"odd", odd, METH_O},
+    {"spoil", spoil, METH_O},
     {0},
 };
-static struct module module = {.references = 1, .name = "native", .size = -1, .methods = methods};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "native", NULL, -1, methods};
 
-object *PyInit_native(void) { return PyModule_Create2(&module, STABLE_ABI); }
+object *PyInit_native(void) {
+    object *module = PyModule_Create(&definition);
+#ifdef Py_GIL_DISABLED
+    PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    return module;
+}

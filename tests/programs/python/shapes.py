@@ -98,6 +98,6 @@ for thread in threads:
 for thread in threads:
     thread.join()
 sys.setrecursionlimit(5000)
-recurse(300)
+recurse(600)
 churn()
 spoiled()

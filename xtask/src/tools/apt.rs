@@ -51,30 +51,56 @@ pub fn unpack_for_arm64(name: &str, packages: &[&str]) -> Result<PathBuf> {
     })
 }
 
-/// The same, from another `suite` of Debian on this machine's mirror.
-pub fn unpack_newer_for_arm64(name: &str, suite: &str, packages: &[&str]) -> Result<PathBuf> {
+/// Unpacks Debian 13's build of `packages`, and installs nothing.
+pub fn unpack_newer(name: &str, is_for_arm64: bool, packages: &[&str]) -> Result<PathBuf> {
     super::folder(name, |folder| {
-        let ask = ["indextargets", "--format=$(REPO_URI)", "Label: Debian"];
-        let mirrors = read(Command::new("apt-get").args(ask))?;
-        let mirror = mirrors
-            .lines()
-            .next()
-            .context("apt has no mirror of Debian")?;
-        let lists = TempDir::new()?;
-        let sources = lists.path().join("sources.list");
-        let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
-        fs::write(
-            &sources,
-            format!("deb [signed-by={keys}] {mirror} {suite} main\n"),
-        )?;
-        let mut options = arm64_options(&lists.path().join("lists"))?;
-        options.push(format!("-oDir::Etc::SourceList={}", sources.display()));
-        options.push("-oDir::Etc::SourceParts=-".into());
-        run(Command::new("apt-get")
-            .args(&options)
-            .args(["-qq", "update"]))?;
+        let (lists, machine) = (
+            TempDir::new()?,
+            if is_for_arm64 { "arm64" } else { "amd64" },
+        );
+        let options = lists_of_mirror(("deb", "trixie", machine), lists.path())?;
         download_into(folder, packages, &options)
     })
+}
+
+/// Puts the files of a source package in a folder.
+pub fn download_source(package: &str, folder: &Path) -> Result<()> {
+    let lists = TempDir::new()?;
+    run(Command::new("apt-get")
+        .args(lists_of_mirror(
+            ("deb-src", "bookworm", "amd64"),
+            lists.path(),
+        )?)
+        .args(["-qq", "source", "--download-only", "--only-source", package])
+        .current_dir(folder))
+}
+
+/// Options for apt that give it fresh lists of one suite of this machine's mirror of Debian.
+fn lists_of_mirror(
+    (kind, suite, machine): (&str, &str, &str),
+    folder: &Path,
+) -> Result<Vec<String>> {
+    let ask = ["indextargets", "--format=$(REPO_URI)", "Label: Debian"];
+    let mirrors = read(Command::new("apt-get").args(ask))?;
+    let mirror = mirrors
+        .lines()
+        .next()
+        .context("apt has no mirror of Debian")?;
+    let (sources, keys) = (
+        folder.join("sources.list"),
+        "/usr/share/keyrings/debian-archive-keyring.gpg",
+    );
+    fs::write(
+        &sources,
+        format!("{kind} [signed-by={keys}] {mirror} {suite} main\n"),
+    )?;
+    let mut options = own_lists(machine, &folder.join("lists"))?;
+    options.push(format!("-oDir::Etc::SourceList={}", sources.display()));
+    options.push("-oDir::Etc::SourceParts=-".into());
+    run(Command::new("apt-get")
+        .args(&options)
+        .args(["-qq", "update"]))?;
+    Ok(options)
 }
 
 /// Unpacks the package that `metapackage` stands for today.
@@ -94,12 +120,12 @@ pub fn unpack_current(metapackage: &str, is_for_arm64: bool) -> Result<PathBuf> 
     })
 }
 
-/// Options for apt that give it lists of our own, of arm64's packages.
-fn arm64_options(folder: &Path) -> Result<Vec<String>> {
+/// Options for apt that give it lists of our own, of one machine's packages.
+fn own_lists(machine: &str, folder: &Path) -> Result<Vec<String>> {
     fs::create_dir_all(folder.join("partial"))?;
     let options = [
-        "APT::Architecture=arm64",
-        "APT::Architectures=arm64",
+        &format!("APT::Architecture={machine}"),
+        &format!("APT::Architectures={machine}"),
         "APT::Sandbox::User=root",
         "Dir::State::status=/dev/null",
         &format!("Dir::State::Lists={}", folder.display()),
@@ -111,7 +137,7 @@ fn arm64_options(folder: &Path) -> Result<Vec<String>> {
 /// Those for this machine's sources. The lists are refreshed once a run.
 fn arm64_lists() -> Result<Vec<String>> {
     static UPDATED: AtomicBool = AtomicBool::new(false);
-    let options = arm64_options(&paths::tools().join("arm64-lists"))?;
+    let options = own_lists("arm64", &paths::tools().join("arm64-lists"))?;
     if !UPDATED.swap(true, Ordering::Relaxed)
         && let Err(error) = run(Command::new("apt-get")
             .args(&options)
@@ -147,7 +173,8 @@ fn download_into(folder: &Path, packages: &[&str], lists: &[String]) -> Result<(
                 .arg("Depends"),
         )?;
         for name in package_names(&depends) {
-            if name.starts_with("lib") && !name.starts_with("libjs-") {
+            let is_script = name.starts_with("libjs-") || name.starts_with("libphp-");
+            if name.starts_with("lib") && !is_script {
                 libraries += &format!("{name}\n");
             }
         }

@@ -5,6 +5,7 @@
 pub mod apt;
 pub mod conda;
 pub mod node;
+mod source;
 pub mod table;
 
 use std::fs::{self, File};

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{apt, conda, node};
+use super::{apt, conda, node, source};
 use crate::command::{read, run};
 use crate::paths;
 
@@ -30,8 +30,20 @@ enum Tool {
         program: &'static str,
         version: &'static str,
     },
-    /// conda-forge's CPython of this version, as `python3.N`. Without micromamba it must be on `PATH`.
+    /// conda-forge's CPython of this version, as `python3.N`. A free-threaded one ends in `t`. Without
+    /// micromamba it must be on `PATH`.
     Python(&'static str),
+    /// conda-forge's PHP, Ruby or Perl of this version, in `.tools/NAME-VERSION`. Without micromamba, a
+    /// variable such as `RUBY_4_0_HOME` must lead to the folder that holds its `bin`.
+    Interpreter(&'static str, &'static str),
+    /// Packages of Debian 13, unpacked into `.tools/debian-13`.
+    Newer(&'static [&'static str]),
+    /// What a script builds of a source package of Debian, in `.tools/FOLDER`.
+    Built {
+        folder: &'static str,
+        package: &'static str,
+        script: &'static str,
+    },
     /// conda-forge's OpenJDK of this release, in `.tools/openjdk-N`. Without micromamba, the
     /// variable `JAVA_N_HOME` must lead to one.
     Jdk(u32),
@@ -79,8 +91,10 @@ const TOOLS: &[Tool] = &[
         name: "custom-labels",
         version: "0.4.6",
     },
+    Tool::Python("3.10"),
     Tool::Python("3.12"),
     Tool::Python("3.14"),
+    Tool::Python("3.14t"),
     Tool::Installed(&["libpython3.11", "libpython3.11-dev"]),
     Tool::Conda {
         program: "go",
@@ -104,6 +118,28 @@ const TOOLS: &[Tool] = &[
         requirement: "numpy==2.4.6",
         programs: &[],
     },
+    Tool::Installed(&["php8.2-cli", "php8.2-opcache", "php8.2-xml", "libfcgi-bin"]),
+    Tool::Unpacked {
+        folder: "fpm",
+        packages: &["php8.2-fpm"],
+        bin: "usr/sbin",
+        programs: &["php-fpm8.2"],
+    },
+    Tool::Unpacked {
+        folder: "dokuwiki",
+        packages: &["dokuwiki", "php-geshi"],
+        bin: "",
+        programs: &[],
+    },
+    // DokuWiki's package has links where these have folders.
+    Tool::Unpacked {
+        folder: "dokuwiki-libraries",
+        packages: &["libphp-simplepie", "php-phpseclib", "php-random-compat"],
+        bin: "",
+        programs: &[],
+    },
+    Tool::Installed(&["puma", "ruby-sinatra", "ruby3.1", "libmojolicious-perl"]),
+    Tool::Interpreter("ruby", "4.0"),
     Tool::Installed(&["openjdk-17-jdk-headless"]),
     Tool::Jdk(25),
     Tool::Dotnet("runtime", "10.0.12"),
@@ -185,8 +221,44 @@ const TOOLS: &[Tool] = &[
 
 /// What only `cargo xtask test --all` needs.
 const FURTHER_TOOLS: &[Tool] = &[
+    Tool::Python("3.8"),
+    Tool::Python("3.9"),
     Tool::Python("3.13"),
+    Tool::Python("3.13t"),
     Tool::Python("3.15"),
+    Tool::Interpreter("php", "7.4"),
+    Tool::Interpreter("php", "8.0"),
+    Tool::Interpreter("php", "8.1"),
+    Tool::Interpreter("php", "8.5"),
+    Tool::Interpreter("ruby", "3.2"),
+    Tool::Interpreter("ruby", "3.3"),
+    Tool::Interpreter("ruby", "3.4"),
+    Tool::Interpreter("perl", "5.26"),
+    Tool::Interpreter("perl", "5.30"),
+    Tool::Interpreter("perl", "5.32"),
+    Tool::Interpreter("perl", "5.44"),
+    Tool::Installed(&["ruby-stackprof"]),
+    Tool::Newer(&[
+        "libc6",
+        "libpcre2-8-0",
+        "libruby3.3",
+        "libssl3t64",
+        "php8.4-cli",
+        "ruby3.3",
+    ]),
+    Tool::Built {
+        folder: "php-threaded",
+        package: "php8.2",
+        script: "CFLAGS=-O1 ./configure --prefix=$PREFIX --enable-zts --disable-all --disable-cgi \
+                 --disable-phpdbg; make install",
+    },
+    Tool::Built {
+        folder: "perl-unthreaded",
+        package: "perl",
+        script: "./Configure -des -Dprefix=$PREFIX -Doptimize=-O1 -Dman1dir=none -Dman3dir=none \
+                 -Donlyextensions='Cwd Data/Dumper Fcntl File/Glob IO List/Util POSIX Time/HiRes \
+                 attributes re'; make install.perl",
+    },
     Tool::Jdk(8),
     Tool::Jdk(11),
     Tool::Jdk(21),
@@ -224,6 +296,19 @@ fn fetch(tools: &[Tool]) -> Result<()> {
             Tool::Python(version) => {
                 fetch_from_conda(&format!("python{version}"), "python", version)?
             }
+            Tool::Interpreter(name, version) => {
+                drop(super::folder(&format!("{name}-{version}"), |into| {
+                    fetch_interpreter(name, version, into)
+                })?)
+            }
+            Tool::Newer(packages) => drop(apt::unpack_newer("debian-13", false, packages)?),
+            Tool::Built {
+                folder,
+                package,
+                script,
+            } => drop(super::folder(folder, |into| {
+                source::build(package, script, into)
+            })?),
             Tool::Wheel {
                 folder,
                 requirement,
@@ -305,6 +390,18 @@ fn fetch_node(release: u32, folder: &Path) -> Result<()> {
     )
 }
 
+fn fetch_interpreter(name: &str, version: &str, folder: &Path) -> Result<()> {
+    if conda::is_available() {
+        return conda::create(&[], &format!("{name}={version}"), folder);
+    }
+    let variable = format!("{name}_{version}_HOME").replace('.', "_");
+    link_to_home(
+        &format!("{name} {version}"),
+        &variable.to_uppercase(),
+        folder,
+    )
+}
+
 fn link_to_home(tool: &str, variable: &str, folder: &Path) -> Result<()> {
     let home = env::var_os(variable).with_context(|| {
         format!("the tests need {tool}: set {variable}, or put micromamba on PATH")
@@ -361,9 +458,11 @@ fn fetch_from_conda(program: &str, package: &str, version: &str) -> Result<()> {
     }
     if conda::is_available() {
         let name = format!("{package}-{version}");
-        super::folder(&name, |folder| {
-            conda::unpack(&format!("{package}={version}"), folder)
-        })?;
+        let wanted = match version.strip_suffix('t') {
+            Some(number) => format!("{package}={number}.*=*_cp{}", version.replace('.', "")),
+            None => format!("{package}={version}"),
+        };
+        super::folder(&name, |folder| conda::unpack(&wanted, folder))?;
         return link(program, &Path::new(&name).join("bin"));
     }
     let own = paths::on_path(program).with_context(|| {

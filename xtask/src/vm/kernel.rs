@@ -59,6 +59,7 @@ pub const KERNELS: &[Kernel] = &[
             "java::",
             "kernel_names::a_module",
             "node::",
+            "runtimes::",
             "sources::",
             "walk::a_daemon",
         ],

@@ -9,6 +9,7 @@ mod modules;
 mod node;
 mod options;
 mod qemu;
+mod scripts;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -121,6 +122,9 @@ fn assemble(kernel: &Kernel, scratch: &Path, options: &Options) -> Result<Image>
     }
     if kernel.tests.contains(&node::TESTS) && options.filters != [STRESS] {
         node::add(&mut image)?;
+    }
+    if kernel.tests.contains(&scripts::TESTS) && options.filters != [STRESS] {
+        scripts::add(&mut image, scratch)?;
     }
     let script = match &options.exec {
         Some(script) => script.clone(),

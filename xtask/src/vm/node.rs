@@ -18,7 +18,7 @@ const PACKAGES: &str = "
 /// Its libraries are not the guest's, so they stay in its own folder.
 pub fn add(image: &mut Image) -> Result<()> {
     let packages = Vec::from_iter(PACKAGES.split_whitespace());
-    let root = apt::unpack_newer_for_arm64("arm64-node", "trixie", &packages)?;
+    let root = apt::unpack_newer("arm64-node", true, &packages)?;
     let into = Path::new("/programs/node");
     image.add_bytes(into.join("node"), fs::read(root.join("usr/bin/node"))?);
     image.add_folder(

@@ -1,10 +1,12 @@
 //! What all interpreters share: the places of their frames, how their code is sent, and how their
 //! frames find their position among the native ones.
 
+mod aarch64;
 mod code;
 mod loops;
 mod path;
 mod thread_local;
+mod x86_64;
 
 pub use code::{
     AbsentText, CodeRecord, ENDS_RUN, MAX_TABLE_BYTES, MAX_TEXT_BYTES, PIECE_BYTES, Part,

@@ -109,8 +109,8 @@ fn find_dispatch(exports: &Exports, run: u64) -> Option<u64> {
 
 /// `ruby_global_symbols`. In the file it has the number of built-in ids, and then zeros.
 fn find_symbols(exports: &Exports) -> Option<u64> {
-    let is_table = |contents: &[u8; 32]| {
-        (128..1024).contains(&number(&contents[..8])) && contents[8..] == [0; 24]
+    let is_table = |contents: &[u8; 24]| {
+        (128..1024).contains(&number(&contents[..8])) && contents[8..] == [0; 16]
     };
     let named = exports.symbol("ruby_global_symbols").map(|it| it.address);
     named.or_else(|| {

@@ -108,7 +108,14 @@ pub fn apply(file: &[u8], segment: Extent, wanted: Range<u64>, spans: &mut Spans
 
             // Boost.Context's start of a stack, which PHP's fibers have too: `push rbp; jmp rbx`, and then
             // `xor rdi, rdi; call _exit`, which is what it has pushed.
-            [0x55, 0xff, 0xe3, 0x48, 0x31, 0xff, 0xe8, ..] => set(at..at + 11, Rule::Outermost),
+            [0x55, 0xff, 0xe3, ref rest @ ..] => {
+                let finish = rest.strip_prefix(ENDBR64).unwrap_or(rest);
+                if finish.starts_with(b"\x48\x31\xff\xe8") {
+                    set(at..code.len() - finish.len() + 8, Rule::Outermost);
+                }
+            }
+            // The same with a shadow stack: a call past `jmp rbp`, to `jmp rbx`.
+            [0xe8, 2, 0, 0, 0, 0xff, 0xe5, 0xff, 0xe3, ..] => set(at..at + 9, Rule::Outermost),
 
             // Go's goexit, which every goroutine returns to: a whole function of `nop; call; nop`.
             [0xcc, 0x90, 0xe8, _, _, _, _, 0x90, 0xcc, ..] => set(at + 1..at + 8, Rule::Outermost),
