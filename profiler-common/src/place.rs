@@ -59,8 +59,8 @@ impl Place {
     pub const ANONYMOUS: Self = Self((FileId::ANONYMOUS.0 as u64) << 32);
     /// Mappings of code that an interpreter has generated: for its own frames, and through PCRE2 for
     /// regular expressions. No frame has these.
-    pub const OF_INTERPRETER: Self = Self(Self::ANONYMOUS.0 + 1);
-    pub const OF_PATTERN: Self = Self(Self::ANONYMOUS.0 + 2);
+    pub const SCRIPT_JIT: Self = Self(Self::ANONYMOUS.0 + 1);
+    pub const REGEX_JIT: Self = Self(Self::ANONYMOUS.0 + 2);
     /// Generated code that a runtime steps through itself, or may.
     pub const MANAGED: Self = Self::ANONYMOUS.managed();
     const MANAGED_BIT: u64 = (FileId::MANAGED.0 as u64) << 32;
@@ -112,10 +112,10 @@ impl Place {
         Self(self.0 - u64::from(self.is_managed()) * Self::MANAGED_BIT)
     }
 
-    /// As a frame has it, where an interpreter's code could not be stepped as that.
+    /// Makes the places of an interpreter's generated code [`Self::ANONYMOUS`] again, for a frame.
     #[inline(always)]
     #[must_use]
-    pub fn shown(self) -> Self {
+    pub fn as_frame(self) -> Self {
         match self.file() {
             FileId::ANONYMOUS => Self::ANONYMOUS,
             _ => self,

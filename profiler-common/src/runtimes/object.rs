@@ -19,6 +19,12 @@ impl<const WORDS: usize> Object<WORDS> {
         memory.fill(address, &mut all[..bytes.min(Self::BYTES) as usize])
     }
 
+    /// Zeros so many words at its start.
+    #[inline(always)]
+    pub fn clear<const COUNT: usize>(&mut self) {
+        self.0[..COUNT].fill(0);
+    }
+
     #[inline(always)]
     pub fn word(&self, offset: u32) -> u64 {
         self.0[offset as usize / 8 % WORDS]

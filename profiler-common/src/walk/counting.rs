@@ -29,14 +29,14 @@ impl Walk {
             return Some(Role::Foreign);
         };
         let mut address = self.cursor.code_address();
-        if *place == Place::OF_INTERPRETER && code.body != 0 {
+        if *place == Place::SCRIPT_JIT && code.body != 0 {
             address = code.origin.wrapping_add(code.body.into());
             *place = Place::new(FileId(code.file), code.body);
-        } else if *place == Place::OF_INTERPRETER {
+        } else if *place == Place::SCRIPT_JIT {
             let has_left = self.cursor.leave_generated(code, &|it| target.read(it));
             self.hidden += u16::from(has_left);
             return (!has_left).then_some(Role::Dispatch);
-        } else if *place == Place::OF_PATTERN && self.seek_matcher(target) {
+        } else if *place == Place::REGEX_JIT && self.seek_matcher(target) {
             return None;
         }
         let role = match target.counting()?.code.role(address) {

@@ -113,7 +113,7 @@ impl Walk {
             self.guessed = 0;
             return Ok(());
         };
-        place = place.shown();
+        place = place.as_frame();
         let rule = match place.file().is_fileless() {
             true => Rule::FramePointer,
             false => match target.rule(place) {
@@ -213,7 +213,7 @@ impl Walk {
         if self.depth < MAX_FRAMES
             && let Ok(place) = target.locate(self.cursor.code_address())
         {
-            self.push(target, place.unmanaged().shown());
+            self.push(target, place.unmanaged().as_frame());
         }
     }
 

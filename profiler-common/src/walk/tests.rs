@@ -12,6 +12,7 @@ use super::*;
 use crate::FileId;
 use crate::arch::{Register, Saved, Slot};
 use crate::page::Row;
+use crate::runtimes::interpreted::{LoopCode, Offsets};
 
 const STACK: u64 = 0x7000_0000;
 const JIT: u64 = 0x5000_0000;
@@ -22,6 +23,7 @@ struct Arrays {
     rules: Vec<Rule>,
     unloaded: Option<u32>,
     frames: Vec<u32>,
+    counting: Option<Counting>,
 }
 
 impl Target for Arrays {
@@ -46,6 +48,10 @@ impl Target for Arrays {
             return Err(Stop::Miss);
         }
         Ok(Row::new(0, self.rules[function as usize]).rule())
+    }
+
+    fn counting(&self) -> Option<&Counting> {
+        self.counting.as_ref()
     }
 
     fn push(&mut self, depth: u32, place: Place) {
@@ -321,4 +327,41 @@ proptest! {
         let row = Row::new(offset, rule);
         prop_assert_eq!((row.offset(), row.rule()), (offset % crate::page::PAGE_BYTES, rule));
     }
+}
+
+/// Function 1 is an interpreter's loop, 2 is another of its own, and 3 is foreign. A mark's offset is
+/// its calls, with its file above them.
+fn counted(runs: u64, rule: Rule, stack: &[u64]) -> (Vec<u32>, Stop) {
+    let mut target = target(&[rule; 3], stack);
+    let [counted, all] = [0x100, 0x200].map(|size| Offsets { start: 0x100, size });
+    let code = LoopCode {
+        all,
+        counted: [counted, Offsets::default()],
+        ..LoopCode::default()
+    };
+    target.counting = Some(Counting { runs, code });
+    let mut walk = started(Registers {
+        bp: STACK,
+        ..at(0x210)
+    });
+    let stop = walk.run(&mut target);
+    walk.end_native(&mut target);
+    (target.frames, stop)
+}
+
+#[test]
+fn calls_of_a_loop_become_marks_and_what_leads_from_one_to_the_next_is_left_out() {
+    let stack = [
+        0x111, 0x221, 0x111, 0x221, 0x311, 0x221, 0x111, 0x111, 0x231, 0x11,
+    ];
+    let (frames, stop) = counted(4, plain(8), &stack);
+    assert_eq!(frames, [0x210, 2, 0x310, 2, 0x230, 0x10, 0]);
+    assert_eq!(stop, Stop::Ended(WalkEnd::Whole));
+}
+
+#[test]
+fn a_walk_ends_even_if_it_meets_only_frames_that_are_left_out() {
+    let by_frame_pointer = from(Register::BP, 16, Slot::BelowCfa(2), Slot::Same);
+    let (frames, stop) = counted(1, by_frame_pointer, &[word(2), 0x111, word(0), 0x111]);
+    assert_eq!((frames.len(), stop), (2, Stop::Ended(WalkEnd::TooDeep)));
 }

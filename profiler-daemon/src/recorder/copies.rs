@@ -96,7 +96,7 @@ impl Unfinished {
         let addresses = self.copy.words_from(0).zip(0_u64..);
         let calls = addresses.map(|(address, depth)| address.wrapping_sub(depth.min(1)));
         let places = calls.map_while(|address| Mapping::find(&self.mappings, address));
-        self.frames = places.map(|place| place.unmanaged().shown().0).collect();
+        self.frames = places.map(|place| place.unmanaged().as_frame().0).collect();
         self.end(WalkEnd::FramePointers)
     }
 

@@ -37,6 +37,7 @@ pub struct CodeSender {
     /// Why the frames end, if they end early.
     pub cut: WalkEnd,
     has_failed: bool,
+    has_absent: bool,
     mark: u64,
     /// More than there are parts, so that a mask can bound the index.
     sources: [Source; 8],
@@ -50,7 +51,14 @@ impl CodeSender {
     pub fn is_known(&mut self, id: u64) -> bool {
         // A mark that changes with time lets the daemon forget code without telling us.
         (self.record.id, self.mark) = (id, hash_frame(id, self.time >> RESEND_BITS) | 1);
-        is_seen(self.mark)
+        is_seen(self.mark) || is_seen(self.brief_mark())
+    }
+
+    /// For code of which a text was absent. Its process may end before the daemon has read that.
+    #[inline(always)]
+    fn brief_mark(&self) -> u64 {
+        const ABOUT_A_SECOND: u32 = 30;
+        hash_frame(self.mark, self.time >> ABOUT_A_SECOND) | 1
     }
 
     /// Begins on the code that was last asked about. Fails if there is no room for it.
@@ -99,9 +107,14 @@ impl CodeSender {
     #[inline(never)]
     pub fn send(&mut self, memory: &impl Memory) -> bool {
         (self.record.part, self.record.offset, self.has_failed) = (0, 0, false);
+        self.has_absent = false;
         repeat(MAX_PIECES, |_| self.send_piece(memory));
         if !self.has_failed {
-            mark_seen(self.mark);
+            mark_seen(if self.has_absent {
+                self.brief_mark()
+            } else {
+                self.mark
+            });
         }
         !self.has_failed
     }
@@ -138,7 +151,7 @@ impl CodeSender {
         let absent = unsafe { &mut *self.bytes.as_mut_ptr().cast::<AbsentText>() };
         (absent.start_stack, absent.pid) = (self.start_stack, self.pid);
         (absent.address, absent.path) = (source.address, source.path);
-        self.record.offset = AbsentText::OFFSET;
+        (self.record.offset, self.has_absent) = (AbsentText::OFFSET, true);
         send_at_once(
             self.record(),
             (size_of::<CodeRecord>() + size_of::<AbsentText>()) as u64,

@@ -65,7 +65,8 @@ fn take_layouts(scratch: &mut Scratch) -> bool {
         runtimes.walkers.start(&entry.managed, copy);
         runtimes.window.clear();
     }
-    runtimes.seed_of_forks = hash_frame(config!(seed), scratch.sample.key.task.cgroup);
+    let task = &scratch.sample.key.task;
+    runtimes.seed_of_forks = hash_frame(hash_frame(config!(seed), task.cgroup), task.uid.into());
     let has_any = entry.python.first | entry.php.globals | entry.perl.contexts != 0
         || entry.ruby.version != 0;
     if has_any {

@@ -10,7 +10,7 @@ pub struct Runtimes {
     /// The ids of frames differ between processes, which may have other code at the same addresses.
     pub(super) seed: u64,
     /// For interpreters whose ids come from names. With the start of its stack, it is the same for
-    /// a program and its forks, so that the names of a pool's workers are kept only once.
+    /// a program and those of its forks that have one user, so that the names of a pool's workers are kept only once.
     pub(super) seed_of_forks: u64,
     /// The frame pointer that the notes of a copy have come to.
     pub(super) noted_frame: u64,

@@ -35,7 +35,9 @@ class Cart
 }
 
 function produce() { yield 1; burn(); }
-function consume() { foreach (produce() as $_); }
+function relay() { yield from produce(); }
+function gather() { yield from relay(); }
+function consume() { foreach (gather() as $_); }
 function in_a_fiber() { \Fiber::suspend(); burn(); }
 
 function match_all()
@@ -53,6 +55,13 @@ function churn(string $folder)
         include "$folder/$way.php";
     }
 }
+function evaluate()
+{
+    for ($number = 0; $number < 20; $number++) {
+        eval('Shop\even();');
+        eval('Shop\odd_();');
+    }
+}
 function even() { burn(600); }
 function odd_() { burn(600); }
 
@@ -68,3 +77,4 @@ if (class_exists('Fiber')) {
 }
 match_all();
 churn($argv[1]);
+evaluate();

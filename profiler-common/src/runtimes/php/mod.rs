@@ -29,4 +29,6 @@ pub struct Interpreter {
     pub function_instructions: u32,
     /// The first line follows it.
     pub function_file: u32,
+    pub generator_frame: u32,
+    pub padding: u32,
 }

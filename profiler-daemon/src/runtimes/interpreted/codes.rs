@@ -14,11 +14,9 @@ const ENTRY_BYTES: usize = 240;
 #[derive(Default)]
 pub struct Code {
     pub first_line: u32,
-    /// Whether its tables have been left out for want of room.
-    pub lacks_tables: bool,
     parts: [Box<[u8]>; Part::COUNT],
     forms: [u8; Part::COUNT],
-    /// For each part, whether it has been announced and has not come.
+    /// For each part, whether it is yet to be read from the process, or has found no room.
     is_absent: [bool; Part::COUNT],
     /// When it was last sent or sampled, and the last window that has it.
     time: u64,
@@ -32,7 +30,11 @@ impl Code {
 
     /// Without one of them, a function could be taken for another.
     pub fn has_texts(&self) -> bool {
-        !self.is_absent.contains(&true)
+        !self.is_absent[..Part::Lines as usize].contains(&true)
+    }
+
+    pub fn has_tables(&self) -> bool {
+        !self.is_absent[Part::Lines as usize..].contains(&true)
     }
 
     /// See [`CodeRecord::form`].
@@ -81,7 +83,7 @@ impl Codes {
         let end = (start + piece.len()).max(part.len());
         let end = end.min(record.size.min(MAX_TABLE_BYTES) as usize);
         if end > part.len() && !Part::is_text(record.part) && self.bytes >= most / 2 {
-            code.lacks_tables = true;
+            code.is_absent[number] = true;
         } else if start <= part.len() && start + piece.len() <= end {
             let mut bytes = std::mem::take(part).into_vec();
             bytes.resize(end, 0);

@@ -1,14 +1,15 @@
 //! Finds the script on an interpreter's command line. Code or the value of an option may be a secret,
 //! so a word is used only where the interpreter's own syntax puts the script.
 
-/// The options of one interpreter. Short ones may be joined, up to one that has a value.
+/// The options of one interpreter. Short ones may share a word, up to one that has a value.
 pub struct Syntax {
     /// Those that are given the program itself.
     pub code: &'static str,
-    /// Those whose value is the rest of their word, or else the next word.
+    /// Those whose value is the rest of their word, or else the next word. That of the first is the script.
+    pub script: &'static str,
     pub valued: &'static str,
     /// Those whose value can only be the rest of their word.
-    pub joined: &'static str,
+    pub attached: &'static str,
     /// The long ones that have no value, or have it after `=`, by how they start.
     pub switches: &'static [&'static str],
 }
@@ -36,7 +37,7 @@ impl Syntax {
                 self.switches.iter().find(|it| long.starts_with(**it))?;
                 continue;
             }
-            let kinds = [self.code, self.valued, self.joined];
+            let kinds = [self.code, self.script, self.valued, self.attached];
             let has_value = |letter: char| kinds.iter().any(|kind| kind.contains(letter));
             let Some((option, value)) = letters.find(has_value).map(|at| letters[at..].split_at(1))
             else {
@@ -44,6 +45,11 @@ impl Syntax {
             };
             if self.code.contains(option) {
                 return None;
+            } else if self.script.contains(option) {
+                return Some(value)
+                    .filter(|it| !it.is_empty())
+                    .or(words.next())
+                    .map(base_name);
             } else if self.valued.contains(option) && value.is_empty() {
                 words.next();
             }

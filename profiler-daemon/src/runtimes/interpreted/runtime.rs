@@ -72,7 +72,7 @@ impl Interpreted {
     fn line(&self, place: Place) -> Option<Line> {
         let code = self.codes.get(id_of(place)).filter(|it| it.has_texts())?;
         let (function, file) = (self.dialect.names)(code);
-        let position = position_of(place).filter(|_| !code.lacks_tables);
+        let position = position_of(place).filter(|_| code.has_tables());
         let line = position.and_then(|position| (self.dialect.line)(code, position));
         (!function.is_empty()).then(|| Line {
             function: function.into(),

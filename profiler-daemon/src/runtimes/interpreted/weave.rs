@@ -1,6 +1,7 @@
 //! Puts an interpreter's runs of frames where a walk has [marked](LoopMark) the calls of its loop.
 
 use profiler_common::Place;
+use profiler_common::runtimes::id;
 use profiler_common::runtimes::interpreted::{ENDS_RUN, LoopMark};
 
 /// Takes and gives frames leaf first. Nothing if the stack has no marks.
@@ -27,9 +28,18 @@ pub fn weave(frames: impl Iterator<Item = u64> + Clone, is_cut: bool) -> Option<
     }
 
     let (loops, is_own) = (gaps.len() - 1, |place: &Place| place.file() == file);
-    // More than one apart, the two do not share their root, as with a greenlet's frames.
-    let shares_root = !is_cut && loops.abs_diff(runs.len()) <= 1;
-    let left = usize::from(shares_root && loops > runs.len());
+    // A greenlet's frames do not go back to the root of its C stack. Otherwise the two share that
+    // root, and calls are left over where Perl enters its loop with no frame, as for a `sort`.
+    let is_greenlet = loops > runs.len() + 1
+        && runs[0]
+            .iter()
+            .any(|&it| Place(it).is_of_runtime(id::PYTHON));
+    let shares_root = !is_cut && runs.len() <= loops + 1 && !is_greenlet;
+    let without_run = if shares_root {
+        loops.saturating_sub(runs.len())
+    } else {
+        0
+    };
     let unentered = match shares_root || (loops == 0 && !is_cut) {
         true => runs.len().saturating_sub(loops),
         false => 0,
@@ -48,7 +58,7 @@ pub fn weave(frames: impl Iterator<Item = u64> + Clone, is_cut: bool) -> Option<
             woven.extend(gap[callees..].iter().map(|place| place.0));
             continue;
         }
-        if index > left {
+        if index > without_run {
             woven.extend(runs.next().into_iter().flatten());
         }
         let is_shown = |place: &&Place| index == loops || !is_own(place);
@@ -73,7 +83,7 @@ mod tests {
             match letter {
                 '.' => *words.last_mut().unwrap() |= ENDS_RUN,
                 '0'..='9' => words.push(LoopMark { file, calls }.place().0),
-                'A'..='Z' => words.push(Place::of_runtime(0, letter.into()).0),
+                'A'..='Z' => words.push(Place::of_runtime(id::PYTHON, letter.into()).0),
                 'x'..='z' => words.push(Place::new(FileId(8), letter.into()).0),
                 _ => words.push(Place::new(file, letter.into()).0),
             }

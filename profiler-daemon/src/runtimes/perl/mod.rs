@@ -17,7 +17,8 @@ const FILE_NAMES: &[&str] = &["perl", "libperl"];
 const SYNTAX: Syntax = Syntax {
     code: "eE",
     valued: "I",
-    joined: "CDFMVdimx",
+    script: "",
+    attached: ":=CDFMimx",
     switches: &[],
 };
 /// Where Perl's own modules are, and where those of others are, on the usual systems.
@@ -126,6 +127,7 @@ fn the_script_is_named_and_never_the_value_of_an_option() {
             "report.pl",
         ),
         ("perl|-lane|login('secret')|secret", ""),
+        ("perl|-de|a/secret", ""),
         ("secret worker|secret", ""),
     ] {
         let (program, words) = ("perl5.36.0", &Vec::from_iter(command.split('|')));

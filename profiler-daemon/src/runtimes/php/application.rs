@@ -6,8 +6,9 @@ use crate::runtimes::services::NameApplication;
 const SYNTAX: Syntax = Syntax {
     code: "rBRE",
     valued: "bcdStz",
-    joined: "",
-    switches: &["no-", "file"],
+    script: "fF",
+    attached: "",
+    switches: &["no-"],
 };
 
 pub fn of_program(program: &str) -> Option<NameApplication> {
@@ -33,6 +34,8 @@ fn the_script_or_the_pool_is_named_and_never_the_value_of_an_option() {
             "artisan",
         ),
         ("php", "php|-n|-f|report.php", "report.php"),
+        ("php", "php|-fjob.php|secret", "job.php"),
+        ("php", "php|--file=job.php|secret", ""),
         ("php", "php|-r|login('secret');|secret", ""),
         ("php", "php|--define|secret|report.php", ""),
         ("php", "php|--|secret", ""),

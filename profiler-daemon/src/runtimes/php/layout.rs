@@ -46,6 +46,8 @@ fn read(exports: &Exports) -> Result<Interpreter, String> {
         function_length,
         function_instructions,
         function_file,
+        generator_frame: if version == "7.4" { 64 } else { 56 },
+        padding: 0,
     })
 }
 

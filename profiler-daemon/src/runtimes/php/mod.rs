@@ -44,8 +44,8 @@ const DIALECT: Dialect = Dialect {
     },
     // The workers of a pool share what opcache compiles. Other generated code is that of patterns.
     generated: |mapping, image| match image.shared_code.contains(&mapping.start) {
-        true => Place::OF_INTERPRETER,
-        false => Place::OF_PATTERN,
+        true => Place::SCRIPT_JIT,
+        false => Place::REGEX_JIT,
     },
     open_text: |memory, address| {
         (memory.get(address, TEXT_TYPE)).filter(|kind: &u32| kind & 15 == IS_TEXT)?;

@@ -3,7 +3,7 @@
 
 use profiler_common::runtimes::interpreted::MAX_TABLE_BYTES;
 
-/// Until 3.9: so many bytes of instructions, and then the line changes by so much.
+/// Up to 3.9: so many bytes of instructions, and then the line changes by so much.
 pub fn in_steps(table: &[u8], first_line: u32, instruction: u32) -> Option<u32> {
     let (mut line, mut end) = (first_line, 0);
     for &[bytes, lines] in table.as_chunks().0 {

@@ -7,9 +7,11 @@ use crate::runtimes::interpreted::command::{Syntax, base_name, is_called};
 use crate::runtimes::services::Command;
 
 const SYNTAX: Syntax = Syntax {
-    code: "e",
+    // The value of `-K` is one letter, which could be taken for another option.
+    code: "eK",
+    script: "",
     valued: "CEIrX",
-    joined: "0FiKWx",
+    attached: ":Fix",
     switches: &[
         "debug", "disable-", "disable=", "enable-", "enable=", "jit", "parser=", "verbose", "yjit",
         "zjit",
@@ -65,6 +67,7 @@ fn the_program_is_named_and_never_the_value_of_an_option() {
             "report.rb",
         ),
         ("ruby|-ne|login('secret')|secret", ""),
+        ("ruby|-00ne|a/secret", ""),
         ("ruby|--encoding|secret|report.rb", ""),
         ("puma 5.6.5 (tcp://a:secret@b) [shop]||", "puma"),
         ("puma: cluster worker 0: 12 [shop]", "puma"),

@@ -39,7 +39,7 @@ fn read(exports: &Exports) -> Result<Interpreter, String> {
 /// Ruby publishes no layout.
 fn from_headers(version: &str) -> Option<Interpreter> {
     Some(match version {
-        // Until 3.2, a class's name and a singleton's object are the first of its variables.
+        // Up to 3.2, a class's name and a singleton's object are the first of its variables.
         "3.1" => Interpreter {
             version: 31,
             frame_bytes: 64,

@@ -43,7 +43,7 @@ const DIALECT: Dialect = Dialect {
         );
         entry.ruby = it;
     },
-    generated: |_, _| Place::OF_INTERPRETER,
+    generated: |_, _| Place::SCRIPT_JIT,
     open_text: |_, _| None,
     names,
     line: |code, position| {

@@ -44,6 +44,7 @@ pub struct Reader {
     /// The array of the record before it, and how many of those are left.
     contexts: u64,
     left: u32,
+    has_met_sub: bool,
     /// The statement that the next frame has come to.
     statement: u64,
     names: sub::Names,
@@ -72,7 +73,7 @@ impl Reader {
 
     #[inline(never)]
     fn find_record(&mut self, task: Task, memory: &impl Memory, frames: &mut Interpreted) {
-        (self.record, self.left) = (0, 0);
+        (self.record, self.left, self.has_met_sub) = (0, 0, false);
         let layout = &self.layout;
         let interpreter = match (layout.locals.kind, layout.main) {
             (0, _) if !task.is_main_thread() => return,
@@ -106,11 +107,21 @@ impl Reader {
         }
         let flags = self.fields.byte(0);
         let is_main = flags & 15 == BLOCK && self.left == 1 && self.record == 0;
+        // As a sub is entered and left, its context may lack it, or its caller's statement be current.
+        let sub = self.fields.word(self.layout.context_sub);
+        let is_sub = matches!(flags & 15, SUB | FORMAT) && flags & IS_FAKE_SUB == 0;
+        // In a recursion the next has that statement too, so only the innermost is judged by it.
+        let is_innermost =
+            is_sub && !core::mem::replace(&mut self.has_met_sub, true) && frames.is_empty();
+        let is_callers = is_innermost && self.fields.word(CONTEXT_STATEMENT) == self.statement;
         let sub = match flags & 15 {
-            SUB | FORMAT if flags & IS_FAKE_SUB == 0 => self.fields.word(self.layout.context_sub),
+            _ if is_sub && sub != 0 && !is_callers => sub,
             EVAL if flags & HAS_BLOCK == 0 => 0,
             _ if is_main => 0,
             _ => {
+                if is_sub {
+                    self.statement = self.fields.word(CONTEXT_STATEMENT);
+                }
                 self.left -= 1;
                 return true;
             }

@@ -113,13 +113,28 @@ impl Reader {
         }
     }
 
-    /// The address stands in where the text is absent, or PHP has not hashed it.
+    /// The address stands in where the string is absent. PHP has not hashed the name of an `eval`,
+    /// which ends with its file and its line.
     #[inline(never)]
     fn hash_text(&mut self, memory: &impl Memory, address: u64) -> u64 {
-        match address != 0 && self.open_text(memory, address) && self.header.word(TEXT_HASH) != 0 {
-            true => hash_frame(self.header.word(TEXT_HASH), self.header.word(TEXT_LENGTH)),
-            false => address,
+        const LAST_BYTES: u64 = 64;
+        if address == 0 || !self.open_text(memory, address) {
+            return address;
         }
+        let length = self.header.word(TEXT_LENGTH);
+        if self.header.word(TEXT_HASH) != 0 {
+            return hash_frame(self.header.word(TEXT_HASH), length);
+        }
+        let (end, taken) = (
+            address.wrapping_add(TEXT_BYTES.into()).wrapping_add(length),
+            length.min(LAST_BYTES),
+        );
+        self.header.clear::<8>();
+        self.header
+            .read(memory, end.wrapping_sub(taken), taken as u32);
+        (0..8).fold(length, |hash, index| {
+            hash_frame(hash, self.header.word(8 * index))
+        })
     }
 
     #[inline(always)]

@@ -1,23 +1,29 @@
 //! Reads the frames of PHP.
 
 mod function;
+mod generators;
 
 use profiler_common::WalkEnd;
 use profiler_common::counts::hash_frame;
 use profiler_common::records::SampleRecord;
 use profiler_common::runtimes::interpreted::Object;
 use profiler_common::runtimes::php::{FUNCTION_NAME, Interpreter};
-use profiler_common::walk::MAX_FRAMES;
 
 use crate::interpreted::Interpreted;
 use crate::memory::Memory;
 use crate::stacks::repeat;
 use crate::task::Task;
 
+/// Some frames have no function, and a chain of 100 generators takes 5,000 steps.
+const MAX_STEPS: u32 = 8192;
+
 const FRAME_INSTRUCTION: u32 = 0;
 const FRAME_FUNCTION: u32 = 24;
+const FRAME_OBJECT: u32 = 32;
+/// Their lowest byte is the type of the object.
 const FRAME_FLAGS: u32 = 40;
 const FRAME_PREVIOUS: u32 = 48;
+const IS_OBJECT: u8 = 8;
 const CALLED_FROM_C: u32 = 1 << 17;
 /// In a thread's resources.
 const RESOURCES_THREAD: u32 = 16;
@@ -32,6 +38,7 @@ pub struct Reader {
     frame: u64,
     /// Until the first frame has been taken, the register in which the loop keeps its instruction.
     register: u64,
+    delegation: generators::Delegation,
     fields: Object,
     function: Object,
     /// Of a text.
@@ -51,8 +58,12 @@ impl Reader {
         self.register = sample.registers.php_instruction();
         self.frame = self.current_frame(task, memory, frames);
         frames.start_counting(&self.layout.code);
-        // Some frames have no function.
-        repeat(2 * MAX_FRAMES, |_| {
+        self.delegation.clear();
+        repeat(MAX_STEPS, |_| {
+            if self.delegation.is_seeking() {
+                self.frame = self.delegation.seek(memory, self.layout.generator_frame);
+                return true;
+            }
             self.frame != 0 && self.step(memory, frames)
         });
         frames.end(self.frame == 0)
@@ -81,24 +92,35 @@ impl Reader {
         if !self.fields.read(memory, self.frame, FRAME_PREVIOUS + 8) {
             return false;
         }
-        let mut previous = self.fields.word(FRAME_PREVIOUS);
-        if self.fields.word(FRAME_FUNCTION) != 0 {
-            if !self.read_function(memory) {
-                return false;
+        let previous = self.fields.word(FRAME_PREVIOUS);
+        if self.fields.word(FRAME_FUNCTION) == 0 {
+            if self.fields.byte(FRAME_FLAGS) == IS_OBJECT {
+                self.delegation
+                    .open(self.fields.word(FRAME_OBJECT), previous);
             }
-            if self.is_user() || self.function.word(FUNCTION_NAME) != 0 {
-                let place = self.identify_frame(memory, &mut frames.code);
-                let ends_run = self.is_user() && self.fields.half(FRAME_FLAGS) & CALLED_FROM_C != 0;
-                if place.0 == 0 || !frames.push_counted(place, ends_run) {
-                    return false;
-                }
-                self.register = 0;
-            } else if !frames.is_empty() {
-                // A fiber starts so. It has a C stack of its own, and the frames before are not on it.
-                previous = 0;
-            }
+            self.frame = previous;
+            return true;
         }
-        self.frame = previous;
+        if !self.read_function(memory) {
+            return false;
+        }
+        if !self.is_user() && self.function.word(FUNCTION_NAME) == 0 {
+            // A fiber starts so. It has a C stack of its own, and the frames before are not on it.
+            self.frame = if frames.is_empty() { previous } else { 0 };
+            return true;
+        }
+        let place = self.identify_frame(memory, &mut frames.code);
+        let ends_run = self.is_user()
+            && self.fields.half(FRAME_FLAGS) & CALLED_FROM_C != 0
+            && !self.delegation.is_open();
+        if place.0 == 0 || !frames.push_counted(place, ends_run) {
+            return false;
+        }
+        let field = self.layout.generator_frame;
+        (self.frame, self.register) = (
+            self.delegation.take(memory, field, [self.frame, previous]),
+            0,
+        );
         true
     }
 }

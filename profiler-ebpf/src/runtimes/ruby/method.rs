@@ -135,7 +135,7 @@ impl Reader {
 
     #[inline(never)]
     fn find_parts(&mut self, memory: &impl Memory, sender: &mut CodeSender) -> bool {
-        // Until 3.1 it is a number of Ruby's.
+        // In 3.1 it is a number of Ruby's.
         let first_line = self.body.half(BODY_FIRST_LINE) >> u32::from(self.layout.version == 31);
         if !sender.begin(first_line) {
             return false;

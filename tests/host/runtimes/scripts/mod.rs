@@ -7,10 +7,13 @@ mod ruby;
 use std::fs;
 use std::process::Command;
 
-use profiler_tests::{Daemon, Folded, Interpreter, Pprof, Program, Stack, nest, record, tool};
+use profiler_tests::{
+    Daemon, Folded, Interpreter, Pprof, Process, Program, Stack, nest, record, tool,
+};
 use tempfile::TempDir;
 
 use super::passes;
+use super::recordings::waits_of;
 
 /// What one language calls the functions of its scripts.
 struct Spelling {
@@ -82,7 +85,10 @@ fn assert_shapes(interpreter: Interpreter, burn: &str, chains: &[&[&str]]) -> Fo
     let folder = TempDir::new().unwrap();
     let folder = folder.path().to_str().unwrap();
     let file = format!("{folder}/shapes.pb.gz");
-    let command = interpreter.running("shapes", &[folder]);
+    // As in a container, its ids and its mounts are not the profiler's.
+    let mut unshare = tool("unshare");
+    unshare.args(["--pid", "--fork", "--mount-proc"]);
+    let command = nest(unshare, &interpreter.running("shapes", &[folder]));
     let (stacks, _) = record_whole(&["-F", "1999", "-o", &file], &command);
     for chain in chains {
         let count = stacks.count(|it| passes(it, &[chain, &[burn][..]].concat()));
@@ -125,6 +131,17 @@ fn assert_nonsense_costs_only_its_frames(command: Command) {
         // Frames that lead to themselves fill the stack.
         (it.has("_start") || it.frames.len() > 1000) && it.calls(&["getppid", "while_spoiled"])
     });
+}
+
+/// `code` says that it is ready, and then sleeps in `idle`. It does so before the recording starts.
+#[track_caller]
+fn assert_waits(interpreter: Interpreter, code: [&str; 2], idle: &str) {
+    let process = Process::spawn(interpreter.command().args(code));
+    for stacks in waits_of(&process) {
+        stacks.assert_share(0.97, |it| {
+            is_whole(it) && passes(it, &["_start", idle]) && it.in_kernel()
+        });
+    }
 }
 
 /// A copy of a file in which some bytes have been replaced.

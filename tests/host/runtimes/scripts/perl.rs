@@ -1,11 +1,15 @@
 //! Perl, from the command line and as a server.
 
+use std::collections::BTreeSet;
+
 use profiler_tests::{Daemon, Folded, Interpreter, Namespace, Program, run, tool};
 use tempfile::TempDir;
 
+use super::super::recordings::locations_of;
 use super::{
     Spelling, assert_busy, assert_files_are_told_apart, assert_nonsense_costs_only_its_frames,
-    assert_own_frames, assert_serves, assert_shapes, assert_unknown_version, load, passes,
+    assert_own_frames, assert_serves, assert_shapes, assert_unknown_version, assert_waits, load,
+    passes,
 };
 
 const SPELLING: Spelling = Spelling {
@@ -53,6 +57,23 @@ fn subs_evals_sorts_threads_and_c_are_woven_as_they_ran() {
     );
 }
 
+/// Most of its time goes to entering and leaving a sub of another file.
+#[test]
+fn a_sub_that_is_being_entered_or_left_has_no_frame_of_its_callers_file() {
+    let script = "sub run { Lib::tiny() for 1 .. 1e4 } run() while (times)[0] < 0.3;
+#line 1 Lib.pm
+sub Lib::tiny { 1 }";
+    let mut perl = Interpreter::PERL.command();
+    let locations = locations_of("3989", perl.args(["-e", script]));
+    let lines = locations.iter().flat_map(|location| &location.lines);
+    let lines = lines.filter_map(|(function, at)| Some((&**function, at.split(':').next()?)));
+    let found = BTreeSet::from_iter(lines.filter(|it| ["-e", "Lib.pm"].contains(&it.1)));
+    assert_eq!(
+        Vec::from_iter(found),
+        [("-e", "-e"), ("Lib::tiny", "Lib.pm"), ("main::run", "-e")]
+    );
+}
+
 #[test]
 fn further_versions_and_a_build_without_threads_pass_the_same_tests() {
     for folder in [
@@ -65,6 +86,12 @@ fn further_versions_and_a_build_without_threads_pass_the_same_tests() {
         assert_busy(Interpreter::fetched(folder), &SPELLING);
         assert_perl_shapes(Interpreter::fetched(folder), folder == "perl-5.44");
     }
+}
+
+#[test]
+fn a_thread_that_was_blocked_before_the_start_has_its_frames() {
+    let code = ["-e", "sub idle { syswrite STDOUT, 'ready'; sleep } idle()"];
+    assert_waits(Interpreter::PERL, code, "main::idle");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! PHP, from the command line and under FPM.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use profiler_tests::{Daemon, Interpreter, Namespace, fetched, tool, wait_for};
@@ -7,7 +8,8 @@ use tempfile::TempDir;
 
 use super::{
     Spelling, assert_busy, assert_files_are_told_apart, assert_nonsense_costs_only_its_frames,
-    assert_own_frames, assert_serves, assert_shapes, assert_unknown_version, passes, patched,
+    assert_own_frames, assert_serves, assert_shapes, assert_unknown_version, assert_waits, passes,
+    patched,
 };
 
 const SPELLING: Spelling = Spelling {
@@ -25,11 +27,27 @@ fn assert_php_shapes(php: Interpreter, has_fibers: bool) {
         &["_start", "shapes.php", "Shop\\Cart::größe"][..],
         &["_start", "shapes.php", "Shop\\Cart::__destruct"],
         &["_start", "shapes.php", "Shop\\Cart::sorted", "array_map"],
-        &["_start", "shapes.php", "Shop\\consume", "Shop\\produce"],
+        &[
+            "_start",
+            "shapes.php",
+            "Shop\\consume",
+            "Shop\\gather",
+            "Shop\\relay",
+            "Shop\\produce",
+        ],
     ];
     chains.extend(has_fibers.then_some(&["Shop\\in_a_fiber"][..]));
     let stacks = assert_shapes(php, "Shop\\burn", &chains);
     assert_files_are_told_apart(&stacks, "php");
+    let evaluated = ["Shop\\even", "Shop\\odd_"].map(|function| {
+        let stacks = stacks.only(|it| it.has("Shop\\evaluate") && it.has(function));
+        let frames = stacks.stacks.iter().flat_map(|it| &it.frames);
+        BTreeSet::from_iter(frames.filter(|it| it.contains("eval()")).cloned())
+    });
+    assert!(
+        evaluated.iter().all(|it| it.len() == 1) && evaluated[0] != evaluated[1],
+        "{evaluated:?}"
+    );
     // A fiber has only its own frames.
     assert_eq!(
         stacks.count(|it| it.has("Shop\\in_a_fiber") && it.has("shapes.php")),
@@ -62,6 +80,15 @@ fn further_versions_and_a_threaded_build_pass_the_same_tests() {
         assert_busy(php, &SPELLING);
         assert_php_shapes(php, has_fibers);
     }
+}
+
+#[test]
+fn a_thread_that_was_blocked_before_the_start_has_its_frames() {
+    let code = [
+        "-r",
+        "function idle() { echo 'ready'; sleep(100); } idle();",
+    ];
+    assert_waits(Interpreter::PHP, code, "idle");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use super::{
     Spelling, assert_busy, assert_nonsense_costs_only_its_frames, assert_own_frames, assert_serves,
-    assert_shapes, assert_unknown_version, load, passes, patched, record_whole,
+    assert_shapes, assert_unknown_version, assert_waits, load, passes, patched, record_whole,
 };
 
 const SPELLING: Spelling = Spelling {
@@ -147,6 +147,12 @@ fn further_its_shares_are_those_that_stackprof_finds() {
         println!("{shares:.4?}");
         assert!((shares[0] - shares[1]).abs() < 0.03, "{ours:?} {theirs:?}");
     }
+}
+
+#[test]
+fn a_thread_that_was_blocked_before_the_start_has_its_frames() {
+    let code = ["-e", "def idle = ($stdout.syswrite('ready'); sleep); idle"];
+    assert_waits(Interpreter::RUBY, code, "Object#idle");
 }
 
 #[test]
