@@ -65,7 +65,12 @@ fn perl_is_whole() {
         "main::handle",
         "main::heavy",
     ];
-    assert_whole("/usr/bin/perl /programs/perl/busy.pl 6 20", &chain);
+    // A guest has no links to folders.
+    let folders = "-I/usr/share/perl/5.36.0 -I/usr/lib/aarch64-linux-gnu/perl/5.36.0";
+    assert_whole(
+        &format!("/usr/bin/perl {folders} /programs/perl/busy.pl 6 20"),
+        &chain,
+    );
 }
 
 #[test]

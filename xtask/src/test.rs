@@ -31,6 +31,7 @@ const ALONE: &[&str] = &[
     "long_runs::",
     "naming::memory::",
     "run::",
+    "runtimes::scripts::a_script",
     "second_opinions::",
     "sleep::brief",
     "sources::",
@@ -47,10 +48,14 @@ const LONGEST: &[&str] = &[
     "runtimes::java",
     "runtimes::node",
     "runtimes::dotnet",
+    "runtimes::python",
 ];
 
 /// A host or unit test with one of these in its name runs only with `--all`.
 const FURTHER: [&str; 2] = ["further", "::aarch64::"];
+
+/// These guest tests show on a further kernel what host tests show on this one, and so run only with `--all` too.
+const REPEATED_IN_GUEST: [&str; 2] = ["--skip=walk::", "--skip=sources::triggers"];
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -119,7 +124,9 @@ fn usual(options: Options) -> Result<()> {
         let alone = step("host tests that run alone", || {
             failures::run(&mut exactly(&packages, &alone)?)
         });
-        let guest = scope.spawn(|| guest(Kernel::named(vm::USUAL)?, &[options.filter]));
+        let repeats = REPEATED_IN_GUEST.iter().filter(|_| !options.all);
+        let filters = Vec::from_iter(repeats.copied().chain([options.filter]));
+        let guest = scope.spawn(move || guest(Kernel::named(vm::USUAL)?, &filters));
         let others = step("unit tests and the other host tests", || {
             let mut commands = unit_tests(&units.recv().context("not built")?, options)?;
             commands.extend(by_module(&packages, others)?);

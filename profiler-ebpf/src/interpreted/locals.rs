@@ -26,7 +26,7 @@ impl Locals {
         self.read(task, memory, locals);
         repeat(locals.bytes.min(Object::BYTES) / 8, |index| {
             let word = self.words.word(8 * index);
-            if word >= LOWEST_ADDRESS && word % 8 == 0 && is_wanted(word) {
+            if word >= LOWEST_ADDRESS && word.is_multiple_of(8) && is_wanted(word) {
                 self.found = word;
             }
             self.found == 0

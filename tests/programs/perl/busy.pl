@@ -1,4 +1,5 @@
 # Spends its time in three subs, for as many seconds of CPU as it is told, and says how.
+# It takes that time, a depth of calls, and a time to sleep first.
 use strict;
 use warnings;
 use Time::HiRes qw(clock_gettime CLOCK_THREAD_CPUTIME_ID);
@@ -26,6 +27,7 @@ sub descend {
     $depth ? descend($depth - 1) : handle();
 }
 
+select undef, undef, undef, $ARGV[2] // 0;
 my $end = spent() + $ARGV[0];
 $| = 1;
 print "ready\n";

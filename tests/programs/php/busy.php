@@ -1,5 +1,6 @@
 <?php
 // Spends its time in three functions, for as many seconds of CPU as it is told, and says how.
+// It takes that time, a depth of calls, and a time to sleep first.
 
 function spent(): float
 {
@@ -41,6 +42,7 @@ function descend(int $depth, array &$seconds)
 }
 
 $seconds = ['heavy' => 0, 'medium' => 0, 'light' => 0];
+usleep((int) (1e6 * ($argv[3] ?? 0)));
 $end = spent() + (float) $argv[1];
 echo "ready\n";
 while (spent() < $end) descend((int) ($argv[2] ?? 0), $seconds);

@@ -1,4 +1,5 @@
 # Spends its time in three methods, for as many seconds of CPU as it is told, and says how.
+# It takes that time, a depth of calls, and a time to sleep first.
 
 def spent = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
 
@@ -22,6 +23,7 @@ end
 def descend(depth, seconds) = depth.zero? ? handle(seconds) : descend(depth - 1, seconds)
 
 seconds = { heavy: 0, medium: 0, light: 0 }
+sleep ARGV[2].to_f
 finish = spent + ARGV[0].to_f
 $stdout.sync = true
 puts 'ready'

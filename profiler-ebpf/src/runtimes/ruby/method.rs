@@ -121,7 +121,9 @@ impl Reader {
             .chain(fields.map(|offset| self.body.word(offset)))
             .fold(self.seed, hash_frame);
         let id = code_id(id::RUBY, hash);
-        if !sender.is_known(id) && !(self.find_parts(memory, sender) && sender.send(memory)) {
+        let is_sent =
+            sender.is_known(id) || (self.find_parts(memory, sender) && sender.send(memory));
+        if !is_sent {
             return Place(0);
         }
         // Compiled code writes its instruction only before a call, so it may be another frame's.

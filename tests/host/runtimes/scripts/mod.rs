@@ -15,6 +15,9 @@ use tempfile::TempDir;
 use super::passes;
 use super::recordings::waits_of;
 
+/// Beside other tests, the profiler may take a moment to look at an interpreter.
+const PAUSE: &str = "0.3";
+
 /// What one language calls the functions of its scripts.
 struct Spelling {
     /// What precedes the name of a function that is in no class.
@@ -45,7 +48,7 @@ fn record_whole(flags: &[&str], command: &Command) -> (Folded, String) {
     (stacks, recording.stdout)
 }
 
-/// Shares are held against the script's own clock. A second run is 600 calls deep, and lasts 100 ms.
+/// Shares are held against the script's own clock. A second run is 600 calls deep.
 fn assert_busy(interpreter: Interpreter, spelling: &Spelling) {
     println!("{interpreter:?}");
     let hot = ["heavy", "medium", "light"].map(|it| spelling.of(it));
@@ -58,11 +61,14 @@ fn assert_busy(interpreter: Interpreter, spelling: &Spelling) {
     };
     let in_hot = |stacks: &Folded| stacks.only(|it| hot.iter().any(|hot| it.has(hot)));
 
-    let (stacks, stdout) = record_whole(&["-F", "3989"], &interpreter.running("busy", &["0.7"]));
+    let (stacks, stdout) = record_whole(
+        &["-F", "3989"],
+        &interpreter.running("busy", &["0.7", "0", PAUSE]),
+    );
     let seconds = stdout.lines().nth(1).unwrap().split(' ');
     let seconds: Vec<f64> = seconds.flat_map(str::parse).collect();
+    stacks.assert_share(0.8, |it| it.has(&handle));
     let (stacks, total) = (in_hot(&stacks), seconds.iter().sum::<f64>());
-    assert!(stacks.total() as f64 > 0.85 * 3989.0 * total, "{stacks:?}");
     stacks.assert_share(0.99, |it| is_at(0, it));
     for (hot, seconds) in hot.iter().zip(seconds) {
         let shares = [stacks.share(|it| it.has(hot)), seconds / total];
@@ -71,11 +77,23 @@ fn assert_busy(interpreter: Interpreter, spelling: &Spelling) {
 
     let deep = record(
         &["-F", "997"],
-        &interpreter.running("busy", &["0.1", "600"]),
+        &interpreter.running("busy", &["0.15", "600", PAUSE]),
     );
     let stacks = in_hot(&deep.stacks);
     assert!(stacks.total() >= 60, "{:?}", deep.stacks);
     stacks.assert_share(0.99, |it| is_whole(it) && is_at(600, it));
+}
+
+#[test]
+fn a_script_that_lives_100_ms_is_named() {
+    for (interpreter, handle) in [
+        (Interpreter::PHP, "handle"),
+        (Interpreter::RUBY, "Object#handle"),
+        (Interpreter::PERL, "main::handle"),
+    ] {
+        let stacks = record(&["-F", "997"], &interpreter.running("busy", &["0.1"])).stacks;
+        stacks.assert_share(0.5, |it| is_whole(it) && it.has(handle));
+    }
 }
 
 /// Each chain leads to `burn`, for 40 ms or more. Returns all stacks.

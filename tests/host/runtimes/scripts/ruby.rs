@@ -89,7 +89,7 @@ fn a_stripped_library_gives_the_same_frames() {
     let stripped = Program::copy(libraries.join("libruby.so.4.0"), "libruby.so.4.0");
     run(tool("strip").arg(stripped.path())).success();
     let (ruby, mut env) = (
-        Interpreter::fetched("ruby-4.0").running("busy", &["0.2"]),
+        Interpreter::fetched("ruby-4.0").running("busy", &["0.2", "0", super::PAUSE]),
         tool("env"),
     );
     env.arg(format!("LD_PRELOAD={}", stripped.path().display()));
