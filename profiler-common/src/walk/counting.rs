@@ -3,9 +3,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{MAX_FRAMES, Target, Walk};
+use super::{MAX_FRAMES, Stop, Target, Walk};
 use crate::runtimes::interpreted::{LoopCode, LoopMark, Role};
-use crate::{FileId, Place};
+use crate::{FileId, Place, WalkEnd};
 
 /// For an interpreter whose runs have no addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -50,6 +50,31 @@ impl Walk {
             return None;
         }
         Some(role)
+    }
+
+    /// Whether the step out of generated code, by the rule of the loop, has led to the loop's caller.
+    #[inline(always)]
+    pub(super) fn has_reached_interpreter(
+        &mut self,
+        target: &impl Target,
+        stepped: Result<(), WalkEnd>,
+    ) -> bool {
+        let is_caller = |counting: &Counting| counting.code.holds(self.cursor.ip());
+        let has_reached = stepped.is_ok() && target.counting().is_some_and(is_caller);
+        self.tried = if has_reached { 0 } else { self.tried + 1 };
+        has_reached
+    }
+
+    /// Goes back for a second try, past the registers that PHP saves as it leaves a compiled trace.
+    #[inline(always)]
+    pub(super) fn try_side_exit(&mut self, ip: u64, sp: u64) -> Result<(), Stop> {
+        const SAVED_BYTES: u64 = 256;
+        if self.tried > 1 {
+            return Err(Stop::Ended(WalkEnd::ManagedCode));
+        }
+        self.cursor.return_to(ip, sp.wrapping_add(SAVED_BYTES), 0);
+        self.hidden += 1;
+        Ok(())
     }
 
     /// Tries one more slot for the address to which a compiled pattern returns, and steps there if it

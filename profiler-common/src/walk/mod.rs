@@ -109,6 +109,7 @@ impl Walk {
         if place.is_managed() {
             return Err(Stop::Miss);
         }
+        let is_generated = place == Place::SCRIPT_JIT;
         let Some(role) = self.enter_counted(target, &mut place) else {
             self.guessed = 0;
             return Ok(());
@@ -130,8 +131,11 @@ impl Walk {
             place = place.plus(1);
         }
         self.guessed = u16::from(matches!(rule, Rule::FramePointer));
-        let bottom = self.cursor.sp();
+        let (ip, bottom) = (self.cursor.ip(), self.cursor.sp());
         let stepped = self.step(rule, target);
+        if is_generated && role == Role::Loop && !self.has_reached_interpreter(target, stepped) {
+            return self.try_side_exit(ip, bottom);
+        }
         let holds = |address: Place| (bottom..self.cursor.sp()).contains(&address.0);
         if role != Role::Foreign {
             self.hidden += 1;

@@ -273,9 +273,10 @@ fn so_does_it_on_a_further_jdk() {
 }
 
 /// The frames of the first compiler are large, so the stub that thaws 200 of them has a large one.
+/// Under a hundredth of the samples are in it, so it takes a long run to have enough on a busy machine.
 #[test]
 fn a_deep_virtual_thread_stands_on_its_carrier_while_it_is_thawed() {
-    let (classes, args) = (shop(), "-XX:TieredStopAtLevel=1 shop.Shop virtual 1.5");
+    let (classes, args) = (shop(), "-XX:TieredStopAtLevel=1 shop.Shop virtual 10");
     let stacks = record(&["-F", "4999"], &Jdk::of(25).java(&classes, args)).stacks;
     let thawing = stacks.only(|stack| stack.frames.iter().any(|it| it.starts_with("thaw<")));
     thawing.assert_share(0.8, |stack| stack.has("start_thread"));

@@ -77,7 +77,7 @@ fn assert_busy(interpreter: Interpreter, spelling: &Spelling) {
 
     let deep = record(
         &["-F", "997"],
-        &interpreter.running("busy", &["0.15", "600", PAUSE]),
+        &interpreter.running("busy", &["0.4", "600", PAUSE]),
     );
     let stacks = in_hot(&deep.stacks);
     assert!(stacks.total() >= 60, "{:?}", deep.stacks);

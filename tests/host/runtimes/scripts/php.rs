@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use profiler_tests::{Daemon, Interpreter, Namespace, fetched, tool, wait_for};
+use profiler_tests::{Daemon, Interpreter, Namespace, fetched, record, tool, wait_for};
 use tempfile::TempDir;
 
 use super::{
@@ -62,6 +62,21 @@ fn shares_and_deep_stacks_are_right_also_in_compiled_code() {
     for php in [Interpreter::PHP, Interpreter::PHP.with(JIT)] {
         assert_busy(php, &SPELLING);
     }
+}
+
+#[test]
+fn the_compiler_stands_under_the_trace_that_was_left() {
+    let folder = TempDir::new().unwrap();
+    let file = format!("{}/branches.php", folder.path().display());
+    let php = Interpreter::PHP.with(JIT).running("traces", &[&file]);
+    let compiling = record(&["-F", "3989"], &php).stacks.only(|it| {
+        let mut frames = it.frames.iter();
+        frames.any(|it| it.starts_with("branches")) && frames.any(|it| it.starts_with("opcache.so"))
+    });
+    assert!(compiling.total() >= 30, "{compiling:?}");
+    compiling.assert_share(0.95, |it| {
+        passes(it, &["_start", "traces.php"]) && !it.is_cut()
+    });
 }
 
 #[test]
