@@ -15,7 +15,7 @@ pub const TESTS: &str = "runtimes::";
 const PACKAGES: &str = "
     python3.11-minimal libpython3.11-minimal libexpat1 zlib1g
     ruby3.1 libruby3.1 libgmp10
-    libperl5.36 perl-modules-5.36
+    libperl5.36 perl-base perl-modules-5.36
     php8.2-cli php8.2-opcache libargon2-1 libicu72 liblzma5 libsodium23 libssl3 libstdc++6 libxml2";
 
 pub fn add(image: &mut Image, scratch: &Path) -> Result<()> {
