@@ -8,7 +8,7 @@ use std::fs;
 use std::process::Command;
 
 use profiler_tests::{
-    Daemon, Folded, Interpreter, Pprof, Process, Program, Stack, nest, record, tool,
+    Daemon, Folded, Interpreter, Pprof, Process, Program, Recording, Stack, nest, record, tool,
 };
 use tempfile::TempDir;
 
@@ -40,12 +40,12 @@ pub fn is_whole(stack: &Stack) -> bool {
 }
 
 #[track_caller]
-fn record_whole(flags: &[&str], command: &Command) -> (Folded, String) {
+fn record_whole(flags: &[&str], command: &Command) -> (Folded, Recording) {
     let recording = record(flags, command);
     assert!(recording.status.success(), "{}", recording.stderr);
     let stacks = recording.stacks.only(|it| !it.is_kernel_only());
     stacks.assert_share(0.99, is_whole);
-    (stacks, recording.stdout)
+    (stacks, recording)
 }
 
 /// Shares are held against the script's own clock. A second run is 600 calls deep.
@@ -61,14 +61,16 @@ fn assert_busy(interpreter: Interpreter, spelling: &Spelling) {
     };
     let in_hot = |stacks: &Folded| stacks.only(|it| hot.iter().any(|hot| it.has(hot)));
 
-    let (stacks, stdout) = record_whole(
+    let (stacks, recording) = record_whole(
         &["-F", "3989"],
         &interpreter.running("busy", &["0.7", "0", PAUSE]),
     );
-    let seconds = stdout.lines().nth(1).unwrap().split(' ');
+    let seconds = recording.stdout.lines().nth(1).unwrap().split(' ');
     let seconds: Vec<f64> = seconds.flat_map(str::parse).collect();
-    stacks.assert_share(0.8, |it| it.has(&handle));
     let (stacks, total) = (in_hot(&stacks), seconds.iter().sum::<f64>());
+    let seen = stacks.total() as f64 / recording.stacks.total() as f64;
+    let expected = total / recording.cpu_time.as_secs_f64();
+    assert!(seen > expected - 0.1, "{seen} of {expected}");
     stacks.assert_share(0.99, |it| is_at(0, it));
     for (hot, seconds) in hot.iter().zip(seconds) {
         let shares = [stacks.share(|it| it.has(hot)), seconds / total];

@@ -1,6 +1,8 @@
 //! Ruby, from the command line and under Puma.
 
-use profiler_tests::{Daemon, Folded, Interpreter, Namespace, Program, fetched, nest, run, tool};
+use profiler_tests::{
+    Daemon, Folded, Interpreter, Namespace, Program, Recording, fetched, nest, run, tool,
+};
 use tempfile::TempDir;
 
 use super::{
@@ -132,7 +134,7 @@ fn further_its_shares_are_those_that_stackprof_finds() {
     ruby.args(["-e", script])
         .arg(Interpreter::RUBY.source("busy"))
         .arg("15");
-    let (stacks, stdout) = record_whole(&["-F", "997"], &ruby);
+    let (stacks, Recording { stdout, .. }) = record_whole(&["-F", "997"], &ruby);
     let theirs = Vec::from_iter(
         stdout
             .lines()
