@@ -29,6 +29,7 @@ mod profile;
 mod query;
 mod recorder;
 mod recording;
+mod resident;
 mod runtimes;
 mod server;
 mod source;

@@ -29,6 +29,7 @@ mod packages;
 mod page;
 mod postgres;
 mod record;
+mod resident;
 mod run;
 mod runtimes;
 mod second_opinions;

@@ -1,7 +1,7 @@
 // All that is known of one frame or function, for the tooltip and the panel.
 
 import { el } from "./dom.js";
-import { formatCount, formatPercent } from "./format.js";
+import { formatCount, formatMeanWait, formatPercent } from "./format.js";
 
 /** @import { Measure } from "./measure.js" */
 /** @import { Entry, Name, Site, Sum } from "./profile.js" */
@@ -44,6 +44,9 @@ function amountCells(sum, measure) {
     el("td", "", `${measure.unit.format(measure.rate(sum))} ${measure.unit.name}`),
     ...(measure.unit.perSecond === 1 ? [el("td", "", `${formatCount(sum.value)} in all`)] : []),
     el("td", "", formatCount(sum.samples, "sample")),
+    ...(sum.waits
+      ? [el("td", "", `${formatCount(sum.waits, "wait")} of ${formatMeanWait(sum)}`)]
+      : []),
   ];
 }
 

@@ -41,6 +41,14 @@ export function formatDuration(seconds) {
   return `${Number((seconds / 3600).toFixed(1))} h`;
 }
 
+/** The mean length of some waits, to three digits. @param {{value: number, waits: number}} sum */
+export function formatMeanWait({ value, waits }) {
+  if (waits === 0) return "–";
+  const power = Math.min(Math.max(Math.floor(Math.log10(value / waits) / 3), 1), 3);
+  const figure = value / waits / 1000 ** power;
+  return `${figure.toFixed(figure < 10 ? 2 : figure < 100 ? 1 : 0)} ${["µs", "ms", "s"][power - 1]}`;
+}
+
 /** Unix seconds. @param {string} rfc3339 */
 export function secondsOf(rfc3339) {
   return Date.parse(rfc3339) / 1000;

@@ -22,6 +22,7 @@ export class Measure {
     this.absolute = absolute;
     this.unit = unit;
     this.values = values;
+    this.hasWaits = whole.waits > 0;
     this.times = sides.map((side) => divisorOf(unit, side.seconds));
     this.divisors = absolute ? this.times : values;
     /** A side with nothing to divide by cannot be compared. */
@@ -29,7 +30,8 @@ export class Measure {
     this.thinnings = sides.map((side) => side.thinning);
     /** What one sample of each side is worth. */
     this.grains = sides.map((side, at) => {
-      const sample = Math.floor(ratio(values[at], samples[at])) || side.period;
+      const mean = Math.floor(ratio(values[at], samples[at])) || side.period;
+      const sample = unit.isReadWhole ? 0 : mean;
       return ratio(sample + side.thinning, this.divisors[at]);
     });
   }

@@ -36,7 +36,7 @@ import { unitOf } from "./unit.js";
  * @property {number} period
  * @property {number} thinning In an estimate, the value that one sample which was read stands for.
  * @property {Ledger} ledger
- * @property {[node: number, labels: number, samples: number, value: number][]} rows
+ * @property {[node: number, labels: number, samples: number, value: number, waits: number][]} rows
  *
  * @typedef {object} Ledger
  * @property {number} fired
@@ -60,6 +60,8 @@ import { unitOf } from "./unit.js";
 export class Sum {
   samples = 0;
   value = 0;
+  /** How many waits the selection's samples stand for, where that is known. */
+  waits = 0;
   baseSamples = 0;
   baseValue = 0;
 
@@ -67,6 +69,7 @@ export class Sum {
   add(other) {
     this.samples += other.samples;
     this.value += other.value;
+    this.waits += other.waits;
     this.baseSamples += other.baseSamples;
     this.baseValue += other.baseValue;
   }
@@ -129,7 +132,8 @@ export class Profile {
     for (const [node, site, total, own] of tree.lines) {
       (frames[node].lines ??= []).push({ site: sites[site], total, own });
     }
-    for (const [node, , samples, value] of sides[0].rows) {
+    for (const [node, , samples, value, waits] of sides[0].rows) {
+      frames[node].own.waits += waits;
       frames[node].own.samples += samples;
       frames[node].own.value += value;
     }

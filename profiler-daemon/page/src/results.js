@@ -113,6 +113,7 @@ export class Results {
     part("panes").hidden = false;
     part("panes").dataset.show = view.show;
     part("panes").classList.toggle("compares", measure.compares);
+    part("panes").classList.toggle("waits", measure.hasWaits);
     const { found, entries, sum } = this.#search(profile, view.search);
     const matched =
       sum &&

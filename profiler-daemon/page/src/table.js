@@ -1,7 +1,7 @@
 // The table of functions. It holds a page of rows at a time, however many functions there are.
 
 import { button, el, fill, keepingFocus, part, titled } from "./dom.js";
-import { formatCount, formatPercent } from "./format.js";
+import { formatCount, formatMeanWait, formatPercent } from "./format.js";
 import { hottestSite } from "./lines.js";
 import { withProgram } from "./matchers.js";
 import { ratio } from "./measure.js";
@@ -22,6 +22,24 @@ import { readView } from "./view.js";
  */
 
 const PAGE_ROWS = 100;
+
+/** Of the function's own time, as in `profiler top`. @type {Column[]} */
+const WAIT_COLUMNS = [
+  {
+    id: "waits",
+    title: "Waits",
+    hint: "How many times the function itself waited",
+    rank: ({ own }) => own.waits,
+    cell: ({ own }) => el("td", "", formatCount(own.waits)),
+  },
+  {
+    id: "mean",
+    title: "Mean",
+    hint: "How long one of those waits took on average",
+    rank: ({ own }) => ratio(own.value, own.waits),
+    cell: ({ own }) => el("td", "", formatMeanWait(own)),
+  },
+];
 
 export class Table {
   /** @type {{entries: Entry[], measure: Measure, sort: string} | null} */
@@ -59,6 +77,7 @@ export class Table {
     if (!this.#shown) return;
     const { entries, measure, sort } = this.#shown;
     const columns = measure.compares ? changeColumns(measure) : amountColumns(measure, entries);
+    if (measure.hasWaits) columns.push(...WAIT_COLUMNS);
     const asked = sort.replace(/^-/, "");
     const by = asked === "name" ? null : (columns.find(({ id }) => id === asked) ?? columns[0]);
     const [id, reversed] = [by?.id ?? "name", sort.startsWith("-")];

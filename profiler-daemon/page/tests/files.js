@@ -48,6 +48,19 @@ export const files = {
     }
   },
 
+  async "a recording's waits have their number and their mean length"(page) {
+    const file = join(scene.folder, "naps.html");
+    const naps = ["perl", "-e", "select(undef, undef, undef, 0.2) for 1..3"];
+    const flags = ["record", "-e", "off-cpu", "-o", file, "--", ...naps];
+    const lines = execFileSync(scene.profiler, flags, { encoding: "utf8" }).split("\n");
+    const first = lines[lines.findIndex((line) => line.endsWith("  FUNCTION")) + 1];
+    const [waits, mean] = first.trim().split(/ +/).slice(4, 6);
+    await open(page, file);
+    const cells = await page.locator("#table tbody tr").first().locator("td").allTextContents();
+    assert.deepEqual([cells[4], cells[5].replace(" ", "")], [waits, mean]);
+    assert.equal(waits, "3");
+  },
+
   async "events of different units each have their own graph"(page) {
     const file = join(scene.folder, "units.html");
     const events = ["-e", "off-cpu", "-e", "page-faults"];

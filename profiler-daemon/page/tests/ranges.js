@@ -170,6 +170,14 @@ export const ranges = {
     assert.deepEqual(await programs(), ["profiler"]);
   },
 
+  async "waits have their numbers, and resident memory is in bytes by service"(page) {
+    await visit(page, { ...BOTH_PHASES, event: "off-cpu" });
+    const cells = () => page.locator("#table tbody tr").first().locator("td").allTextContents();
+    assert.match((await cells()).slice(4, 6).join(" of "), /^[1-9][\d,]* of [\d.]+ [µm]?s$/);
+    await visit(page, { event: "rss", where: "comm=profiler" });
+    assert.match((await cells()).join("|"), /^100%\|\d+\.\d MiB\|.*\|profiler$/);
+  },
+
   async "Zoom out widens a young daemon's timeline, and a series keeps its colour"(page) {
     await visit(page);
     const colour = () => page.locator("#legend button:text-is('steady') i").getAttribute("class");

@@ -56,10 +56,11 @@ pub(super) fn bars(answer: &wire::TimelineResponse, out: &mut dyn Write) -> io::
         return Ok(());
     }
     let unit = Unit::of(&answer.summary);
-    let (heading, width, digits) = match unit {
-        Unit::Cores => ("CORES", 8, 3),
-        Unit::Threads => ("THREADS", 8, 3),
-        _ => ("PER SECOND", 14, 1),
+    let (heading, width, digits, divisor) = match unit {
+        Unit::Cores => ("CORES", 8, 3, 1.0),
+        Unit::Threads => ("THREADS", 8, 3, 1.0),
+        Unit::Resident => ("MiB", 10, 1, 1024.0),
+        _ => ("PER SECOND", 14, 1, 1.0),
     };
     let rate = |step: &TimelineStep| unit.rate(step.total);
     let peaks = (answer.steps.iter()).map(|step| rate(step).max(unit.rate(step.peak)));
@@ -77,8 +78,8 @@ pub(super) fn bars(answer: &wire::TimelineResponse, out: &mut dyn Write) -> io::
         let steps = step.sampled_seconds / length;
         covered_until = start + length * if steps < 1.01 { 1.0 } else { steps.ceil() };
         let time = table::local(step.start, "%Y-%m-%d %H:%M:%S");
-        let (rate, bar) = (rate(step), bar(step, unit, peak));
-        let busiest = rate.max(unit.rate(step.peak));
+        let (rate, bar) = (rate(step) / divisor, bar(step, unit, peak));
+        let busiest = rate.max(unit.rate(step.peak) / divisor);
         let mut line = format!("{time} {rate:width$.digits$} {busiest:width$.digits$}  {bar}");
         if step.lost > 0 {
             line += &format!("  ({} lost)", step.lost);

@@ -2,12 +2,14 @@
 //!
 //! `levels` looks at each service's cores, and `shares` at how it divides them among its functions.
 //! Both hand their series to `series`. For each change that is found, `cause` finds the call path
-//! and `labels` the labels. `docs/internals/explain.md` has the method. Everything here blocks.
+//! and `labels` the labels. `memory` looks at resident memory on its own.
+//! `docs/internals/explain.md` has the method. Everything here blocks.
 
 mod callers;
 mod cause;
 mod labels;
 mod levels;
+mod memory;
 mod reading;
 mod series;
 mod shares;
@@ -29,6 +31,7 @@ use reading::Reading;
 
 pub use cause::Cause;
 pub use labels::Distinction;
+pub use memory::{MemoryGrowth, growing_memory};
 pub use series::Shape;
 
 /// The chance that noise alone gives a change, in all services together. `levels` and `shares` each

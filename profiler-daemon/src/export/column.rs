@@ -13,6 +13,7 @@ pub enum Column {
     Samples,
     Microseconds,
     Bytes,
+    MeanBytes,
 }
 
 impl Column {
@@ -20,6 +21,7 @@ impl Column {
         match event.includes_waiting() {
             true => Self::Microseconds,
             false if event.measures_memory() => Self::Bytes,
+            false if event.is_resident() => Self::MeanBytes,
             false => Self::Samples,
         }
     }
@@ -38,6 +40,10 @@ impl Column {
         match self {
             Self::Microseconds => Cow::Owned(in_units_of(1000.0, profile)),
             Self::Bytes => Cow::Owned(in_units_of(1.0, profile)),
+            Self::MeanBytes => {
+                let seconds = profile.header.duration.as_secs_f64().max(1.0);
+                Cow::Owned(in_units_of(seconds / 1024.0, profile))
+            }
             Self::Samples if profile.has_mixed_rates() => Cow::Owned(evened(profile)),
             Self::Samples => Cow::Borrowed(profile),
         }

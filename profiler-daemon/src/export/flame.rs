@@ -56,7 +56,7 @@ pub fn write(
         .iter()
         .map(|it| match Column::drawn(&it.header.event, sources) {
             Column::Microseconds => "µs",
-            Column::Bytes => "bytes",
+            Column::Bytes | Column::MeanBytes => "bytes",
             Column::Samples => "samples",
         });
     let mut units = Vec::from_iter(units);
@@ -92,11 +92,22 @@ pub fn write(
 
 fn total(source: &Profile) -> String {
     let (whole, event) = (Whole::of(source), &source.header.event);
-    let Amount { cores, value, .. } = whole.amount(whole.total);
+    let Amount {
+        cores,
+        value,
+        per_second,
+        ..
+    } = whole.amount(whole.total);
     match event.measures_time() {
         true if event.includes_waiting() => format!("{cores:.2} threads"),
         true => format!("{cores:.2} cores"),
         false if event.measures_memory() => format!("{} {event}", ByteSize(value).display().iec()),
+        false if event.is_resident() => {
+            format!(
+                "{} {event}",
+                ByteSize::kib(per_second as u64).display().iec()
+            )
+        }
         false => format!("{value} {}", printable(event.name())),
     }
 }

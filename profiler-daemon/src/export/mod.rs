@@ -58,7 +58,7 @@ impl Format {
     }
 
     /// Writes what a capture took: the profiles of its sources, then those of their counters.
-    /// Only pprof has columns for the counters. It makes many small writes, so `out` should buffer.
+    /// Only pprof has columns for all counters. It makes many small writes, so `out` should buffer.
     pub fn write_all(
         self,
         profiles: &[Profile],
@@ -71,10 +71,10 @@ impl Format {
         match (self, &sources[..]) {
             (_, []) => write(profiles.first().unwrap_or(&Profile::default()), out),
             (Self::Pprof, _) => pprof::write_all(profiles, out),
+            (Self::Html, _) => html::write_all(profiles, out),
             (_, [source]) => write(source, out),
             (Self::Folded, _) => write(&joined(&sources, Column::of), out),
             (Self::Svg, _) => flame::write(Sides::single(&drawn()), &sources, memory, out),
-            (Self::Html, _) => html::write_all(&sources, out),
             (Self::Jsonl, _) => write(&drawn(), out),
         }
     }

@@ -13,6 +13,8 @@ pub struct Sides<'a> {
     pub base: Option<(&'a Profile, f64)>,
     /// What its reader should know. Folded stacks have no place for them.
     pub notes: &'a [String],
+    /// The numbers of waits at the same samples. Only the page shows them.
+    pub waits: Option<&'a Profile>,
 }
 
 impl<'a> Sides<'a> {
@@ -21,6 +23,7 @@ impl<'a> Sides<'a> {
             profile,
             base: None,
             notes: &[],
+            waits: None,
         }
     }
 
@@ -28,13 +31,13 @@ impl<'a> Sides<'a> {
         let column = Column::of(&self.profile.header.event);
         // A base is counted by its values, so it needs the unit but no evening out.
         let base = self.base.map(|(base, scale)| match column {
-            Column::Microseconds | Column::Bytes => (column.fill(base), scale),
             Column::Samples => (Cow::Borrowed(base), scale),
+            _ => (column.fill(base), scale),
         });
         write(Sides {
             profile: &column.fill(self.profile),
             base: base.as_ref().map(|(base, scale)| (&**base, *scale)),
-            notes: self.notes,
+            ..self
         })
     }
 }

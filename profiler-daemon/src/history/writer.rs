@@ -30,6 +30,8 @@ pub struct HistoryWriter {
     limits: HistoryLimits,
     open: Option<OpenPartition>,
     upkeep: Upkeep,
+    /// The time by which the latest window was given its partition and its segment.
+    latest_start: i64,
     /// Whether a window must outlive a power cut, because whoever sent it will not do so again.
     is_durable: bool,
 }
@@ -41,6 +43,7 @@ impl HistoryWriter {
             shared,
             limits,
             open: None,
+            latest_start: 0,
             is_durable: false,
         }
     }
@@ -159,7 +162,11 @@ impl HistoryWriter {
     fn store(&mut self, window: &Profile) -> Result<(u64, WindowExtent)> {
         crate::failpoint::check("store a window")?;
         let first = WindowExtent::of(1, window);
-        let Some((number, last)) = self.partition_for(first.start) else {
+        // A reading of memory starts before the windows that it follows, and stays with them.
+        if !window.header.event.is_resident() || self.open.is_none() {
+            self.latest_start = first.start;
+        }
+        let Some((number, last)) = self.partition_for(self.latest_start) else {
             self.end_partition();
             return Ok((self.begin_partition(window, first)?, first));
         };
@@ -192,7 +199,7 @@ impl HistoryWriter {
         let span = self.limits.partition_span();
         let takes_it = partition.rollup.is_none()
             && partition.windows? < self.limits.partition_bytes()
-            && partition.extent.start.div_euclid(span) == start.div_euclid(span)
+            && partition.extent.last_start.div_euclid(span) == start.div_euclid(span)
             && self.shared.folder.path(Name::windows(number)).exists()
             && (self.open.is_some() || !self.is_of_earlier_release(number));
         takes_it.then_some((number, partition.extent.last))
@@ -217,7 +224,7 @@ impl HistoryWriter {
             file.add_window(1, &extent, &window.header, &block)
         })?;
         // If the file cannot be opened now, the next window finds out why.
-        let slot = extent.start.div_euclid(SEGMENT_SPAN);
+        let slot = self.latest_start.div_euclid(SEGMENT_SPAN);
         self.open = self.open(number).ok().map(|open| OpenPartition {
             slot,
             encoder,
@@ -232,7 +239,7 @@ impl HistoryWriter {
             None => self.open(number)?,
         };
         let open = self.open.insert(open);
-        let slot = extent.start.div_euclid(SEGMENT_SPAN);
+        let slot = self.latest_start.div_euclid(SEGMENT_SPAN);
         if slot != open.slot || open.encoder.is_full(self.limits.memory) {
             (open.segment, open.slot, open.encoder) = (extent.first, slot, Encoder::default());
         }

@@ -45,6 +45,9 @@ const ALSO_RESERVED: [&str; 7] = [
 /// How long a cgroup that Kubernetes has not reported is remembered after its last sample.
 const UNREPORTED_FOR: Duration = Duration::from_hours(1);
 
+/// A process's file, and the application that it runs if that has a name of its own.
+type Program<'a> = (Option<&'a Module>, Option<&'a Arc<str>>);
+
 pub struct Labeller {
     fixed: Labels,
     pods: Pods,
@@ -90,36 +93,44 @@ impl Labeller {
     pub fn labels(
         &self,
         (origin, plan): (&Origin, &Plan),
-        (program, service): (Option<&Module>, Option<&Arc<str>>),
+        program: Program,
         cgroup: Option<&Cgroup>,
     ) -> Labels {
         let task = &origin.task;
-        let mut labels: Vec<(Arc<str>, Arc<str>)> = Vec::new();
+        let flag = |is_set: bool| Arc::from(if is_set { "true" } else { "" });
+        let source = &plan.sources[usize::from(origin.probe.source)];
+        // Only a pattern needs it.
+        let tracepoint = (plan.tracepoint(origin.probe)).filter(|it| ***it != *source.event.name());
+        let own = [
+            ("comm", text(&task.comm)),
+            ("thread", text(&task.thread)),
+            ("pid", task.process.pid.to_string().into()),
+            ("tid", task.tid.to_string().into()),
+            ("uid", task.uid.to_string().into()),
+            ("private", flag(task.is_private != 0)),
+            (THROTTLED, flag(origin.probe.has(probe::THROTTLED))),
+            ("event", tracepoint.cloned().unwrap_or_default()),
+        ];
+        let labels = self.with_process(own, program, cgroup).into_iter();
+        let of_thread = origin.thread_labels.iter().flat_map(|own| own.iter());
+        labels.chain(of_thread.cloned()).collect()
+    }
+
+    /// Adds to `own` the labels of a process's program, its cgroup and its pod, and the fixed ones.
+    pub fn with_process(
+        &self,
+        own: impl IntoIterator<Item = (&'static str, Arc<str>)>,
+        (program, service): Program,
+        cgroup: Option<&Cgroup>,
+    ) -> Vec<(Arc<str>, Arc<str>)> {
+        let mut labels = Vec::new();
         // The first value of a key wins, so `service` is offered from the best source down.
         let mut offer = |key: &str, value: Arc<str>| {
             if !value.is_empty() {
                 labels.push((key.into(), value));
             }
         };
-        offer("comm", text(&task.comm));
-        offer("thread", text(&task.thread));
-        offer("pid", task.process.pid.to_string().into());
-        offer("tid", task.tid.to_string().into());
-        offer("uid", task.uid.to_string().into());
-        if task.is_private != 0 {
-            offer("private", "true".into());
-        }
-        if origin.probe.has(probe::THROTTLED) {
-            offer(THROTTLED, "true".into());
-        }
-        let source = &plan.sources[usize::from(origin.probe.source)];
-        // Only a pattern needs it.
-        if let Some(name) = plan
-            .tracepoint(origin.probe)
-            .filter(|it| ***it != *source.event.name())
-        {
-            offer("event", name.clone());
-        }
+        own.into_iter().for_each(|(key, value)| offer(key, value));
         let pod = cgroup.and_then(|cgroup| self.pods.get(&cgroup.pod_uid));
         if let Some((pod, cgroup)) = pod.as_ref().zip(cgroup) {
             offer("pod", pod.name.clone());
@@ -146,14 +157,7 @@ impl Labeller {
         }
         let chosen = pod.iter().flat_map(|pod| pod.labels.iter());
         labels.extend(chosen.chain(self.fixed.iter()).cloned());
-        labels.extend(
-            origin
-                .thread_labels
-                .iter()
-                .flat_map(|own| own.iter())
-                .cloned(),
-        );
-        labels.into_iter().collect()
+        labels
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 const CPU_CLOCK: &str = "cpu-clock";
+const RESIDENT: &str = "rss";
 /// The counter that every event which [counts waits](Event::counts_waits) has.
 pub const WAITS: &str = "waits";
 /// And that of every event which [measures memory](Event::measures_memory).
@@ -34,6 +36,23 @@ impl Event {
     /// That of a file which says only how many samples each stack has.
     pub fn samples() -> Self {
         Self::named("samples")
+    }
+
+    /// Resident memory, which the daemon reads and does not sample. Values are KiB times seconds.
+    pub fn resident() -> Self {
+        Self::named(RESIDENT)
+    }
+
+    pub fn is_resident(&self) -> bool {
+        self.name() == RESIDENT
+    }
+
+    /// How long its windows are, in a daemon whose own have this length.
+    pub fn window(&self, usual: Duration) -> Duration {
+        match self.is_resident() {
+            true => usual.max(Duration::from_mins(1).min(6 * usual)),
+            false => usual,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -108,6 +127,7 @@ impl Event {
         match self.measures_time() {
             true => "nanoseconds",
             false if self.measures_memory() => "bytes",
+            false if self.is_resident() => "kibibyte_seconds",
             false => "count",
         }
     }

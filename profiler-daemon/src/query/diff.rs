@@ -136,10 +136,14 @@ impl Comparison {
             let Header {
                 period, thinning, ..
             } = sides[at].header;
-            ratio(
-                mean.unwrap_or(period) as f64 + thinning as f64,
-                divisors[at],
-            )
+            // Resident memory is read whole.
+            let is_sampled = !sides[at].header.event.is_resident();
+            let sample = if is_sampled {
+                mean.unwrap_or(period)
+            } else {
+                0
+            };
+            ratio(sample as f64 + thinning as f64, divisors[at])
         };
         Self {
             measure,

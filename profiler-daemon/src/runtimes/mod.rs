@@ -35,3 +35,4 @@ pub use interpreted::weave;
 pub use kinds::{classify, is_trampoline};
 #[cfg(feature = "internals")]
 pub use list::fuzz_target;
+pub use services::read_service;

@@ -146,6 +146,27 @@ impl Services {
     }
 }
 
+/// The name that [`Services`] would come to know for a process. Blocks.
+pub fn read_service(pid: u32, comm: &str, program: &str) -> Option<Arc<str>> {
+    let application = RUNTIMES.iter().find_map(|it| (it.application)(program));
+    let comm = (!is_called(program, comm)).then(|| comm.to_owned());
+    if application.is_none() && comm.is_none() {
+        return None;
+    }
+    let name = move |command: &Command| {
+        let application = application.and_then(|name| name(pid, command));
+        (application.filter(|it| is_plain(it))).or_else(|| alias(&comm?, command.words))
+    };
+    read_name(pid, Box::new(name))?
+}
+
+fn read_name(pid: u32, name: Naming) -> Answer {
+    let (_, uid) = procfs::inner_pid_and_uid(pid)?;
+    let read =
+        move || with_command(pid, name).map(|name| name.filter(|it| is_plain(it)).map(Arc::from));
+    stall::guard(stall::lookup_key(("arguments", uid), pid), read)?
+}
+
 fn application_of(exe: FileId, files: &Files) -> Option<NameApplication> {
     let program = file_name(exe, files);
     RUNTIMES.iter().find_map(|it| (it.application)(&program))
@@ -160,13 +181,7 @@ fn start_reader(wake: Wake) -> Option<Reader> {
     let ((questions, inbox), (outbox, answers)) = (mpsc::channel(), mpsc::channel());
     let read = move || {
         for Question { key, pid, name } in inbox {
-            let user = procfs::inner_pid_and_uid(pid).map(|(_, uid)| uid);
-            let read = move || {
-                with_command(pid, name).map(|name| name.filter(|it| is_plain(it)).map(Arc::from))
-            };
-            let answer = user
-                .and_then(|uid| stall::guard(stall::lookup_key(("arguments", uid), pid), read)?);
-            let _ = outbox.send((key, answer));
+            let _ = outbox.send((key, read_name(pid, name)));
             wake();
         }
     };

@@ -112,7 +112,7 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn publish(&self, window: Window, status: recording::Status) {
+    pub fn publish(&self, window: Window, status: recording::Status) -> Sealed {
         let profiles: Sealed = window.profiles.into_iter().map(Arc::new).collect();
         for profile in profiles.iter() {
             self.history.append(profile.clone());
@@ -124,12 +124,13 @@ impl Publisher {
             progress.last_window = profiles.first().map(|first| first.header.span());
         });
         // It fails when nobody is watching.
-        let _ = self.windows.send(profiles);
+        let _ = self.windows.send(profiles.clone());
+        profiles
     }
 }
 
 /// A window's profiles, of which the first is the timer's.
-pub(super) type Sealed = Arc<[Arc<Profile>]>;
+pub type Sealed = Arc<[Arc<Profile>]>;
 
 impl Daemon {
     pub fn new(

@@ -15,6 +15,7 @@ use super::limits;
 use super::refusal::Refusal;
 use super::stream::{Feed, Items, channel};
 use super::view::Profiles;
+use super::waits;
 use crate::export::Format;
 use crate::query::{BadQuery, Base, Detail, Measure, Query, Selection};
 
@@ -40,9 +41,18 @@ impl Contents {
         Ok(Self { query, base })
     }
 
-    pub fn find(&self, profiles: &Profiles, detail: Detail) -> anyhow::Result<FileSamples> {
+    fn find(
+        &self,
+        profiles: &Profiles,
+        (detail, is_page): (Detail, bool),
+    ) -> anyhow::Result<FileSamples> {
         let own = (profiles, &self.query);
         match &self.base {
+            None if is_page && self.query.event.counts_waits() => {
+                let mut found = FileSamples::single(own, None, detail.clone())?;
+                found.waits = waits::beside(&found.own.summary, own, detail)?;
+                Ok(found)
+            }
             None => FileSamples::single(own, None, detail),
             Some((base, measure)) => {
                 FileSamples::compared([own, (profiles, base)], [None, None], *measure, detail)
@@ -61,20 +71,27 @@ pub async fn start<T: Send + 'static>(
 ) -> Result<(T, Items<Vec<u8>>), Refusal> {
     let (detail, memory) = (detail_of(Some(format), by), caller.daemon.identity.memory);
     let write = move |found: &FileSamples, out: &mut dyn Write| found.write(format, memory, out);
-    start_with(caller, detail, contents, describe, write).await
+    start_with(
+        caller,
+        (detail, format == Format::Html),
+        contents,
+        describe,
+        write,
+    )
+    .await
 }
 
-/// As [`start`], for what is not a format.
+/// As [`start`], for what is not a format. `needs` also says whether the page will show it.
 pub async fn start_with<T: Send + 'static>(
     caller: &Caller,
-    detail: Detail,
+    needs: (Detail, bool),
     contents: impl FnOnce() -> Result<Contents, BadQuery> + Send + 'static,
     describe: impl FnOnce(&FileSamples) -> T + Send + 'static,
     write: impl FnOnce(&FileSamples, &mut dyn Write) -> io::Result<()> + Send + 'static,
 ) -> Result<(T, Items<Vec<u8>>), Refusal> {
     let slot = caller.limits().downloads.take().await?;
     let found = caller.query(move |profiles| {
-        let found = contents()?.find(profiles, detail)?;
+        let found = contents()?.find(profiles, needs)?;
         Ok((describe(&found), found))
     });
     let (description, found) = found.await?;

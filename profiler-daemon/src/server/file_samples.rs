@@ -12,12 +12,15 @@ use super::view::Profiles;
 use super::wire::{self, DiffOptions};
 use crate::budget::MemoryLimit;
 use crate::export::{Format, Sides};
+use crate::profile::Profile;
 use crate::query::{Detail, Measure, Query};
 
 pub struct FileSamples {
     pub own: Selected,
     /// With the factor that makes its values comparable.
     pub base: Option<(Selected, f64)>,
+    /// The numbers of waits in the selection, where they were asked for.
+    pub waits: Option<Profile>,
     /// A sentence for each side, with its range and filters.
     statements: Vec<String>,
 }
@@ -44,6 +47,7 @@ impl FileSamples {
             statements: vec![state("Selection", name, query, &own)],
             own,
             base: None,
+            waits: None,
         })
     }
 
@@ -72,6 +76,7 @@ impl FileSamples {
         Ok(Self {
             own,
             base: Some((base, scale)),
+            waits: None,
             statements,
         })
     }
@@ -95,6 +100,7 @@ impl FileSamples {
             profile: &self.own.profile,
             base: (self.base.as_ref()).map(|(base, scale)| (&base.profile, *scale)),
             notes: &[&self.statements[..], &self.own.summary.notes].concat(),
+            waits: self.waits.as_ref(),
         };
         format.write_sides(sides, memory, out)
     }

@@ -27,6 +27,10 @@ pub fn why_empty(
             "No window has been sealed yet; try again in a moment.".to_owned(),
         ]);
     };
+    if sampled.duration.is_zero() && query.event.is_resident() {
+        let why = "This range has no reading of resident memory. The daemon takes one a minute.";
+        return Ok(vec![why.to_owned()]);
+    }
     if sampled.duration.is_zero() && !query.event.is_cpu_clock() {
         require_event(profiles, &query.event)?;
     }

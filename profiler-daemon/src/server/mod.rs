@@ -19,6 +19,7 @@ mod hints;
 mod http;
 mod limits;
 mod listen;
+mod memory;
 mod metrics;
 mod own;
 mod page;

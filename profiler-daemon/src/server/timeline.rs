@@ -27,7 +27,14 @@ pub fn timeline(
 ) -> Result<wire::TimelineResponse> {
     let view = profiles.view(query)?;
     let mut summary = answer::read(&view, Detail::totals())?.summary;
-    let round = || round_step(&summary.range, summary.kept, window, steps);
+    let round = || {
+        round_step(
+            &summary.range,
+            summary.kept,
+            query.event.window(window),
+            steps,
+        )
+    };
     let grid = |step| Grid {
         wants_peaks: true,
         ..Grid::new(step, by)

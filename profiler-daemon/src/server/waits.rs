@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::answer::{ByLabel, Summary};
+use super::answer::{self, ByLabel, Summary};
 use super::view::Profiles;
 use crate::profile::{Event, Profile, THROTTLED, WAITS};
-use crate::query::{Limit, Query, Weight, ratio};
+use crate::query::{Detail, Limit, Query, Weight, ratio};
 use crate::server::wire;
 
 fn of_waits(query: &Query) -> Query {
@@ -53,6 +53,27 @@ pub fn by_label(
         }
     }
     Ok((summary, labels))
+}
+
+/// The numbers of waits in the windows that `summary` covers, if all of those have them.
+pub fn beside(
+    summary: &Summary,
+    (profiles, query): (&Profiles, &Query),
+    detail: Detail,
+) -> Result<Option<Profile>> {
+    if !are_stored(profiles, query)? {
+        return Ok(None);
+    }
+    // A window may have been sealed meanwhile.
+    let end = summary
+        .kept
+        .map_or(summary.range.end, |kept| kept.until.min(summary.range.end));
+    let of_range = Query {
+        range: summary.range.start..end.max(summary.range.start),
+        ..of_waits(query)
+    };
+    let waits = answer::select(profiles, &of_range, detail)?.profile;
+    Ok((waits.header.duration == summary.header.duration).then_some(waits))
 }
 
 /// The labels that [`throttling_note`] needs.

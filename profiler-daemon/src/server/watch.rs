@@ -31,6 +31,10 @@ pub async fn resolve(caller: &Caller, selection: Selection) -> Result<Query, Ref
     if query.event.is_cpu_clock() {
         return Ok(query);
     }
+    if query.event.is_resident() {
+        let why = "event: rss has no windows to wait for; ask about a range of the past";
+        return Err(Refusal::Invalid(why.to_owned()));
+    }
     if let Some(options) = caller.daemon.capture_options() {
         let mut events = options.plan.events();
         for source in events.clone() {

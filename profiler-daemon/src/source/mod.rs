@@ -190,6 +190,12 @@ fn spell(name: &str) -> Result<Spelled<'_>, BadSource> {
         ("run-queue", _) => Kind::RunQueue,
         ("heap", _) => Kind::Heap,
         ("alloc", _) => Kind::Alloc,
+        _ if Event::named(name).is_resident() => {
+            return Err(BadSource(format!(
+                "{name} is not sampled: the daemon always keeps it, and `profiler top -e {name}` \
+                 shows it. To see what holds a process's memory, use `profiler record -e heap`"
+            )));
+        }
         // As in perf, `cycles:u` would be a counter with a modifier.
         _ if (name.split_once(':')).is_some_and(|(start, _)| counter(start).is_none()) => {
             return Ok(Spelled::Tracepoints);

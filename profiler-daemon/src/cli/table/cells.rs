@@ -39,6 +39,10 @@ pub fn bytes(count: u64) -> String {
     ByteSize(count).display().iec().to_string()
 }
 
+pub fn kibibytes(count: f64) -> String {
+    bytes((1024.0 * count) as u64)
+}
+
 /// A short time, to three digits.
 pub fn brief_time(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms")].into_iter();

@@ -87,6 +87,7 @@ impl<'a> Columns<'a> {
             _ if answer.of_base_total => ("in percent of the base's total", 8, 2),
             Unit::Cores => ("in cores", 8, 3),
             Unit::Threads => ("in threads", 8, 3),
+            Unit::Resident => ("in KiB", 10, 0),
             _ => ("for each second", 14, 1),
         };
         Self {

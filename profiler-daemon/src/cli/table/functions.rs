@@ -32,6 +32,9 @@ pub fn functions(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Resu
     };
     explain_self(&answer.summary, out)?;
     let unit = Unit::of(&answer.summary);
+    if unit == Unit::Resident {
+        return services(answer, out);
+    }
     let counters: Vec<_> = answer.counters.iter().map(|c| c.name.as_str()).collect();
     let ratios = Ratio::all(&summary.event, &counters);
     let width = |name| {
@@ -75,6 +78,21 @@ pub fn functions(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Resu
     let gap = 2 + unit.width() + more.len();
     unit.remainder(answer.omitted, answer.rest, gap, out)?;
     explain_unnamed(answer.functions.iter().map(|it| &it.name), out)
+}
+
+/// Resident memory has the name of its service in place of a stack.
+fn services(answer: &HotFunctionsResponse, out: &mut dyn Write) -> io::Result<()> {
+    let unit = Unit::Resident;
+    writeln!(out, "\n{}  SERVICE", unit.heading("SHARE"))?;
+    for service in &answer.functions {
+        writeln!(
+            out,
+            "{}  {}",
+            unit.columns(service.total),
+            printable(&service.name)
+        )?;
+    }
+    unit.remainder(answer.omitted, answer.rest, 0, out)
 }
 
 /// Says how to get names, if any of these lacks one.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::cells::{by_reason, bytes, range};
+use super::cells::{by_reason, bytes, kibibytes, range};
 use super::unit::Unit;
 use crate::profile::{Event, printable};
 use crate::server::wire::{Amount, Ledger, Summary};
@@ -37,11 +37,13 @@ pub(super) fn account(summary: &Option<Summary>, out: &mut dyn Write) -> io::Res
         Unit::Count if seconds == 0.0 => format!(", {value} events"),
         Unit::Count => format!(" in {seconds:.1} s, {value} events, {rate:.1} a second"),
         Unit::Bytes => format!(" in {seconds:.1} s, {}", bytes(value)),
+        Unit::Resident => format!("{} on average over {seconds:.0} s", kibibytes(rate)),
         Unit::Seconds => format!(", {:.3} s", value as f64 / 1e9),
         Unit::Samples => String::new(),
     };
     match samples {
         0 => writeln!(out, "no samples")?,
+        _ if unit == Unit::Resident => writeln!(out, "{total}")?,
         _ => writeln!(out, "{samples} samples{total}")?,
     }
     shortfalls(&summary.ledger.unwrap_or_default(), out)?;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::cells::bytes;
+use super::cells::{bytes, kibibytes};
 use crate::profile::Event;
 use crate::server::wire::{Amount, Summary};
 
@@ -14,6 +14,8 @@ pub enum Unit {
     Threads,
     Count,
     Bytes,
+    /// The mean size over the time sampled.
+    Resident,
     /// Time, in a file that does not say for how long it was sampled.
     Seconds,
     /// In a file that says nothing more.
@@ -29,6 +31,7 @@ impl Unit {
         match Event::named(&summary.event) {
             event if event == Event::samples() => Self::Samples,
             event if event.measures_memory() => Self::Bytes,
+            event if event.is_resident() => Self::Resident,
             event if !event.measures_time() => Self::Count,
             _ if has_samples && summary.sampled_seconds == 0.0 => Self::Seconds,
             event if event.includes_waiting() => Self::Threads,
@@ -37,14 +40,14 @@ impl Unit {
     }
 
     pub fn is_time(self) -> bool {
-        !matches!(self, Self::Count | Self::Bytes)
+        !matches!(self, Self::Count | Self::Bytes | Self::Resident)
     }
 
     /// What a value is, in a sentence.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Count => "count",
-            Self::Bytes => "size",
+            Self::Bytes | Self::Resident => "size",
             _ => "time",
         }
     }
@@ -61,6 +64,7 @@ impl Unit {
             Self::Threads => format!("{share:>7}  THREADS"),
             Self::Count => format!("{share:>7} {:>14}", "COUNT"),
             Self::Bytes => format!("{share:>7} {:>10}", "BYTES"),
+            Self::Resident => format!("{share:>7} {:>10}", "RESIDENT"),
             Self::Seconds => format!("{share:>7}  SECONDS"),
             Self::Samples => format!("{share:>7}  SAMPLES"),
         }
@@ -73,6 +77,11 @@ impl Unit {
             Self::Cores | Self::Threads => format!("{:6.2}% {:8.3}", amount.percent, amount.cores),
             Self::Count => format!("{:6.2}% {:14}", amount.percent, amount.value),
             Self::Bytes => format!("{:6.2}% {:>10}", amount.percent, bytes(amount.value)),
+            Self::Resident => format!(
+                "{:6.2}% {:>10}",
+                amount.percent,
+                kibibytes(amount.per_second)
+            ),
             Self::Seconds => format!("{:6.2}% {:8.3}", amount.percent, amount.value as f64 / 1e9),
             Self::Samples => format!("{:6.2}% {:8}", amount.percent, amount.value),
         }

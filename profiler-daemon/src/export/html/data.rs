@@ -44,28 +44,45 @@ struct Side<'a> {
     period: u64,
     thinning: u64,
     ledger: &'a Ledger,
-    /// A node, a set of labels, a number of samples and their value.
-    rows: Vec<(u32, u32, u64, u64)>,
+    /// A node, a set of labels, a number of samples, their value, and the waits that they stand for.
+    rows: Vec<(u32, u32, u64, u64, u64)>,
 }
 
 impl<'a> PageData<'a> {
-    pub fn new(profile: &'a Profile, base: Option<&'a Profile>) -> Self {
-        Self::within(ROOM, [profile].into_iter().chain(base).collect())
+    pub fn new(
+        profile: &'a Profile,
+        base: Option<&'a Profile>,
+        waits: Option<&'a Profile>,
+    ) -> Self {
+        Self::within(ROOM, [profile].into_iter().chain(base).collect(), waits)
     }
 
-    pub(super) fn within(room: TreeLimits, profiles: Vec<&'a Profile>) -> Self {
+    pub(super) fn within(
+        room: TreeLimits,
+        profiles: Vec<&'a Profile>,
+        waits: Option<&'a Profile>,
+    ) -> Self {
         let labelled = has_room_for_labels(&profiles);
         let mut tree = CallTree::new(room);
         let mut labels = IndexSet::<&Labels>::new();
         let mut readers: Vec<_> = profiles.iter().map(|p| SideReader::new(p)).collect();
-        for (side, sample) in in_drawn_order(&profiles) {
-            let reader = &mut readers[side];
+        let mut place = |reader: &mut SideReader<'a>, sample: &Sample, weight| {
             let stack = reader.stack(sample, &mut tree);
-            let node = tree.add(&stack, sample.into());
             let own = labelled.then(|| reader.profile.labels(sample.labels));
             let set = *reader.sets[sample.labels.0 as usize]
                 .get_or_insert_with(|| own.map_or(0, |own| labels.insert_full(own).0 as u32));
-            *reader.rows.entry((node, set)).or_default() += sample.into();
+            (tree.add(&stack, weight), set)
+        };
+        for (side, sample) in in_drawn_order(&profiles) {
+            let key = place(&mut readers[side], sample, sample.into());
+            readers[side].rows.entry(key).or_default().0 += sample.into();
+        }
+        if let Some(waits) = waits {
+            let mut reader = SideReader::new(waits);
+            for sample in &waits.samples {
+                let key = place(&mut reader, sample, Weight::default());
+                readers[0].rows.entry(key).or_default().1 += sample.value;
+            }
         }
         let mut notes = Vec::new();
         if tree.shortened > 0 {
@@ -130,7 +147,8 @@ struct SideReader<'a> {
     /// By set of labels, likewise: its process, and its number in the page.
     processes: Vec<Option<Call>>,
     sets: Vec<Option<u32>>,
-    rows: IndexMap<(u32, u32), Weight, FxBuildHasher>,
+    /// Each with its number of waits.
+    rows: IndexMap<(u32, u32), (Weight, u64), FxBuildHasher>,
 }
 
 impl<'a> SideReader<'a> {
@@ -162,7 +180,9 @@ impl<'a> SideReader<'a> {
 
     fn finish(self) -> Side<'a> {
         let header = &self.profile.header;
-        let row = |((node, set), sum): ((u32, u32), Weight)| (node, set, sum.count, sum.value);
+        let row = |((node, set), (sum, waits)): (_, (Weight, _))| {
+            (node, set, sum.count, sum.value, waits)
+        };
         Side {
             start: header.start,
             seconds: header.duration.as_secs_f64(),

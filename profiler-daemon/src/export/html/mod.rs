@@ -16,7 +16,7 @@ use ring::digest::{SHA256, digest};
 
 use super::column::joined_as;
 use super::sides::Sides;
-use crate::profile::Profile;
+use crate::profile::{Profile, WAITS};
 use crate::query::Measure;
 
 pub use data::PageData;
@@ -55,7 +55,7 @@ pub static SERVED_PAGE: LazyLock<String> = LazyLock::new(|| start("'self'") + &e
 
 pub(super) fn write(sides: Sides, out: &mut dyn Write) -> io::Result<()> {
     let (profile, base, notes) = (sides.profile, sides.base, sides.notes);
-    let mut data = PageData::new(profile, base.map(|(base, _)| base));
+    let mut data = PageData::new(profile, base.map(|(base, _)| base), sides.waits);
     data.notes.extend_from_slice(notes);
     data.absolute = base.is_some_and(|(base, scale)| scale != Measure::Share.scale(profile, base));
     write_document([data], out)
@@ -63,16 +63,21 @@ pub(super) fn write(sides: Sides, out: &mut dyn Write) -> io::Result<()> {
 
 /// Writes the sources of a capture. Those that measure time share a graph, and each of the others
 /// has its own, since its values are in a unit of its own.
-pub(super) fn write_all(sources: &[&Profile], out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write_all(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
+    let sources = Vec::from_iter(profiles.iter().filter(|it| it.is_source()));
     let is_timed = |source: &&Profile| source.header.event.measures_time();
     let timed = Vec::from_iter(sources.iter().copied().filter(is_timed));
     let joined = (timed.len() > 1).then(|| joined_as(&timed, Profile::clone));
-    let mut graphs = sources.to_vec();
+    let mut graphs = sources.clone();
     if let Some((joined, first)) = joined.as_ref().zip(sources.iter().position(is_timed)) {
         graphs.retain(|source| !is_timed(source));
         graphs.insert(first, joined);
     }
-    write_document(graphs.iter().map(|graph| PageData::new(graph, None)), out)
+    let data = graphs.iter().map(|graph| {
+        let waits = graph.counters(profiles).find(|(name, _)| *name == WAITS);
+        PageData::new(graph, None, waits.map(|(_, waits)| waits))
+    });
+    write_document(data, out)
 }
 
 /// The page opens with the first.

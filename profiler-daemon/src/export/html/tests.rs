@@ -18,7 +18,12 @@ fn embedded(html: &[u8]) -> Value {
 }
 
 fn within(nodes: usize, text: usize, profile: &Profile) -> Value {
-    serde_json::to_value(PageData::within(TreeLimits { nodes, text }, vec![profile])).unwrap()
+    serde_json::to_value(PageData::within(
+        TreeLimits { nodes, text },
+        vec![profile],
+        None,
+    ))
+    .unwrap()
 }
 
 /// The selection's stacks, root first, with their samples.

@@ -57,7 +57,7 @@ pub struct TableSchema {
     /// What this release leaves to the server to fill in.
     filled: &'static [(&'static [&'static str], &'static str)],
     pub merging: Merging,
-    /// The `SELECT` and the `GROUP BY` with which the server fills it, from each insert of windows.
+    /// What stands before and after the `FROM` with which the server fills it, from each insert of windows.
     pub view: Option<(&'static str, &'static str)>,
     pub key: &'static str,
     /// The rows that are read as one. Few, since windows are large and ids are looked up singly.
@@ -193,7 +193,7 @@ pub const NODES: TableSchema = TableSchema {
         "toDate(intDiv(toUInt32(received), 86400)) AS day, shard, node, \
          argMax(version, start) AS release, max(received) AS heard, \
          toUInt64(round(duration / 1e9)) AS seconds, max(start + duration) AS until",
-        "day, shard, node, seconds",
+        "WHERE event != 'rss' GROUP BY day, shard, node, seconds",
     )),
     key: "(node, seconds)",
     granularity: 1024,
@@ -215,7 +215,7 @@ pub const ARRIVALS: TableSchema = TableSchema {
         "day, toUInt16(0) AS shard, toUInt32(intDiv(toUInt32(time), 60)) AS minute, \
          toUInt32(intDiv(toUInt32(received), 5) * 5) AS arrived, count() AS arrivals, \
          sum(id) AS digest",
-        "day, minute, arrived",
+        "GROUP BY day, minute, arrived",
     )),
     key: "(day, minute, arrived)",
     granularity: 8192,

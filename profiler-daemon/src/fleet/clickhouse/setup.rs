@@ -155,7 +155,7 @@ impl TableLayout {
     }
 
     fn create_view(&self, table: &TableSchema) -> Result<()> {
-        let Some((columns, groups)) = table.view else {
+        let Some((columns, rest)) = table.view else {
             return Ok(());
         };
         let (view, to, from) = (view_of(table), self.local(table), self.local(&WINDOWS));
@@ -166,7 +166,7 @@ impl TableLayout {
         };
         self.everywhere(
             &format!("CREATE MATERIALIZED VIEW IF NOT EXISTS profiler.{view}"),
-            &format!("TO profiler.{to} {rights} AS SELECT {columns} FROM profiler.{from} GROUP BY {groups}"),
+            &format!("TO profiler.{to} {rights} AS SELECT {columns} FROM profiler.{from} {rest}"),
         )
     }
 

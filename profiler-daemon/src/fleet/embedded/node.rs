@@ -150,7 +150,8 @@ impl Arrivals {
     /// Returns the length of the node's windows in seconds. The last may have been cut short.
     fn note(&mut self, position: WindowPosition, header: &Header) -> u64 {
         self.position = self.position.max(position);
-        if std::mem::replace(&mut self.start, header.start) != header.start {
+        let is_usual = !header.event.is_resident();
+        if is_usual && std::mem::replace(&mut self.start, header.start) != header.start {
             self.lengths = [self.lengths[1], header.duration];
         }
         self.lag = since(header.span().end);

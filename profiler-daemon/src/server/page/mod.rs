@@ -190,12 +190,13 @@ async fn profile(
         let base = found.base.as_ref().map(|(base, _)| &base.profile);
         let summaries = found.sides().map(|side| side.summary.clone().into());
         let answer = PageProfile {
-            data: PageData::new(&found.own.profile, base),
+            data: PageData::new(&found.own.profile, base, found.waits.as_ref()),
             summaries: summaries.collect(),
         };
         Ok(serde_json::to_writer(out, &answer)?)
     };
-    let ((), pieces) = download::start_with(&caller, detail, || Ok(sealed), |_| (), write).await?;
+    let ((), pieces) =
+        download::start_with(&caller, (detail, true), || Ok(sealed), |_| (), write).await?;
     let headers = [(header::CONTENT_TYPE, "application/json")];
     Ok((headers, Body::from_stream(pieces)))
 }

@@ -1,0 +1,152 @@
+//! Finds the services whose resident memory keeps growing, and in each the process to capture.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::profile::Event;
+use crate::query::{Grid, Matcher, Query, Storage, Timeline, ratio};
+
+const STEPS: u64 = 60;
+/// The largest are searched.
+const MAX_SERIES: usize = 100;
+const MAX_REPORTED: usize = 3;
+/// The least growth that counts: in KiB, and as a part of the size.
+const LEAST_GROWTH: f64 = 16.0 * 1024.0;
+const LEAST_PART: f64 = 0.05;
+
+#[derive(Debug)]
+pub struct MemoryGrowth {
+    pub service: String,
+    pub rise: Rise,
+    /// The node and the id of the process that grew most, if one grew.
+    pub process: Option<(String, String)>,
+}
+
+/// Sizes are in KiB.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rise {
+    pub since: Timestamp,
+    pub from: f64,
+    pub to: f64,
+}
+
+impl Rise {
+    fn growth(&self) -> f64 {
+        self.to - self.from
+    }
+}
+
+/// Takes the range and the labels of `query`, whatever its event.
+pub fn growing_memory(storage: &dyn Storage, query: &Query) -> Result<Vec<MemoryGrowth>> {
+    let Some(kept) = storage.status().kept else {
+        return Ok(Vec::new());
+    };
+    let (event, range) = (Event::resident(), &query.range);
+    let length = (range.end.min(kept.until)).duration_since(range.start.max(kept.since));
+    let step = Duration::from_secs((length.as_secs().max(1) as u64).div_ceil(STEPS));
+    let rises = |more: &[Matcher], key: &str, find: fn(&[Point]) -> Option<Rise>| -> Result<_> {
+        let query = Query {
+            matchers: [&query.matchers, more].concat(),
+            ..Query::of_event(&event, range.clone())
+        };
+        let grid = Grid {
+            series: MAX_SERIES,
+            ..Grid::new(step, Some(key))
+        };
+        Ok(largest_rises(
+            &storage.reader(&query)?.timeline(grid)?,
+            find,
+        ))
+    };
+    let mut found = Vec::new();
+    for (service, rise) in rises(&[], "service", steady_rise)?
+        .into_iter()
+        .take(MAX_REPORTED)
+    {
+        let mut matchers = vec![Matcher::exactly("service", &service)?];
+        let mut narrow = |key| -> Result<_> {
+            let best = rises(&matchers, key, any_rise)?.into_iter().next();
+            let best = best.map(|(value, _)| value);
+            matchers.extend((best.as_ref().map(|it| Matcher::exactly(key, it))).transpose()?);
+            Ok(best)
+        };
+        let process = narrow("node")?.zip(narrow("pid")?);
+        found.push(MemoryGrowth {
+            service,
+            rise,
+            process,
+        });
+    }
+    Ok(found)
+}
+
+/// When a step began, and the mean size in it.
+type Point = (Timestamp, f64);
+
+fn largest_rises(timeline: &Timeline, find: fn(&[Point]) -> Option<Rise>) -> Vec<(String, Rise)> {
+    let named = (timeline.series.iter().enumerate()).filter(|(_, name)| !name.is_empty());
+    let mut rises = Vec::from_iter(named.filter_map(|(at, name)| {
+        let points = timeline.buckets.iter().map(|bucket| {
+            let size = ratio(
+                bucket.weights[at].value as f64,
+                bucket.duration.as_secs_f64(),
+            );
+            (bucket.start, size)
+        });
+        Some((name.clone(), find(&Vec::from_iter(points))?))
+    }));
+    rises.sort_by(|a, b| b.1.growth().total_cmp(&a.1.growth()));
+    rises
+}
+
+/// The points since it last appeared or lost half of its size, as at a restart. The step in which
+/// that happened is a mean of two lives, and is left out.
+fn latest_life(points: &[Point]) -> &[Point] {
+    let begins = |pair: &[Point]| pair[0].1 == 0.0 || pair[1].1 < pair[0].1 / 2.0;
+    &points[points.windows(2).rposition(begins).map_or(0, |at| at + 2)..]
+}
+
+fn any_rise(points: &[Point]) -> Option<Rise> {
+    let life = latest_life(points);
+    let (&(since, from), &(_, to)) = life.first().zip(life.last())?;
+    (to - from > LEAST_PART * from).then_some(Rise { since, from, to })
+}
+
+/// A collected heap swings, and a cache fills and then stays. So what must rise is the lowest size,
+/// from each third of the time to the next, and by a fair part of the whole rise each time.
+fn steady_rise(points: &[Point]) -> Option<Rise> {
+    let life = latest_life(points);
+    let lowest = |third: usize| {
+        let part = &life[third * life.len() / 3..(third + 1) * life.len() / 3];
+        part.iter().map(|&(_, size)| size).reduce(f64::min)
+    };
+    let [first, second, third] = [lowest(0)?, lowest(1)?, lowest(2)?];
+    let is_steady = (second - first).min(third - second) >= (third - first) / 5.0;
+    let is_large = third - first >= LEAST_GROWTH.max(LEAST_PART * first);
+    any_rise(points).filter(|_| is_steady && is_large)
+}
+
+#[test]
+fn only_a_size_that_keeps_rising_is_growth() {
+    let of = |size: fn(usize) -> usize| {
+        let point = |at: usize| (Timestamp::UNIX_EPOCH, (size(at) << 10) as f64);
+        let rise = steady_rise(&Vec::from_iter((0..60).map(point)))?;
+        Some([rise.from, rise.to].map(|size| size as usize >> 10))
+    };
+    assert_eq!(of(|at| 100 + 2 * at), Some([100, 218]));
+    // A leak under a collector's swings, one after a restart, and one in a new service.
+    assert_eq!(of(|at| 500 + 3 * at + 40 * (at % 5)), Some([500, 837]));
+    assert_eq!(of(|at| 100 + 10 * (at % 40)), Some([110, 290]));
+    assert_eq!(of(|at| 9 * at.saturating_sub(40)), Some([18, 171]));
+    assert_eq!(of(|at| 500 + 40 * (at % 5)), None);
+    // A cache that has filled, one step up, a service that is new, and one that has ended.
+    assert_eq!(of(|at| 100 + 30 * at.min(15)), None);
+    assert_eq!(of(|at| 100 + 300 * usize::from(at > 30)), None);
+    assert_eq!(of(|at| 300 * usize::from(at > 30)), None);
+    assert_eq!(of(|at| (100 + 9 * at) * usize::from(at < 55)), None);
+    // Too little to matter: in bytes, and beside its size.
+    assert_eq!(of(|at| 10 + at / 4), None);
+    assert_eq!(of(|at| 10_000 + 2 * at), None);
+}

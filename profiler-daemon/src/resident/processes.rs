@@ -1,0 +1,190 @@
+//! Reads how much memory each process has, and who it is.
+//!
+//! Most processes sleep. One whose sizes are all as they were is taken to be the same as before, and
+//! so costs only the reading of one short file.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use super::cgroups::CgroupPaths;
+use crate::process::{Cgroup, procfs};
+use crate::profile::{Labels, Module};
+use crate::runtimes::read_service;
+
+/// Past this many in one interval, further processes have only the names that `/proc` gives.
+const MAX_SAMPLED: usize = 8192;
+
+pub struct Process {
+    pub pid: u32,
+    /// In KiB.
+    pub anonymous: u64,
+    /// Of files and of shared memory.
+    pub shared: u64,
+    pub comm: Arc<str>,
+    pub uid: u32,
+    pub is_private: bool,
+    pub program: Module,
+    pub cgroup: Cgroup,
+    /// From its command line.
+    service: Option<Arc<str>>,
+    /// From a sample. Only that has the name which a JVM, Node or .NET keeps in its memory.
+    sampled_service: Option<Arc<str>>,
+}
+
+impl Process {
+    pub fn service(&self) -> Option<&Arc<str>> {
+        self.sampled_service.as_ref().or(self.service.as_ref())
+    }
+}
+
+/// The labels of each process's latest sample, by its id.
+#[derive(Default)]
+pub struct SampledServices(HashMap<u32, Labels>);
+
+impl SampledServices {
+    pub fn learn(&mut self, sets: &[Labels]) {
+        for labels in sets {
+            let is_of_program = labels.get("exe").rsplit('/').next() == Some(labels.get("service"));
+            // The other sources of a name are all in `/proc` too.
+            let is_telling = !is_of_program && !labels.get("exe").is_empty();
+            if let Ok(pid) = labels.get("pid").parse()
+                && is_telling
+                && self.0.len() < MAX_SAMPLED
+            {
+                self.0.insert(pid, labels.clone());
+            }
+        }
+    }
+
+    fn of(&self, process: &Process) -> Option<Arc<str>> {
+        let labels = self.0.get(&process.pid)?;
+        let is_same = labels.get("exe") == &*process.program.path
+            && [&*process.cgroup.path, ""].contains(&labels.get("cgroup"));
+        is_same.then(|| labels.get("service").into())
+    }
+}
+
+struct Known {
+    /// The thread through which it is read, and what that one's `statm` had.
+    tid: u32,
+    sizes: String,
+    /// An exec moves it, and so does another process with the same id.
+    start_stack: Option<u64>,
+    /// Absent for a kernel thread.
+    process: Option<Process>,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    known: HashMap<u32, Known>,
+    cgroups: CgroupPaths,
+}
+
+impl Processes {
+    pub fn read(&mut self, sampled: SampledServices) -> impl Iterator<Item = &Process> {
+        let mut before = std::mem::take(&mut self.known);
+        for pid in procfs::processes().unwrap_or_default() {
+            let last = before.remove(&pid);
+            let is_unchanged = |it: &Known| sizes(it.tid).is_some_and(|sizes| sizes == it.sizes);
+            let known = match last {
+                Some(last) if is_unchanged(&last) => Some(last),
+                last => self.read_again(pid, last),
+            };
+            self.known.extend(known.map(|known| (pid, known)));
+        }
+        let all = self.known.values_mut().filter_map(|it| it.process.as_mut());
+        all.map(move |process| {
+            process.sampled_service = sampled.of(process).or(process.sampled_service.take());
+            &*process
+        })
+    }
+
+    fn read_again(&self, pid: u32, last: Option<Known>) -> Option<Known> {
+        let tid = procfs::live_thread(pid)?;
+        let (sizes, start_stack) = (sizes(tid)?, procfs::start_stack(tid));
+        let last = last.filter(|last| last.start_stack == start_stack);
+        Some(Known {
+            tid,
+            sizes,
+            start_stack,
+            process: self.describe(pid, tid, last.and_then(|last| last.process)),
+        })
+    }
+
+    fn describe(&self, pid: u32, tid: u32, last: Option<Process>) -> Option<Process> {
+        let status = Status::read(tid)?;
+        let kibibytes = |key| status.numbers(key).next();
+        let anonymous = kibibytes("RssAnon:")?;
+        let path = fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
+        let program = Module {
+            path: path.to_string_lossy().trim_end_matches(" (deleted)").into(),
+            build_id: Arc::default(),
+        };
+        let comm = fs::read(format!("/proc/{pid}/comm")).ok()?;
+        let comm: Arc<str> = String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into();
+        let (uid, cgroup) = (status.numbers("Uid:").next()? as u32, self.cgroups.of(tid));
+        let (service, sampled_service) = match last {
+            Some(last) if last.comm == comm && last.cgroup == cgroup => {
+                (last.service, last.sampled_service)
+            }
+            _ => (read_service(pid, &comm, program.base_name()), None),
+        };
+        Some(Process {
+            pid,
+            anonymous,
+            shared: kibibytes("RssFile:")? + kibibytes("RssShmem:")?,
+            comm,
+            uid,
+            is_private: uid != 0 && status.has_more_rights_than(uid),
+            program,
+            cgroup,
+            service,
+            sampled_service,
+        })
+    }
+}
+
+fn sizes(tid: u32) -> Option<String> {
+    let mut text = [0; 160];
+    let mut file = File::open(format!("/proc/{tid}/statm")).ok()?;
+    let length = file.read(&mut text).ok()?;
+    Some(String::from_utf8_lossy(&text[..length]).into_owned())
+}
+
+/// `/proc/TID/status`.
+struct Status {
+    text: String,
+    /// The kernel gives the file to root if the process is undumpable.
+    owner: u32,
+}
+
+impl Status {
+    fn read(tid: u32) -> Option<Self> {
+        let path = format!("/proc/{tid}/status");
+        Some(Self {
+            text: String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned(),
+            owner: fs::metadata(path).ok()?.uid(),
+        })
+    }
+
+    fn words(&self, key: &str) -> impl Iterator<Item = &str> {
+        let line = self.text.lines().find_map(|line| line.strip_prefix(key));
+        line.unwrap_or_default().split_whitespace()
+    }
+
+    fn numbers(&self, key: &str) -> impl Iterator<Item = u64> {
+        self.words(key).map_while(|word| word.parse().ok())
+    }
+
+    /// As for samples, but that capabilities count also in a user namespace that the user has made.
+    fn has_more_rights_than(&self, uid: u32) -> bool {
+        let differ = |key| self.numbers(key).min() != self.numbers(key).max();
+        let has_capabilities = self
+            .words("CapPrm:")
+            .any(|it| it.bytes().any(|b| b != b'0'));
+        self.owner != uid || differ("Uid:") || differ("Gid:") || has_capabilities
+    }
+}
