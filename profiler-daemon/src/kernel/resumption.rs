@@ -23,7 +23,6 @@ pub enum Hook {
 }
 
 /// Which of a recording's sources have their waits [chosen](profiler_common::waits).
-#[derive(Default)]
 pub struct Choosing {
     pub off_cpu: Option<u32>,
     pub run_queue: Option<u32>,
@@ -41,10 +40,10 @@ impl Choosing {
         let mut off_cpu = plan
             .source_of(|kind| matches!(kind, Kind::OffCpu))
             .filter(|_| sampling.is_lasting() && !plan.has(|kind| matches!(kind, Kind::Wall)));
-        let mut lack = None;
+        let mut reason = None;
         if features.is_baseline || only_frame_pointers {
             // A long wait would have no user stack until it ends.
-            lack = (off_cpu.take()).map(|_| "cannot read a waiting thread's stack".to_owned());
+            reason = (off_cpu.take()).map(|_| "cannot read a waiting thread's stack".to_owned());
         }
         let hook = match (off_cpu.or(run_queue)).map(|_| Hook::open(features)) {
             Some(Err(error)) if run_queue.is_some() => {
@@ -52,13 +51,13 @@ impl Choosing {
                 bail!(diagnostic(true, problem, FIX));
             }
             Some(Err(error)) => {
-                (off_cpu, lack) = (None, Some(format!("allows no kprobe ({error})")));
+                (off_cpu, reason) = (None, Some(format!("allows no kprobe ({error})")));
                 None
             }
             opened => opened.and_then(Result::ok),
         };
-        let warning = lack.map(|lack| {
-            format!("off-cpu takes every wait, and loses some on a busy host: this kernel {lack}")
+        let warning = reason.map(|reason| {
+            format!("off-cpu takes every wait, and loses some on a busy host: this kernel {reason}")
         });
         Ok(Self {
             off_cpu,

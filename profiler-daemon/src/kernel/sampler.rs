@@ -53,8 +53,8 @@ impl Sampler {
         let (cpus, plan) = (online_cpus()?, &sampling.plan);
         let any_cpu = *cpus.first().context("no CPU is online")?;
         let is_baseline = Features::of_kernel()?.is_baseline;
-        let sizes = Sizes::new(&sampling, cpus.len(), memory, is_baseline)?;
         let choosing = Choosing::new(&sampling, only_frame_pointers)?;
+        let sizes = Sizes::new(&sampling, &choosing, cpus.len(), memory, is_baseline)?;
         let mut programs = Programs::load(&sampling, &sizes, &choosing, only_frame_pointers)?;
         Ok(Self {
             triggers: Triggers::attach(plan, any_cpu, &mut programs)?,

@@ -11,6 +11,7 @@ use rustix::param::page_size;
 use super::Sampling;
 use super::host::Diagnostic;
 use super::plan::Kind;
+use super::resumption::Choosing;
 use crate::failpoint;
 
 const KIB: u64 = 1 << 10;
@@ -79,6 +80,7 @@ impl Sizes {
     /// With a limit on `memory`, the largest shrink until all fit in a quarter of it, if they can.
     pub fn new(
         sampling: &Sampling,
+        choosing: &Choosing,
         cpus: usize,
         memory: Option<u64>,
         is_baseline: bool,
@@ -130,13 +132,7 @@ impl Sizes {
             } else {
                 THREADS
             },
-            waiters: when(
-                plan.has(|kind| match kind {
-                    Kind::OffCpu => sampling.is_lasting() && !is_baseline,
-                    _ => kind.counts_waits(),
-                }),
-                THREADS,
-            ),
+            waiters: when(choosing.hook.is_some(), THREADS),
             exclusions: when(sampling.limited_sources != 0, THREADS / 2),
             allocating: when(plan.has(Kind::is_memory), THREADS / 2),
             blocks: when(plan.has(Kind::is_memory), MAX_BLOCKS),
@@ -265,9 +261,22 @@ fn pid_limit() -> u32 {
 mod tests {
     use super::*;
     use crate::kernel::plan::{Counter, Plan};
+    use crate::kernel::resumption::Hook;
+
+    /// As for a capture, or for the timer alone. It asks no kernel.
+    fn sizes_of(sampling: &Sampling, cpus: usize, memory: u64, is_baseline: bool) -> Result<Sizes> {
+        let run_queue = sampling.plan.source_of(|it| matches!(it, Kind::RunQueue));
+        let choosing = Choosing {
+            off_cpu: None,
+            run_queue,
+            hook: run_queue.map(|_| Hook::Tracepoint),
+            warning: None,
+        };
+        Sizes::new(sampling, &choosing, cpus, Some(memory), is_baseline)
+    }
 
     fn sizes(frequency: u32, cpus: usize, memory: u64) -> Result<Sizes> {
-        Sizes::new(&Sampling::always_on(frequency), cpus, Some(memory), false)
+        sizes_of(&Sampling::always_on(frequency), cpus, memory, false)
     }
 
     #[test]
@@ -304,7 +313,7 @@ mod tests {
             };
             for cpus in [2, 16, 64, 256] {
                 let daemon = sizes(19, cpus, 256 * MIB).unwrap();
-                let sizes = Sizes::new(&capture, cpus, Some(256 * MIB), false).unwrap();
+                let sizes = sizes_of(&capture, cpus, 256 * MIB, false).unwrap();
                 let all = daemon.bytes(cpus) + sizes.bytes(cpus) + LEFT_BYTES;
                 // A capture is refused if it leaves under 8 MiB to nine tenths of the limit.
                 assert!(all < 222 * MIB, "{cpus}: {sizes:?}");
@@ -314,7 +323,7 @@ mod tests {
                 assert!(rings as u64 <= locked, "{cpus}: {sizes:?}");
 
                 // On Linux 5.10, maps are locked memory too.
-                let baseline = |it| Sizes::new(it, cpus, Some(256 * MIB), true).unwrap();
+                let baseline = |it| sizes_of(it, cpus, 256 * MIB, true).unwrap();
                 let both = [&Sampling::always_on(19), &capture].map(|it| baseline(it).bytes(cpus));
                 assert!(
                     both[0] + both[1] + LEFT_BYTES < 222 * MIB,
