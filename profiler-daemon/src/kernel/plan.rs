@@ -151,12 +151,11 @@ impl Plan {
         self.kinds().position(is_it).map(|at| at as u32)
     }
 
-    /// The source of `alloc`, if this one is of `heap`, whose samples are also its own.
-    pub fn also_fired_by(&self, probe: Probe) -> Option<Probe> {
+    /// All that a probe's sample counts for, with that probe last. One of `heap` is one of `alloc` too.
+    pub fn fired_by(&self, probe: Probe) -> impl Iterator<Item = Probe> + use<> {
         let alloc = self.source_of(|kind| matches!(kind, Kind::Alloc));
-        alloc
-            .filter(|_| matches!(self.kind(probe), Some(Kind::Heap)))
-            .map(Probe::of)
+        let also = alloc.filter(|_| matches!(self.kind(probe), Some(Kind::Heap)));
+        also.map(Probe::of).into_iter().chain([probe])
     }
 
     pub fn kind(&self, probe: Probe) -> Option<&Kind> {

@@ -216,8 +216,7 @@ impl Recorder {
         if let Some(sample) = &mut sample {
             sample.thread_labels = self.label_sets.get(std::mem::take(&mut sample.task.labels));
         } else {
-            let also = self.sampler.sampling.plan.also_fired_by(key.probe);
-            for probe in also.into_iter().chain([key.probe]) {
+            for probe in self.sampler.sampling.plan.fired_by(key.probe) {
                 self.window(window)
                     .account(probe)
                     .lose("stacks_full", count);
@@ -247,13 +246,14 @@ impl Recorder {
         }
     }
 
-    fn add(&mut self, window: u64, mut sample: RawSample) {
+    fn add(&mut self, window: u64, sample: RawSample) {
         if sample.count.samples == 0 {
             return;
         }
         (self.sampler.tables).note_sample(sample.task.process.pid, sample.count.last_time);
         let first = self.windows[0].number;
         let index = || (window - first) as usize;
+        let kind = self.sampler.sampling.plan.kind(sample.probe);
         match sample.moment.as_ref().filter(|_| sample.probe.is_wait()) {
             Some(moment) if sample.probe.begins_wait() => self.waits.walked(moment.thread, sample),
             Some(moment) => {
@@ -261,25 +261,23 @@ impl Recorder {
                     self.add_to(index(), sample);
                 }
             }
-            None => {
-                let (index, plan) = (index(), &self.sampler.sampling.plan);
-                if let Some(moment) = &sample.moment
-                    && plan.kind(sample.probe).is_some_and(Kind::is_memory)
-                {
-                    sample.items =
-                        items_of(sample.count.period, moment.block.1, sample.count.last_time);
-                }
-                if let Some(probe) = plan.also_fired_by(sample.probe) {
-                    self.add_to(
-                        index,
-                        RawSample {
-                            probe,
-                            ..sample.clone()
-                        },
-                    );
-                }
-                self.add_to(index, sample);
-            }
+            None if kind.is_some_and(Kind::is_memory) => self.add_allocation(index(), sample),
+            None => self.add_to(index(), sample),
+        }
+    }
+
+    fn add_allocation(&mut self, index: usize, mut sample: RawSample) {
+        if let Some(moment) = &sample.moment {
+            sample.items = items_of(sample.count.period, moment.block.1, sample.count.last_time);
+        }
+        for probe in self.sampler.sampling.plan.fired_by(sample.probe) {
+            self.add_to(
+                index,
+                RawSample {
+                    probe,
+                    ..sample.clone()
+                },
+            );
         }
     }
 

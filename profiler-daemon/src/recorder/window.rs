@@ -206,8 +206,7 @@ impl AddressWindow {
     /// Takes one of the kernel's accounts.
     pub fn add_ticks(&mut self, account: u32, ticks: &Ticks) {
         if !Probe::of(account).is_wait() {
-            let also = self.plan.also_fired_by(Probe::of(account));
-            for probe in also.into_iter().chain([Probe::of(account)]) {
+            for probe in self.plan.fired_by(Probe::of(account)) {
                 self.account(probe).add_ticks(ticks);
             }
             return;
