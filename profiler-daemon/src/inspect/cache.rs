@@ -7,13 +7,13 @@
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::protocol::{Content, Depth};
+use crate::mutex::Mutex;
 
 const NEWER: &str = "newer.db";
 const OLDER: &str = "older.db";
@@ -118,7 +118,7 @@ impl Cache {
 
     /// Writes out what has been put.
     pub fn flush(&self) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         // If they have been deleted, they are made anew.
         state.files.take_if(|_| !self.folder.join(NEWER).exists());
         if let Some(Err(error)) = state.files.as_ref().map(|files| commit(&files.newer)) {
@@ -135,12 +135,8 @@ impl Cache {
         CacheKey(blake3::keyed_hash(content, &[&self.build[..], &[kind]].concat()).into())
     }
 
-    fn lock(&self) -> MutexGuard<'_, CacheState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn with_files<T>(&self, work: impl FnOnce(&mut CacheFiles) -> Result<T>) -> Option<T> {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if state.paused_until.is_some_and(|end| Instant::now() < end) {
             return None;
         }

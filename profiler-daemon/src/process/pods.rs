@@ -2,10 +2,11 @@
 //! lock across anything slow.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::Cgroup;
+use crate::mutex::Mutex;
 use crate::profile::Labels;
 
 const MAX_PODS: usize = 4096;
@@ -137,7 +138,7 @@ impl Pods {
     }
 
     fn table(&self) -> MutexGuard<'_, PodTable> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

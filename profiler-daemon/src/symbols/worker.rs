@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use profiler_common::FileId;
 
 use crate::inspect::Inspector;
+use crate::mutex::Mutex;
 use crate::stall::{self, Stalled};
 use crate::waker::Waker;
 
@@ -114,13 +115,7 @@ impl Worker {
     /// The files whose debug file has been downloaded since the last call. One that came while a question
     /// waited for it is here before that question's answer.
     pub fn take_downloaded(&self) -> Vec<FileId> {
-        std::mem::take(
-            &mut self
-                .shared
-                .downloaded
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        )
+        std::mem::take(&mut self.shared.downloaded.lock())
     }
 
     pub fn forget(&self, file: FileId) {
@@ -242,8 +237,7 @@ impl WorkerState {
     /// Also reports the downloads that have finished.
     fn is_downloading(&mut self) -> bool {
         for file in self.inspector.fetched() {
-            let downloaded = self.shared.downloaded.lock();
-            (downloaded.unwrap_or_else(PoisonError::into_inner)).push(FileId(file));
+            self.shared.downloaded.lock().push(FileId(file));
             self.waker.wake();
         }
         self.inspector.is_fetching()
