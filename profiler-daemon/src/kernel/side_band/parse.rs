@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytemuck::Pod;
 use perf_event_open_sys::bindings as abi;
@@ -45,6 +45,14 @@ pub struct Map {
     pub inode: Inode,
     /// Or a name such as `[vdso]` or `//anon`.
     pub path: PathBuf,
+}
+
+impl Map {
+    /// Its path, without the mark that the kernel adds once the file is deleted.
+    pub fn original_path(&self) -> &Path {
+        let path = self.path.as_os_str().as_bytes();
+        OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).as_ref()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

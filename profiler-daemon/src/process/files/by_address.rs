@@ -1,7 +1,5 @@
 //! Opens a file that a process has mapped as data, of which no side-band record tells. It blocks.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -21,10 +19,8 @@ impl DataMapping {
     pub fn at(pid: u32, address: u64) -> Option<Self> {
         let mut maps = procfs::file_maps(pid, procfs::live_thread(pid)?);
         let map = maps.find(|map| map.end > address)?;
-        let name = map.path.as_os_str().as_bytes();
-        let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
         Some(Self {
-            path: Path::new(OsStr::from_bytes(name)).into(),
+            path: map.original_path().into(),
             offset: map.offset.checked_add(address.checked_sub(map.start)?)?,
             map,
         })

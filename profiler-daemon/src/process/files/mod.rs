@@ -148,12 +148,11 @@ impl Files {
     /// opened at once, since its process may be gone in a millisecond. Mappings read from `/proc`
     /// have none, and their files wait until they are sampled.
     pub fn identify(&mut self, map: &Map, mapped: Option<u64>, tracker: &Tracker) -> FileId {
-        let name = map.path.as_os_str().as_bytes();
-        let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
+        let name = map.original_path().as_os_str().as_bytes();
         if let Some(id) = fileless(map, name) {
             return id;
         }
-        let path: Arc<Path> = Path::new(std::ffi::OsStr::from_bytes(name)).into();
+        let path: Arc<Path> = map.original_path().into();
         let (mut key, generation) = (self.key(map, &path, tracker), map.inode.generation);
         let known = self.known(&key, generation);
         if let Some(id) = known {

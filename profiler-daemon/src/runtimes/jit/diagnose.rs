@@ -55,9 +55,9 @@ pub fn diagnose(pid: u32) -> Vec<Diagnostic> {
 }
 
 fn is_of_node(map: &Map) -> bool {
-    let name = map.path.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.trim_end_matches(" (deleted)");
-    matches!(name, "node" | "nodejs") || name.starts_with("libnode.so")
+    let name = map.original_path().file_name().unwrap_or_default();
+    let name = name.to_string_lossy();
+    matches!(&*name, "node" | "nodejs") || name.starts_with("libnode.so")
 }
 
 fn is_generated(map: &Map) -> bool {

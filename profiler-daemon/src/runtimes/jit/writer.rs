@@ -22,9 +22,9 @@ pub const SLACK: Duration = Duration::from_millis(20);
 
 /// A runtime maps its jitdump as code, for the one purpose of being seen to.
 pub fn is_dump(map: &Map) -> bool {
-    let path = map.path.as_os_str().as_encoded_bytes();
-    (path.strip_suffix(b" (deleted)").unwrap_or(path)).ends_with(b".dump")
-        && (map.path.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"jit-"))
+    let name = map.original_path().file_name().unwrap_or_default();
+    let name = name.as_encoded_bytes();
+    name.starts_with(b"jit-") && name.ends_with(b".dump")
 }
 
 /// The moment by the wall clock, from that of samples.
