@@ -26,6 +26,7 @@ use jiff::Timestamp;
 use crate::query::{Query, Storage};
 use levels::Levels;
 use reading::Reading;
+use series::overlaps;
 
 pub use cause::Cause;
 pub use labels::Distinction;
@@ -192,10 +193,6 @@ fn describe(
 
 fn by_size(a: &Change, b: &Change) -> Ordering {
     b.growth().abs().total_cmp(&a.growth().abs())
-}
-
-fn overlaps(a: &Range<Timestamp>, b: &Range<Timestamp>) -> bool {
-    a.start < b.end && b.start < a.end
 }
 
 fn length(range: &Range<Timestamp>) -> Duration {

@@ -20,6 +20,12 @@ pub fn online_cpus() -> Result<Vec<u32>> {
     })
 }
 
+/// The type of the events of a source such as `uprobe`, if the kernel has it.
+pub fn type_of(source: &str) -> Option<u32> {
+    let path = format!("/sys/bus/event_source/devices/{source}/type");
+    std::fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
 pub fn attributes(type_: u32, config: u64) -> perf_event_attr {
     perf_event_attr {
         type_,
@@ -65,10 +71,8 @@ pub fn open_in(
 /// It counts for this thread alone, but runs its program for every thread. Only a function that the
 /// kernel lacks gives `NotFound`.
 pub fn open_kprobe(function: &CStr) -> io::Result<OwnedFd> {
-    const TYPE: &str = "/sys/bus/event_source/devices/kprobe/type";
-    let type_ = std::fs::read_to_string(TYPE).ok();
-    let type_ = type_.and_then(|text| text.trim().parse().ok());
-    let mut attributes = attributes(type_.ok_or(io::Error::other("it has none"))?, 0);
+    let type_ = type_of("kprobe").ok_or(io::Error::other("it has none"))?;
+    let mut attributes = attributes(type_, 0);
     attributes.__bindgen_anon_3.kprobe_func = function.as_ptr() as u64;
     open_for((0, -1), None, &mut attributes)
 }

@@ -19,8 +19,6 @@ use super::programs::{Programs, figure};
 use super::{perf, preemption};
 use crate::failpoint;
 
-const UPROBE_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
-
 #[derive(Default)]
 pub struct Triggers {
     attached: Vec<Attached>,
@@ -114,8 +112,7 @@ pub(super) fn open_uprobe(
     is_return: bool,
     target: (i32, i32),
 ) -> Result<OwnedFd> {
-    let type_ = std::fs::read_to_string(UPROBE_TYPE).ok();
-    let type_ = type_.and_then(|text| text.trim().parse().ok());
+    let type_ = perf::type_of("uprobe");
     let fix = "Use one built with CONFIG_UPROBE_EVENTS";
     let type_ = type_.ok_or_else(|| diagnostic(true, "this kernel has no uprobes", fix))?;
     // The very file in which the offset was found, whatever its path leads to by now.

@@ -327,3 +327,7 @@ pub fn median(values: impl Iterator<Item = f64>) -> f64 {
         count => *values.select_nth_unstable_by(count / 2, f64::total_cmp).1,
     }
 }
+
+pub fn overlaps<T: Ord>(a: &Range<T>, b: &Range<T>) -> bool {
+    a.start < b.end && b.start < a.end
+}

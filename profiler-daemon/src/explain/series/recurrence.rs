@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::edges::running_sums;
-use super::{Series, Shift};
+use super::{Series, Shift, overlaps};
 
 /// The largest spikes, for which a period is sought.
 const MAX_SEEDS: usize = 32;
@@ -69,10 +69,6 @@ pub fn take_out(series: &Series, spikes: &mut Vec<Shift>) -> Vec<Recurrence> {
 
 fn area(spike: &Shift) -> f64 {
     (spike.to - spike.from) * spike.during.len() as f64
-}
-
-fn overlaps(a: &Range<usize>, b: &Range<usize>) -> bool {
-    a.start < b.end && b.start < a.end
 }
 
 /// The other stretches as long as the spike that rise comparably over what is on both sides of
