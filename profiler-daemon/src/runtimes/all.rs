@@ -24,7 +24,7 @@ use crate::profile::Frame;
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// For how many nanoseconds a process counts as new.
-const YOUTH: u64 = 1_000_000_000;
+const YOUNG_AGE: u64 = 1_000_000_000;
 
 /// The frames of those places of a window that are a runtime's.
 pub type RuntimeFrames = FxHashMap<Place, Arc<Frame>>;
@@ -56,7 +56,7 @@ fn is_sighting(time: u64, event: &Event, processes: &Processes) -> bool {
     let (Event::Fork { pid, .. } | Event::Map(Map { pid, .. })) = *event else {
         return false;
     };
-    let image = (processes.tracker.latest(pid)).filter(|it| time < it.since + YOUTH);
+    let image = (processes.tracker.latest(pid)).filter(|it| time < it.since + YOUNG_AGE);
     image.is_some_and(|image| match event {
         Event::Map(map) if image.space.count() > 2 => (image.space.covering(map.start))
             .is_some_and(|mapping| mapping.place == Place::ANONYMOUS),

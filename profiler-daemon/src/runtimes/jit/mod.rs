@@ -102,7 +102,7 @@ pub struct Jit {
     is_crowded: bool,
     progress: Progress,
     /// Whether anything has happened that could make a question due.
-    is_stirred: bool,
+    has_changed: bool,
     anonymous: Arc<Frame>,
 }
 
@@ -119,7 +119,7 @@ impl Jit {
             is_full: false,
             is_crowded: false,
             progress: Progress::default(),
-            is_stirred: false,
+            has_changed: false,
             anonymous: name::anonymous().into(),
         }
     }
@@ -299,7 +299,7 @@ impl Runtime for Jit {
                         Event::Exit { .. } => program.exited.get_or_insert(time),
                         _ => program.replaced.get_or_insert(time),
                     };
-                    self.is_stirred = true;
+                    self.has_changed = true;
                 }
             }
             Event::Gap { .. } => (self.programs.keys()).for_each(|&slot| self.regions.forget(slot)),
@@ -360,7 +360,7 @@ impl Runtime for Jit {
             };
             let all = program.wanted.entry(window).or_default();
             all.entry(address).or_insert(wanted);
-            self.is_stirred |= Some(window) <= self.progress.last_walked;
+            self.has_changed |= Some(window) <= self.progress.last_walked;
         }
     }
 
@@ -378,13 +378,13 @@ impl Runtime for Jit {
     }
 
     fn work(&mut self, progress: Progress, processes: &mut Processes) -> Vec<u32> {
-        self.is_stirred |= std::mem::replace(&mut self.progress, progress) != progress;
+        self.has_changed |= std::mem::replace(&mut self.progress, progress) != progress;
         let mut changed = self.regions.work(&mut processes.files);
         while let Some((slot, answer)) = self.reader.next() {
             changed.extend(self.take(slot, answer));
-            self.is_stirred = true;
+            self.has_changed = true;
         }
-        if std::mem::take(&mut self.is_stirred) {
+        if std::mem::take(&mut self.has_changed) {
             self.forget(|it| it.key.is_none() && it.exited.or(it.replaced).is_some());
             self.ask();
         }

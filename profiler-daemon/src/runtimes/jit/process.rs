@@ -19,9 +19,9 @@ use crate::process::procfs;
 use crate::profile::{Frame, printable};
 
 /// So little is read even past the allowance, so that a huge file does not cost others their names.
-const TRIFLE: u64 = 16 << 10;
+const ALWAYS_READ_BYTES: u64 = 16 << 10;
 /// A process as young as this may be about to make its file.
-const YOUTH: Duration = Duration::from_secs(1);
+const YOUNG_AGE: Duration = Duration::from_secs(1);
 
 pub struct JitQuestion {
     pub wanted: Vec<WantedAddress>,
@@ -90,7 +90,7 @@ impl JitProcess {
     }
 
     fn is_young(&self) -> bool {
-        (self.writer.as_ref()).is_some_and(|writer| SystemTime::now() < writer.started + YOUTH)
+        (self.writer.as_ref()).is_some_and(|writer| SystemTime::now() < writer.started + YOUNG_AGE)
     }
 
     pub fn code(&mut self) -> Option<&mut CodeMap> {
@@ -165,7 +165,12 @@ impl JitProcess {
     ) -> Option<JitAnswer> {
         let user = self.writer.as_ref().map_or(0, |writer| writer.uid);
         let spent = allowance.spent(user, waits_for_names);
-        if spent > 1.0 && self.listing.as_ref().is_some_and(|it| it.unread() > TRIFLE) {
+        if spent > 1.0
+            && self
+                .listing
+                .as_ref()
+                .is_some_and(|it| it.unread() > ALWAYS_READ_BYTES)
+        {
             self.flaw = Some(Flaw::TooLarge);
         }
         let mut is_last = true;
