@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use profiler_tests::{
-    Daemon, Folded, Jdk, Namespace, Process, Program, assert_near, fetched, nest, pprof, profiler,
+    Daemon, Folded, Go, Jdk, MIB, Namespace, Process, Program, assert_near, nest, pprof, profiler,
     run, tool,
 };
 use tempfile::TempDir;
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/memory");
-const MIB: u64 = 1 << 20;
 /// What each of the programs called `leak` keeps.
 const LEAK: f64 = 100e6;
 const LIBRARIES: [&str; 3] = [
@@ -262,16 +261,13 @@ fn a_capture_keeps_few_samples_however_many_blocks_are_held() {
 
 #[test]
 fn go_and_java_show_where_their_objects_are_made() {
-    let (folder, mut go) = (TempDir::new().unwrap(), tool("go"));
-    let (cache, program) = (folder.path().join("cache"), folder.path().join("garbage"));
-    run(tool("cp").arg("-r").arg(fetched("go-cache")).arg(&cache)).success();
-    go.args(["build", "-gcflags=all=-N -l", "-ldflags=-s -w", "-o"]);
-    go.arg(&program).arg(format!("{SOURCES}/garbage.go"));
-    run(go
-        .env("GOCACHE", cache)
-        .env("GOPATH", folder.path())
-        .env_remove("GOROOT"))
-    .success();
+    let folder = TempDir::new().unwrap();
+    let (mut go, program) = (
+        Go::Current.build(&folder, false),
+        folder.path().join("garbage"),
+    );
+    go.args(["-ldflags=-s -w", "-o"]).arg(&program);
+    run(go.arg(format!("{SOURCES}/garbage.go"))).success();
     let classes = Jdk::compile([format!("{SOURCES}/Garbage.java").into()]);
     let java = Jdk::of(17).java(&classes, "-XX:TLABSize=64k -XX:-ResizeTLAB Garbage");
     for (command, [small, large]) in [

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use profiler_tests::{
-    Daemon, Namespace, Process, Program, fetched, nest, profiler, run, tool, wait_for,
+    Daemon, Go, Namespace, Process, Program, fetched, nest, profiler, run, tool, wait_for,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -223,38 +223,23 @@ fn the_daemon_keeps_the_chosen_keys_and_its_own_labels() {
 }
 
 /// Builds tests/programs/tenants in several ways, and checks the labels of each of its calls.
-fn assert_go_has_labels(go: &Path, version: &str) {
+fn assert_go_has_labels(go: Go, version: &str) {
     let folder = TempDir::new().unwrap();
-    let cache = folder.path().join("cache");
-    run(tool("cp").arg("-r").arg(fetched("go-cache")).arg(&cache)).success();
-    let build = |name: &str, cgo: &str, flags: &[&str]| {
+    let build = |name: &str, has_cgo, flags: &[&str]| {
         let program = folder.path().join(name);
-        run(Command::new(go)
-            .args(["build", "-buildvcs=false"])
+        run(go
+            .build(&folder, has_cgo)
             .args(flags)
             .arg("-o")
             .arg(&program)
-            .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/programs/tenants"))
-            .envs([
-                ("CGO_ENABLED", cgo),
-                ("CC", "gcc"),
-                ("GOTOOLCHAIN", "local"),
-            ])
-            .env_remove("GOROOT")
-            .env("GOPATH", folder.path())
-            .env("GOCACHE", &cache))
+            .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/programs/tenants")))
         .success();
         program
     };
-    // The standard library of the current Go is in the cache with these flags; Debian's is built.
-    let quick = match version {
-        "go1.19" => "-gcflags=",
-        _ => "-gcflags=all=-N -l",
-    };
-    let stripped = build("stripped", "0", &[quick, "-ldflags=-s -w"]);
-    let with_c = build("with-c", "1", &[quick, "-ldflags=-s -w"]);
+    let stripped = build("stripped", false, &["-ldflags=-s -w"]);
+    let with_c = build("with-c", true, &["-ldflags=-s -w"]);
     // With a version from the future, only its DWARF tells the layout.
-    let future = build("future", "0", &[quick]);
+    let future = build("future", false, &[]);
     let mut bytes = fs::read(&future).unwrap();
     let info = (bytes.windows(14)).position(|it| it == b"\xff Go buildinf:");
     let stated = &mut bytes[info.unwrap() + 33..][..6];
@@ -278,10 +263,10 @@ fn assert_go_has_labels(go: &Path, version: &str) {
 
 #[test]
 fn go_has_them_in_a_map_up_to_1_23() {
-    assert_go_has_labels(&fetched("go-1.19").join("usr/lib/go-1.19/bin/go"), "go1.19");
+    assert_go_has_labels(Go::Debian, "go1.19");
 }
 
 #[test]
 fn go_has_them_in_a_slice_since_1_24() {
-    assert_go_has_labels(&fetched("bin").join("go"), "go1.2");
+    assert_go_has_labels(Go::Current, "go1.2");
 }

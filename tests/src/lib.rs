@@ -11,6 +11,7 @@ mod daemon;
 mod dotnet;
 mod folded;
 mod footprint;
+mod go;
 pub mod guest;
 mod interpreter;
 mod jdk;
@@ -41,6 +42,7 @@ pub use footprint::{
     MIB, assert_within, children, footprint_of_files, load_as_after_a_boot, peak_footprint,
     present_footprint,
 };
+pub use go::Go;
 pub use interpreter::Interpreter;
 pub use jdk::Jdk;
 pub use ledger::{Ledger, Walks};

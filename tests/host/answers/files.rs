@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use profiler_tests::{
-    Daemon, Folded, Namespace, Outcome, Pprof, Program, as_nobody, nest, profiler, run, tool,
+    Daemon, Folded, Go, Namespace, Outcome, Pprof, Program, as_nobody, nest, profiler, run, tool,
 };
 use tempfile::TempDir;
 
@@ -162,22 +162,11 @@ fn py_spy_s_file_gives_its_functions_and_lines_and_becomes_pprof() {
 }
 
 fn go_build(folder: &Path, profile: &str) -> String {
-    let mut go = tool("go");
-    go.args([
-        "build",
-        "-buildvcs=false",
-        "-gcflags=all=-N -l",
-        "-gcflags=-m",
-    ]);
-    go.arg(format!("-pgo={profile}"))
-        .arg("-o")
+    let outcome = run(Go::Current
+        .build(folder, false)
+        .args(["-gcflags=-m", &format!("-pgo={profile}"), "-o"])
         .arg(folder.join("pgo"))
-        .current_dir(source("pgo"));
-    go.envs([("CGO_ENABLED", "0"), ("GOTOOLCHAIN", "local")])
-        .env_remove("GOROOT");
-    let outcome = run(go
-        .env("GOPATH", folder)
-        .env("GOCACHE", folder.join("cache")));
+        .current_dir(source("pgo")));
     assert!(outcome.status.success(), "{}", outcome.stderr);
     outcome.stderr
 }
@@ -186,11 +175,6 @@ fn go_build(folder: &Path, profile: &str) -> String {
 fn go_inlines_a_hot_call_because_of_the_daemon_s_profile() {
     let folder = TempDir::new().unwrap();
     let (folder, inlined) = (folder.path(), "inlining call to mix");
-    run(tool("cp")
-        .arg("-r")
-        .arg(profiler_tests::fetched("go-cache"))
-        .arg(folder.join("cache")))
-    .success();
     assert!(!go_build(folder, "off").contains(inlined));
 
     let daemon = Daemon::start(&["-F", "499"]);

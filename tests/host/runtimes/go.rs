@@ -4,17 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use profiler_tests::{Folded, Pprof, Stack, fetched, nest, pprof, profiler, record, run, tool};
+use profiler_tests::{Folded, Go, Pprof, Stack, nest, pprof, profiler, record, run, tool};
 use tempfile::TempDir;
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/gopher");
 const MAIN: [&str; 3] = ["runtime.goexit", "runtime.main", "main.main"];
-
-#[derive(Clone, Copy)]
-pub enum Go {
-    Debian,
-    Current,
-}
 
 /// A build of tests/programs/gopher.
 pub struct Gopher(TempDir);
@@ -23,28 +17,14 @@ impl Gopher {
     /// With cgo, the linker is the system's. Without, the program can write Go's own profile.
     pub fn build(go: Go, has_cgo: bool, link: &str) -> Self {
         let gopher = Self(TempDir::new().unwrap());
-        let cache = gopher.path("cache");
-        let mut command = match go {
-            Go::Debian => Command::new(fetched("go-1.19").join("usr/lib/go-1.19/bin/go")),
-            Go::Current => tool("go"),
-        };
-        command.args(["build", "-buildvcs=false"]);
-        if let Go::Current = go {
-            // The cache has the standard library unoptimized. The program itself is optimized.
-            run(tool("cp").arg("-r").arg(fetched("go-cache")).arg(&cache)).success();
-            command.args(["-gcflags=all=-N -l", "-gcflags="]);
-        }
-        run(command
+        run(go
+            .build(&gopher.0, has_cgo)
+            .arg("-gcflags=")
             .args((!has_cgo).then_some("-tags=shares"))
             .arg(format!("-ldflags={link}"))
             .arg("-o")
             .arg(gopher.path("gopher"))
-            .current_dir(SOURCES)
-            .env("CGO_ENABLED", u8::from(has_cgo).to_string())
-            .envs([("CC", "gcc"), ("GOTOOLCHAIN", "local")])
-            .env_remove("GOROOT")
-            .env("GOPATH", gopher.0.path())
-            .env("GOCACHE", cache))
+            .current_dir(SOURCES))
         .success();
         gopher
     }

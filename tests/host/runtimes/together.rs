@@ -1,8 +1,8 @@
 //! One daemon, with its default limits, beside every runtime at once.
 
-use profiler_tests::{Daemon, Interpreter, Jdk, MIB, Node, assert_within, tool, wait_for};
+use profiler_tests::{Daemon, Go, Interpreter, Jdk, MIB, Node, assert_within, tool, wait_for};
 
-use super::go::{Go, Gopher};
+use super::go::Gopher;
 use super::scripts::is_whole;
 
 #[test]
