@@ -90,9 +90,13 @@ fn a_brief_node_in_a_container_is_named_once_both_are_gone() {
     let tmp = TempDir::new().unwrap();
     fs::copy(source("hot.js"), tmp.path().join("hot.js")).unwrap();
     let mut node = tool("sh");
-    let script = r#"cd /tmp && exec "$0" --perf-basic-prof "$1" hot.js 0.5"#;
-    let program = Node::of(Node::USUAL).prefix.join("bin/node");
-    node.args(["-c", script]).arg(program).arg(INTERPRETED);
+    // The container's /tmp would hide a Node that was fetched below ours. The shell starts in
+    // Node's folder, and so can still mount it at its path.
+    let script = r#"mkdir -p "$0" && mount --no-canonicalize --bind . "$0" &&
+        cd /tmp && exec "$0/bin/node" --perf-basic-prof "$1" hot.js 0.5"#;
+    let prefix = Node::of(Node::USUAL).prefix;
+    node.args(["-c", script]).arg(&prefix).arg(INTERPRETED);
+    node.current_dir(prefix);
     let stacks = record(&["-F", "999"], &contained(&tmp, &node)).stacks;
     assert!(tmp.path().join("perf-1.map").exists());
     stacks.assert_share(0.5, |stack| stack.has("entry") && stack.has("hot"));
