@@ -145,7 +145,7 @@ fn kubernetes_names_the_pods_and_its_absence_stops_nothing() {
         "--pod-label=version=app.kubernetes.io/version",
     ]);
     let warns = |text| daemon.status()["warnings"].to_string().contains(text);
-    wait_for("a warning", || warns("HTTP 401").then_some(()));
+    daemon.wait_for_warning("HTTP 401");
     assert!(!warns("s3cret") && !daemon.process().stderr().contains("s3cret"));
 
     // One pod is listed. The other comes by the watch, and is deleted before it is sampled.

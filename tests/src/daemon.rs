@@ -210,6 +210,14 @@ impl Daemon {
         self.boundary()
     }
 
+    /// Waits until one of the warnings in its status has `text`.
+    #[track_caller]
+    pub fn wait_for_warning(&self, text: &str) {
+        wait_for(&format!("the warning {text:?}"), || {
+            (self.status()["warnings"].to_string().contains(text)).then_some(())
+        });
+    }
+
     /// A time for `--since` or `--until` that parts the windows sealed so far from all later ones.
     #[track_caller]
     pub fn boundary(&self) -> String {

@@ -77,7 +77,7 @@ const ON_BASELINE: &[&str] = &[
 /// But for those that need the user stack of a thread that was waiting already.
 const NOT_ON_BASELINE: &[&str] = &[
     "::a_thread_that_was_blocked_before",
-    "node::waits_tracepoints",
+    "node::stacks::waits_tracepoints",
     "thread_labels::the_daemon_keeps_the_chosen_keys",
     "waits::a_stack_that_never_arrives",
     "waits::a_thread_that_has_not_run",

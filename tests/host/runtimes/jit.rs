@@ -13,6 +13,8 @@ use profiler_tests::{
 };
 use tempfile::TempDir;
 
+use super::processes::{check, in_container};
+
 const INTERPRETED: &str = "--interpreted-frames-native-stack";
 
 fn source(name: &str) -> String {
@@ -56,9 +58,7 @@ fn recorded(command: &Command) -> Folded {
 
 /// As process 1 of a PID namespace, with `tmp` for its `/tmp`.
 fn contained(tmp: &TempDir, command: &Command) -> Command {
-    let mut unshare = tool("unshare");
-    unshare.args(["--pid", "--fork", "--mount-proc", "--kill-child"]);
-    unshare.args(["sh", "-c", r#"mount --bind "$0" /tmp && exec "$@""#]);
+    let mut unshare = in_container(r#"mount --bind "$0" /tmp && exec "$@""#);
     unshare.arg(tmp.path());
     nest(unshare, command)
 }
@@ -101,11 +101,6 @@ fn a_brief_node_in_a_container_is_named_once_both_are_gone() {
     assert!(tmp.path().join("perf-1.map").exists());
     stacks.assert_share(0.5, |stack| stack.has("entry") && stack.has("hot"));
     stacks.assert_share(0.98, |stack| !stack.has("[anonymous]"));
-}
-
-/// The text of `check -p`, which must succeed.
-fn check(process: &Process) -> String {
-    run(profiler().args(["check", "-p", &process.pid().to_string()])).success()
 }
 
 fn started(command: &mut Command) -> (Map, Process) {

@@ -5,6 +5,7 @@ mod go;
 mod java;
 mod jit;
 mod node;
+mod processes;
 mod python;
 mod recordings;
 mod scripts;
