@@ -4,6 +4,7 @@
 
 pub mod apt;
 pub mod conda;
+mod fetch;
 pub mod node;
 mod source;
 pub mod table;
