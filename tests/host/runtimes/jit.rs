@@ -13,6 +13,8 @@ use profiler_tests::{
 };
 use tempfile::TempDir;
 
+use super::processes::{check, in_container};
+
 const INTERPRETED: &str = "--interpreted-frames-native-stack";
 
 fn source(name: &str) -> String {
@@ -56,9 +58,7 @@ fn recorded(command: &Command) -> Folded {
 
 /// As process 1 of a PID namespace, with `tmp` for its `/tmp`.
 fn contained(tmp: &TempDir, command: &Command) -> Command {
-    let mut unshare = tool("unshare");
-    unshare.args(["--pid", "--fork", "--mount-proc", "--kill-child"]);
-    unshare.args(["sh", "-c", r#"mount --bind "$0" /tmp && exec "$@""#]);
+    let mut unshare = in_container(r#"mount --bind "$0" /tmp && exec "$@""#);
     unshare.arg(tmp.path());
     nest(unshare, command)
 }
@@ -90,18 +90,17 @@ fn a_brief_node_in_a_container_is_named_once_both_are_gone() {
     let tmp = TempDir::new().unwrap();
     fs::copy(source("hot.js"), tmp.path().join("hot.js")).unwrap();
     let mut node = tool("sh");
-    let script = r#"cd /tmp && exec "$0" --perf-basic-prof "$1" hot.js 0.5"#;
-    let program = Node::of(Node::USUAL).prefix.join("bin/node");
-    node.args(["-c", script]).arg(program).arg(INTERPRETED);
+    // The container's /tmp would hide a Node that was fetched below ours. The shell starts in
+    // Node's folder, and so can still mount it at its path.
+    let script = r#"mkdir -p "$0" && mount --no-canonicalize --bind . "$0" &&
+        cd /tmp && exec "$0/bin/node" --perf-basic-prof "$1" hot.js 0.5"#;
+    let prefix = Node::of(Node::USUAL).prefix;
+    node.args(["-c", script]).arg(&prefix).arg(INTERPRETED);
+    node.current_dir(prefix);
     let stacks = record(&["-F", "999"], &contained(&tmp, &node)).stacks;
     assert!(tmp.path().join("perf-1.map").exists());
     stacks.assert_share(0.5, |stack| stack.has("entry") && stack.has("hot"));
     stacks.assert_share(0.98, |stack| !stack.has("[anonymous]"));
-}
-
-/// The text of `check -p`, which must succeed.
-fn check(process: &Process) -> String {
-    run(profiler().args(["check", "-p", &process.pid().to_string()])).success()
 }
 
 fn started(command: &mut Command) -> (Map, Process) {
