@@ -113,7 +113,7 @@ fn a_process_that_never_runs_has_its_labels_even_from_a_container() {
     let (cgroup, namespace) = (Cgroup::create(), Namespace::create());
     let mut contained = tool("unshare");
     contained.arg("--cgroup");
-    let sleep = Program::copy("/bin/sleep".as_ref(), "dozes");
+    let sleep = Program::copy("/bin/sleep", "dozes");
     let _sleeping =
         namespace.spawn(&cgroup.command("a.slice/db.service", &sleep.command(&["600"])));
     let mut undumpable = tool("setpriv");

@@ -91,7 +91,7 @@ enum Command {
     Grant(grant::GrantArgs),
     /// Take a grant back, also from calls in progress
     Revoke(grant::GrantArgs),
-    /// Serve the same queries and page for a whole fleet, from ClickHouse
+    /// Serve the same queries and page for a whole fleet, from its data folder or from ClickHouse
     Serve(Box<serve::ServeArgs>),
     /// Make the tokens and the certificate of a fleet in Kubernetes, as Secrets, unless they exist
     Secrets(secrets::SecretsArgs),

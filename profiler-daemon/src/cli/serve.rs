@@ -95,9 +95,10 @@ pub fn run(args: ServeArgs) -> Result<()> {
     file.finish()?;
     let needs_clickhouse = |name| BadSetting(format!("{name}: it needs --clickhouse"));
     let (store, _lock): (Arc<dyn FleetStore>, _) = match &remote {
-        Some(_) if max_disk.is_some() => bail!(BadSetting(
-            "max-disk: it does not apply to ClickHouse; use --retention".to_owned()
-        )),
+        // The variable may be meant for a `run` that shares this environment.
+        Some(_) if max_disk.is_some() && std::env::var_os("PROFILER_MAX_DISK").is_none() => bail!(
+            BadSetting("max-disk: it does not apply to ClickHouse; use --retention".to_owned())
+        ),
         Some(remote) => {
             let settings = StoreSettings {
                 cluster,

@@ -67,7 +67,7 @@ pub struct RunArgs {
     #[arg(long, env = "PROFILER_RETENTION", value_name = "DURATION", value_parser = values::duration)]
     retention: Option<Duration>,
 
-    /// The most that history takes on disk [default: 1GiB]
+    /// The most that history and the cache of symbols take on disk [default: 1GiB]
     #[arg(long, env = "PROFILER_MAX_DISK", value_name = "SIZE", value_parser = values::size)]
     max_disk: Option<u64>,
 

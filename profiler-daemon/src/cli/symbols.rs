@@ -38,7 +38,7 @@ enum SymbolsCommand {
     /// Name the frames of stripped programs, also those already stored, from their debug files
     ///
     /// Each file is matched to its frames by its build id. The daemon keeps the names of the
-    /// functions, so the file may then be deleted. It takes root, the daemon's user or the token.
+    /// functions, so the file may then be deleted. It takes root, the daemon's user, the token or a fleet's push token.
     Add(AddArgs),
 }
 

@@ -8,11 +8,11 @@ use profiler_common::probe;
 
 use crate::kernel::plan::Plan;
 use crate::process::{Cgroup, Pods};
-use crate::profile::{Labels, Module, THROTTLED};
+use crate::profile::{IDLE, Labels, Module, THROTTLED};
 use crate::recorder::Origin;
 
 /// The labels that say who a sample belongs to, which no fixed value or program may stand in for.
-pub const OWN_LABELS: [&str; 17] = [
+pub const OWN_LABELS: [&str; 19] = [
     "comm",
     "thread",
     "pid",
@@ -30,6 +30,8 @@ pub const OWN_LABELS: [&str; 17] = [
     "service",
     "event",
     "private",
+    IDLE,
+    THROTTLED,
 ];
 /// The name of the host, and what backends call some of the above.
 const ALSO_RESERVED: [&str; 7] = [

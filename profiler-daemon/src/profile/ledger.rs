@@ -85,10 +85,6 @@ impl Ledger {
 }
 
 impl Walks {
-    pub fn total_cut(&self) -> u64 {
-        self.cut.values().sum()
-    }
-
     pub fn cut(&mut self, reason: &str, count: u64) {
         tally(&mut self.cut, reason, count);
     }
