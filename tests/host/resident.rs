@@ -93,10 +93,11 @@ fn a_service_that_grows_is_named_with_the_capture_that_explains_it() {
         );
         assert!(table.contains(&advice), "{table}");
     }
-    let timeline = run(node
-        .client("timeline")
-        .args(["-e=rss", "--where=service=leaky.py"]))
-    .success();
+    let timeline =
+        run(node
+            .client("timeline")
+            .args(["-e=rss", "--where=service=leaky.py", "--step=6s"]))
+        .success();
     let bars = timeline.lines().filter(|line| line.ends_with('#'));
     let sizes = Vec::from_iter(bars.map(|it| {
         it.split_whitespace()

@@ -171,7 +171,9 @@ export const ranges = {
   },
 
   async "waits have their numbers, and resident memory is in bytes by service"(page) {
-    await visit(page, { ...BOTH_PHASES, event: "off-cpu" });
+    await visit(page, { ...BOTH_PHASES, event: "off-cpu", where: "comm=profiler" });
+    await page.getByRole("button", { name: "Waits" }).click();
+    await settled(page);
     const cells = () => page.locator("#table tbody tr").first().locator("td").allTextContents();
     assert.match((await cells()).slice(4, 6).join(" of "), /^[1-9][\d,]* of [\d.]+ [µm]?s$/);
     await visit(page, { event: "rss", where: "comm=profiler" });

@@ -189,6 +189,10 @@ fn with_advice(url: &str, error: &Error) -> String {
     let advice = match url.split_once(':').unwrap_or_default().0 {
         "http" => "; if it serves TLS, write https://",
         "https" if cause.contains("UnknownIssuer") => "; name its authority with --ca-file",
+        "https" if cause.contains("CaUsedAsEndEntity") => {
+            "; the server's certificate says that it is an authority, so make it again with \
+             `-addext basicConstraints=CA:FALSE`"
+        }
         "https" if cause.contains("invalid peer certificate") => "",
         "https" if cause.contains("corrupt message") => "; if it serves no TLS, write http://",
         "https" => "; if it asks for a client certificate, check --cert-file and --key-file",

@@ -48,7 +48,7 @@ pub fn run(args: ExplainArgs) -> Result<()> {
 pub(super) fn report(answer: &wire::ExplainResponse, out: &mut dyn Write) -> io::Result<()> {
     table::summary("", &answer.summary, out)?;
     let unit = Unit::of(&answer.summary);
-    if answer.changes.is_empty() && unit != Unit::Resident {
+    if answer.changes.is_empty() && answer.step_seconds > 0 {
         writeln!(
             out,
             "\nNo change stands out from noise and the usual variation."

@@ -49,7 +49,7 @@ impl Levels {
             timeline,
         };
         let count = levels.timeline.buckets.len();
-        if count < FEWEST_POINTS {
+        if !levels.is_searched() {
             let note = format!(
                 "It takes {FEWEST_POINTS} windows to tell a change, and the range has {count}."
             );
@@ -66,6 +66,10 @@ impl Levels {
             levels.search_service(at, &thresholds);
         }
         Ok(levels)
+    }
+
+    pub fn is_searched(&self) -> bool {
+        self.timeline.buckets.len() >= FEWEST_POINTS
     }
 
     fn thresholds(&self, is_time: bool) -> Thresholds {

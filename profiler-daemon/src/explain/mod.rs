@@ -51,7 +51,7 @@ pub struct Explanation {
     pub omitted: usize,
     /// What is usual for its service, and so no change.
     pub recurring: Vec<Change>,
-    /// The time that one point of a series stood for.
+    /// The time that one point of a series stood for. Zero if the range was too short to search.
     pub step: Duration,
     pub notes: Vec<String>,
 }
@@ -157,7 +157,11 @@ pub fn explain(
         changes,
         omitted,
         recurring,
-        step: levels.step,
+        step: if levels.is_searched() {
+            levels.step
+        } else {
+            Duration::ZERO
+        },
         notes: levels.notes,
     })
 }

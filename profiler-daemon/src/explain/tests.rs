@@ -321,3 +321,21 @@ fn a_function_that_grew_by_a_hundredth_of_a_service_is_found_on_a_fleet() {
         );
     }
 }
+
+#[test]
+fn a_step_in_few_and_even_samples_is_found() {
+    let storage = history(38, |at| {
+        let steady = ("shop;main;serve", 13 + u64::from(at % 3));
+        vec![
+            steady,
+            ("shop;main;discounts", if at < 21 { 0 } else { 10 }),
+        ]
+    });
+    let range = START..START + 38 * WINDOW;
+    let found = explain(&storage, &Query::all(range), WINDOW, 10).unwrap();
+    let told = found
+        .changes
+        .iter()
+        .map(|it| (it.shape, &*it.cause.function));
+    assert_eq!(Vec::from_iter(told), [(Shape::Step, "discounts")]);
+}

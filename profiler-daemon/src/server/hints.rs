@@ -93,10 +93,13 @@ pub fn absent_labels<'a, Values: Iterator<Item = &'a String>>(
         return Ok(None);
     }
     let known = view.reader.keys()?;
-    let known = listed(known.iter().map(String::as_str));
+    let known = match &known[..] {
+        [] => " no labels at all".to_owned(),
+        keys => format!(": {}", listed(keys.iter().map(String::as_str))),
+    };
     let absent = absent.join(" or ");
     Ok(Some(format!(
-        "No selected sample has the label {absent}. They have: {known}."
+        "No selected sample has the label {absent}. They have{known}."
     )))
 }
 

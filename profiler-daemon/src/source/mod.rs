@@ -239,7 +239,7 @@ fn require(counter: &Counter) -> Result<()> {
     let working: Vec<_> = working.collect();
     let lacks = match working.iter().any(|it| it.is_hardware) {
         true => "this CPU's PMU has no such counter",
-        false => "this machine has no PMU (hardware counters), as most virtual ones have not",
+        false => "this machine has no PMU (hardware counters), which is usual for a virtual one",
     };
     let names: Vec<_> = working.iter().map(|it| it.name).collect();
     bail!(host::diagnostic(

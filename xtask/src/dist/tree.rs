@@ -10,6 +10,13 @@ use crate::command::run;
 use crate::paths;
 
 pub const LICENCES: [&str; 3] = ["NOTICE", "LICENSE-APACHE", "LICENSE-MIT"];
+/// What the docs link to and their readers need. Each keeps its path, so that the links work.
+const LINKED: [&str; 4] = [
+    "deploy/kubernetes.yaml",
+    "deploy/prometheus-rules.yaml",
+    "proto/profiler/v1/frozen.txt",
+    "proto/profiler/v1/profiler.proto",
+];
 
 /// A tree to unpack over `/usr/local`. `runnable` writes its manuals.
 pub fn assemble(binary: &Path, runnable: &Path, tree: &Path) -> Result<()> {
@@ -32,8 +39,12 @@ pub fn assemble(binary: &Path, runnable: &Path, tree: &Path) -> Result<()> {
     run(Command::new("cp")
         .arg("-R")
         .args([&root.join("docs"), &documents]))?;
-    for name in ["profiler.toml", "prometheus-rules.yaml"] {
-        install(&root.join("deploy").join(name), &documents.join(name))?;
+    install(
+        &root.join("deploy/profiler.toml"),
+        &documents.join("profiler.toml"),
+    )?;
+    for name in LINKED {
+        install(&root.join(name), &documents.join(name))?;
     }
     open_to_all(tree)
 }

@@ -13,8 +13,8 @@ pub fn changes(answer: &DiffResponse, out: &mut dyn Write) -> io::Result<()> {
     let Some(first) = answer.functions.first() else {
         return writeln!(
             out,
-            "\nThere is nothing to compare. Both sides need samples; without a --base- flag, the \
-             base is the range just before --since."
+            "\nThere is nothing to compare. Both sides need samples. Unless a --base- flag chooses \
+             it, the base is the range just before --since."
         );
     };
     explain_self(&answer.summary, out)?;

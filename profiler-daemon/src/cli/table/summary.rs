@@ -64,7 +64,10 @@ fn shortfalls(ledger: &Ledger, out: &mut dyn Write) -> io::Result<()> {
         let cut = by_reason(&walks.cut);
         writeln!(out, "Cut stacks: {cut} of {recorded} recorded")?;
     }
-    if let missed @ 1.. = ledger.missed_ticks {
+    // They are an estimate, and a virtual machine always has a few.
+    if let missed @ 1.. = ledger.missed_ticks
+        && missed >= ledger.fired / 100
+    {
         writeln!(out, "Ticks that the kernel skipped: about {missed}")?;
     }
     if let scaled @ 1.. = ledger.multiplexed {

@@ -10,6 +10,7 @@ use super::Batch;
 pub struct Regression {
     /// The inner products of the terms and, last, the batches, once that part is taken out.
     products: Vec<Vec<Vec<f64>>>,
+    correlations: Vec<f64>,
     count: usize,
     /// The sum of squares that sampling alone would leave.
     floor: f64,
@@ -31,6 +32,7 @@ impl Regression {
         };
         Self {
             products: correlations.iter().map(products).collect(),
+            correlations: correlations.to_vec(),
             count: batches.len(),
             floor: batches.iter().map(|batch| batch.variance).sum(),
         }
@@ -41,11 +43,15 @@ impl Regression {
     pub fn scores(&self, terms: &[usize], fixed: usize) -> impl Iterator<Item = (f64, usize)> {
         // One degree goes to the correlation.
         let freedom = (self.count as f64 - terms.len() as f64 - 1.0).max(1.0);
-        let with = self.residual(terms);
+        // A timer samples steady work more evenly than chance would. A series that is so clean could
+        // pass for a random walk with one large move, so it is judged with the noise that it lacks.
+        let expected = self.floor * freedom / self.count as f64;
+        let lacking = (expected - self.residual(terms, 0.0)).max(0.0);
+        let with = self.residual(terms, lacking);
         let variance = (with / freedom).max(self.floor / self.count as f64);
         terms[fixed..].iter().map(move |&tested| {
             let others = Vec::from_iter(terms.iter().copied().filter(|&term| term != tested));
-            let t_squared = (self.residual(&others) - with).max(0.0) / variance;
+            let t_squared = (self.residual(&others, lacking) - with).max(0.0) / variance;
             // Wallace's approximation of Student's distribution.
             (
                 ((freedom - 0.5) * (t_squared / freedom).ln_1p()).sqrt(),
@@ -54,8 +60,9 @@ impl Regression {
         })
     }
 
-    fn residual(&self, terms: &[usize]) -> f64 {
-        let residual = |products: &Vec<Vec<f64>>| {
+    /// The least sum of squares, if independent noise with the sum of squares `added` were there too.
+    fn residual(&self, terms: &[usize], added: f64) -> f64 {
+        let residual = |(products, kept): (&Vec<Vec<f64>>, &f64)| {
             let order = [terms, &[products.len() - 1]].concat();
             let row = |&a: &usize| Vec::from_iter(order.iter().map(|&b| products[a][b]));
             let mut rows = Vec::from_iter(order.iter().map(row));
@@ -68,9 +75,11 @@ impl Regression {
                     (row.iter_mut().zip(top)).for_each(|(it, top)| *it -= factor * top);
                 }
             }
-            rows[terms.len()][terms.len()].max(0.0)
+            rows[terms.len()][terms.len()].max(0.0) + added * (1.0 + kept * kept)
         };
-        self.products.iter().map(residual).fold(f64::MAX, f64::min)
+        (self.products.iter().zip(&self.correlations))
+            .map(residual)
+            .fold(f64::MAX, f64::min)
     }
 }
 
