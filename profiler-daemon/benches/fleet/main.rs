@@ -26,9 +26,10 @@ use hosts::{Hosts, WINDOWS_AN_HOUR, name_of};
 use server::{AS_PROFILER, Serve, Shards};
 
 const USAGE: &str = "Usage: cargo xtask bench fleet [PART [HOSTS BUSY_CPUS]]
-Parts: wire, queries (1000 1), pace (5000 1), embedded (50 1), embedded-pace (500 1)  [default: all]";
-const PARTS: [(&str, usize); 5] = [
+Parts: wire, disk (300 1), queries (1000 1), pace (5000 1), embedded (50 1), embedded-pace (500 1)  [default: all]";
+const PARTS: [(&str, usize); 6] = [
     ("wire", 1),
+    ("disk", 300),
     ("queries", 1000),
     ("pace", 5000),
     ("embedded", 50),
@@ -74,6 +75,7 @@ fn main() -> Result<ExitCode> {
 fn run(part: &str, count: usize, cpus: f64) -> Result<()> {
     match part {
         "wire" => wire(cpus),
+        "disk" => disk(count, cpus),
         "queries" => queries(count, cpus),
         "pace" => pace::run(count, cpus, Some(&Shards::start()?.0)),
         "embedded" => embedded(count, cpus),
@@ -95,6 +97,18 @@ fn wire(cpus: f64) -> Result<()> {
             );
         }
     }
+    Ok(())
+}
+
+/// An hour on the current engine, which compresses better than the servers of the other parts.
+fn disk(count: usize, cpus: f64) -> Result<()> {
+    let ((engine, store), mut hosts) = (Shards::start_current()?, Hosts::new(cpus, AGO));
+    fill(&*store, &mut hosts, 0..count)?;
+    engine.settle();
+    println!(
+        "{count} hosts for an hour, on the current engine: {}",
+        engine.disk(hosts.samples)
+    );
     Ok(())
 }
 

@@ -20,7 +20,8 @@ pub const AS_PROFILER: &str = "BENCH_AS_PROFILER";
 const SHARDS: usize = 2;
 const TRIES: usize = 5;
 
-pub struct Shards(ClickHouse);
+/// With their number.
+pub struct Shards(ClickHouse, usize);
 
 impl Shards {
     /// With the store that writes to them, as `serve` has it.
@@ -33,11 +34,17 @@ impl Shards {
         let open = |shard| Store::open(&remote(&clickhouse.url(shard))?, &settings);
         (1..SHARDS).try_for_each(|shard| open(shard).map(drop))?;
         let store = open(0)?;
-        Ok((Self(clickhouse), store))
+        Ok((Self(clickhouse, SHARDS), store))
+    }
+
+    pub fn start_current() -> Result<(Self, Arc<Store>)> {
+        let engine = ClickHouse::start_current();
+        let store = Store::open(&remote(&engine.url(0))?, &StoreSettings::default())?;
+        Ok((Self(engine, 1), store))
     }
 
     pub fn cpu_time(&self) -> Duration {
-        (0..SHARDS).map(|at| self.0.process(at).cpu_time()).sum()
+        (0..self.1).map(|at| self.0.process(at).cpu_time()).sum()
     }
 
     /// The statements that have inserted through the first shard.
@@ -49,7 +56,7 @@ impl Shards {
     }
 
     fn sum(&self, sql: &str) -> u64 {
-        (0..SHARDS).map(|at| self.0.number(at, sql)).sum()
+        (0..self.1).map(|at| self.0.number(at, sql)).sum()
     }
 
     /// Until every minute has its summaries, and the server has done the merges that it does by itself.
@@ -65,14 +72,16 @@ impl Shards {
 
     pub fn disk(&self, samples: u64) -> String {
         let of = |tables: &str| {
-            let parts = format!("system.parts WHERE active AND table LIKE '{tables}_local'");
+            let parts = format!(
+                "system.parts WHERE active AND database = 'profiler' AND table LIKE '{tables}%'"
+            );
             self.sum(&format!("SELECT sum(bytes_on_disk) FROM {parts}")) as f64 / samples as f64
         };
         let tables =
             ["windows", "stacks", "frames", "tiers"].map(|it| format!("{it} {:.1}", of(it)));
         format!(
             "{:.1} bytes a sample on disk: {}",
-            of("%"),
+            of(""),
             tables.join(", ")
         )
     }

@@ -1,16 +1,19 @@
 //! Finds the services whose resident memory keeps growing, and in each the process to capture.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
+use super::reading::{Reading, SERVICE};
 use crate::profile::Event;
-use crate::query::{Grid, Matcher, Query, Storage, Timeline, ratio};
+use crate::query::{Detail, Grid, Keys, Query, Storage, Timeline, ratio};
 
 const STEPS: u64 = 60;
 /// The largest are searched.
-const MAX_SERIES: usize = 100;
+const MAX_SERVICES: usize = 100;
 const MAX_REPORTED: usize = 3;
 /// The least growth that counts: in KiB, and as a part of the size.
 const LEAST_GROWTH: f64 = 16.0 * 1024.0;
@@ -20,9 +23,13 @@ const LEAST_PART: f64 = 0.05;
 pub struct MemoryGrowth {
     pub service: String,
     pub rise: Rise,
-    /// The node and the id of the process that grew most, if one grew.
-    pub process: Option<(String, String)>,
+    /// The one that grew most, of those that ran all through the rise.
+    pub process: Option<Process>,
 }
+
+/// Its node and its id.
+type Process = (String, u32);
+type Sizes = BTreeMap<Process, f64>;
 
 /// Sizes are in KiB.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,46 +53,66 @@ pub fn growing_memory(storage: &dyn Storage, query: &Query) -> Result<Vec<Memory
     let (event, range) = (Event::resident(), &query.range);
     let length = (range.end.min(kept.until)).duration_since(range.start.max(kept.since));
     let step = Duration::from_secs((length.as_secs().max(1) as u64).div_ceil(STEPS));
-    let rises = |more: &[Matcher], key: &str, find: fn(&[Point]) -> Option<Rise>| -> Result<_> {
-        let query = Query {
-            matchers: [&query.matchers, more].concat(),
-            ..Query::of_event(&event, range.clone())
-        };
-        let grid = Grid {
-            series: MAX_SERIES,
-            ..Grid::new(step, Some(key))
-        };
-        Ok(largest_rises(
-            &storage.reader(&query)?.timeline(grid)?,
-            find,
-        ))
+    let query = Query {
+        matchers: query.matchers.clone(),
+        ..Query::of_event(&event, range.clone())
     };
-    let mut found = Vec::new();
-    for (service, rise) in rises(&[], "service", steady_rise)?
-        .into_iter()
-        .take(MAX_REPORTED)
-    {
-        let mut matchers = vec![Matcher::exactly("service", &service)?];
-        let mut narrow = |key| -> Result<_> {
-            let best = rises(&matchers, key, any_rise)?.into_iter().next();
-            let best = best.map(|(value, _)| value);
-            matchers.extend((best.as_ref().map(|it| Matcher::exactly(key, it))).transpose()?);
-            Ok(best)
-        };
-        let process = narrow("node")?.zip(narrow("pid")?);
-        found.push(MemoryGrowth {
+    let grid = Grid {
+        series: MAX_SERVICES,
+        ..Grid::new(step, Some(SERVICE))
+    };
+    let timeline = storage.reader(&query)?.timeline(grid)?;
+    let reading = Reading {
+        storage,
+        query: &query,
+    };
+    let last = timeline.buckets.last().map_or(range.end, |it| it.start);
+    let locate = |(service, rise): (String, Rise)| {
+        // A fleet has sums only by service, so processes are read for these two steps alone.
+        let ends = [rise.since, last]
+            .map(|start| start.max(range.start)..range.end.min(start + timeline.step));
+        let [before, after] = ends.map(|range| process_sizes(&reading, &range, &service));
+        Ok(MemoryGrowth {
+            process: most_grown(&before?, after?),
             service,
             rise,
+        })
+    };
+    let rises = largest_rises(&timeline).into_iter();
+    rises.take(MAX_REPORTED).map(locate).collect()
+}
+
+fn process_sizes(reading: &Reading, range: &Range<Timestamp>, service: &str) -> Result<Sizes> {
+    let reader = reading.reader(&reading.part(range, Some(service))?)?;
+    let profile = reader
+        .answer(Detail::labels(Keys::only(&["node", "pid"])))?
+        .profile;
+    let sizes = profile.samples.iter().filter_map(|sample| {
+        let labels = profile.labels(sample.labels);
+        let process = (
+            labels.get("node").to_owned(),
+            labels.get("pid").parse().ok()?,
+        );
+        Some((
             process,
-        });
-    }
-    Ok(found)
+            ratio(sample.value as f64, profile.header.duration.as_secs_f64()),
+        ))
+    });
+    Ok(sizes.collect())
+}
+
+fn most_grown(before: &Sizes, after: Sizes) -> Option<Process> {
+    let grown = after.into_iter().filter_map(|(process, to)| {
+        let from = before.get(&process)?;
+        (to - from > LEAST_PART * from).then_some((to - from, process))
+    });
+    grown.max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
 }
 
 /// When a step began, and the mean size in it.
 type Point = (Timestamp, f64);
 
-fn largest_rises(timeline: &Timeline, find: fn(&[Point]) -> Option<Rise>) -> Vec<(String, Rise)> {
+fn largest_rises(timeline: &Timeline) -> Vec<(String, Rise)> {
     let named = (timeline.series.iter().enumerate()).filter(|(_, name)| !name.is_empty());
     let mut rises = Vec::from_iter(named.filter_map(|(at, name)| {
         let points = timeline.buckets.iter().map(|bucket| {
@@ -95,7 +122,7 @@ fn largest_rises(timeline: &Timeline, find: fn(&[Point]) -> Option<Rise>) -> Vec
             );
             (bucket.start, size)
         });
-        Some((name.clone(), find(&Vec::from_iter(points))?))
+        Some((name.clone(), steady_rise(&Vec::from_iter(points))?))
     }));
     rises.sort_by(|a, b| b.1.growth().total_cmp(&a.1.growth()));
     rises
@@ -106,12 +133,6 @@ fn largest_rises(timeline: &Timeline, find: fn(&[Point]) -> Option<Rise>) -> Vec
 fn latest_life(points: &[Point]) -> &[Point] {
     let begins = |pair: &[Point]| pair[0].1 == 0.0 || pair[1].1 < pair[0].1 / 2.0;
     &points[points.windows(2).rposition(begins).map_or(0, |at| at + 2)..]
-}
-
-fn any_rise(points: &[Point]) -> Option<Rise> {
-    let life = latest_life(points);
-    let (&(since, from), &(_, to)) = life.first().zip(life.last())?;
-    (to - from > LEAST_PART * from).then_some(Rise { since, from, to })
 }
 
 /// A collected heap swings, and a cache fills and then stays. So what must rise is the lowest size,
@@ -125,7 +146,8 @@ fn steady_rise(points: &[Point]) -> Option<Rise> {
     let [first, second, third] = [lowest(0)?, lowest(1)?, lowest(2)?];
     let is_steady = (second - first).min(third - second) >= (third - first) / 5.0;
     let is_large = third - first >= LEAST_GROWTH.max(LEAST_PART * first);
-    any_rise(points).filter(|_| is_steady && is_large)
+    let (&(since, from), &(_, to)) = life.first().zip(life.last())?;
+    (is_steady && is_large && to > from).then_some(Rise { since, from, to })
 }
 
 #[test]

@@ -28,18 +28,17 @@ fn note(growth: &MemoryGrowth, end: Timestamp) -> String {
         seconds @ ..7200 => format!("{} min", seconds / 60),
         seconds => format!("{} h", seconds / 3600),
     };
-    // A node may have sent any text as an id, and this is a command to be pasted.
-    let process =
-        (growth.process.as_ref()).and_then(|(node, pid)| Some((node, pid.parse::<u32>().ok()?)));
-    let advice = match process {
+    let advice = match &growth.process {
         Some((node, pid)) => format!(
             "To see what holds it, run `sudo profiler record -e heap -p {pid} -d 10s` on {}. For Go \
              or Java, use `-e alloc`.",
             shorten(node)
         ),
-        None => "None of its large processes has grown, so it has more processes than before, or \
+        None => {
+            "None of its lasting processes has grown, so it has more processes than before, or \
                  more pages of files and shared memory."
-            .to_owned(),
+                .to_owned()
+        }
     };
     let service = shorten(&growth.service);
     format!("The memory of {service} keeps growing: from {from} to {to} in {time}. {advice}")

@@ -52,7 +52,7 @@ fn a_further_engine_the_current_one_answers_as_a_node_does() {
 
     let tables = || clickhouse.sql(0, "SHOW CREATE TABLE profiler.stacks_local");
     let day = |days: u64| format!("toIntervalSecond({})", days * 86_400);
-    assert!(tables().contains("CODEC(ZSTD(1))") && tables().contains(&day(3)));
+    assert!(tables().contains("CODEC(ZSTD(3))") && tables().contains(&day(3)));
     let before = clickhouse.sql(0, "SELECT count() FROM system.mutations");
     drop(serve(
         &clickhouse,

@@ -62,6 +62,8 @@ pub struct TableSchema {
     pub key: &'static str,
     /// The rows that are read as one. Few, since windows are large and ids are looked up singly.
     pub granularity: u32,
+    /// Whether rows are read in long runs. They are then compressed in larger blocks, in which more ids recur.
+    pub is_read_in_runs: bool,
 }
 
 const PLACE: [(&[&str], &str); 2] = [(&["day"], "Date"), (&["shard"], "UInt16")];
@@ -85,6 +87,7 @@ pub const FRAMES: TableSchema = TableSchema {
     view: None,
     key: "id",
     granularity: 256,
+    is_read_in_runs: false,
 };
 
 pub const STACKS: TableSchema = TableSchema {
@@ -100,6 +103,7 @@ pub const STACKS: TableSchema = TableSchema {
     view: None,
     key: "(path, id)",
     granularity: 256,
+    is_read_in_runs: false,
 };
 
 pub const WINDOWS: TableSchema = TableSchema {
@@ -136,6 +140,7 @@ pub const WINDOWS: TableSchema = TableSchema {
     view: None,
     key: "(event, toStartOfFifteenMinutes(time), node, start, id)",
     granularity: 64,
+    is_read_in_runs: true,
 };
 
 /// From version 2. Users may have no other copy of what they added, so it has no days to expire.
@@ -153,6 +158,7 @@ pub const SYMBOLS: TableSchema = TableSchema {
     view: None,
     key: "id",
     granularity: 64,
+    is_read_in_runs: false,
 };
 
 /// From version 3, as are the rest. A row is one of those of a window, and stands for others too.
@@ -175,6 +181,7 @@ pub const TIERS: TableSchema = TableSchema {
     view: None,
     key: "(event, level, toStartOfFiveMinute(time), service, node, start, id)",
     granularity: 1024,
+    is_read_in_runs: true,
 };
 
 /// When each node was last heard from.
@@ -197,6 +204,7 @@ pub const NODES: TableSchema = TableSchema {
     )),
     key: "(node, seconds)",
     granularity: 1024,
+    is_read_in_runs: false,
 };
 
 /// How many rows `windows` has been sent for each minute. The count never falls.
@@ -219,6 +227,7 @@ pub const ARRIVALS: TableSchema = TableSchema {
     )),
     key: "(day, minute, arrived)",
     granularity: 8192,
+    is_read_in_runs: false,
 };
 
 /// A row sums up the windows of all nodes that start in one second, under the columns of a window.
@@ -244,6 +253,7 @@ pub const SUMS: TableSchema = TableSchema {
     view: None,
     key: "(event, time, period)",
     granularity: 256,
+    is_read_in_runs: false,
 };
 
 pub const TABLES: [&TableSchema; 8] = [

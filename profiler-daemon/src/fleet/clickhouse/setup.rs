@@ -122,7 +122,7 @@ impl TableLayout {
                 forms.push((table.name.to_owned(), spread, false));
             }
             for (name, storage, has_codecs) in forms {
-                let codec = if has_codecs { " CODEC(ZSTD(1))" } else { "" };
+                let codec = if has_codecs { " CODEC(ZSTD(3))" } else { "" };
                 let is_missing = |column: &str| !columns.contains(&(name.clone(), column.into()));
                 let missing = (table.columns().filter(|(column, _)| is_missing(column)))
                     .map(|(column, kind)| format!("{column} {kind}{codec}"));
@@ -188,9 +188,13 @@ impl TableLayout {
             true => ", ttl_only_drop_parts = 1, materialize_ttl_recalculate_only = 1",
             false => "",
         };
+        let blocks = match self.is_modern && table.is_read_in_runs {
+            true => ", min_compress_block_size = 1048576",
+            false => "",
+        };
         format!(
             "{prefix}{engine}MergeTree({}) {partitions}ORDER BY {} \
-             SETTINGS index_granularity = {}{expiry}",
+             SETTINGS index_granularity = {}{expiry}{blocks}",
             arguments.join(", "),
             table.key,
             table.granularity
