@@ -4,13 +4,15 @@
 use std::hash::{BuildHasher, Hash};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fmt, fs};
 
 use rustix::fs::{AtFlags, StatxFlags};
 use rustix::process::Pid;
+
+use crate::mutex::Mutex;
 
 /// How often a call is looked at.
 pub const LOOK: Duration = Duration::from_millis(50);
@@ -82,7 +84,7 @@ pub fn may_hang(device: Device) -> bool {
 
 /// Whether an earlier call has yet to return.
 pub fn is_stalled(device: Device) -> bool {
-    let mut stuck = STUCK.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut stuck = STUCK.lock();
     stuck.retain(|(_, thread)| !thread.is_finished());
     is_shut_out(device, stuck.iter().map(|(device, _)| *device))
 }
@@ -101,7 +103,7 @@ fn is_shut_out(device: Device, stuck: impl Iterator<Item = Device> + Clone) -> b
 
 /// The device counts as stalled until the thread ends.
 pub fn leave(device: Device, thread: JoinHandle<()>) {
-    let mut stuck = STUCK.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut stuck = STUCK.lock();
     stuck.push((device, thread));
 }
 

@@ -6,12 +6,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use profiler_daemon::internals::fleet::push::StoredWindow;
 use profiler_daemon::internals::history::WindowPosition;
+use profiler_daemon::internals::profile::{Builder, Event, Frame, Header, Sample};
 use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::host::{Host, WINDOW};
 use crate::program::PLACES;
 
 pub const WINDOWS_AN_HOUR: u32 = 360;
+/// Those whose memory a host reports.
+const SERVICES: usize = 40;
 /// A stack that is not among so many first samples is not among the hottest, and is not counted.
 const FIRST_SAMPLES: u64 = 200_000;
 
@@ -69,9 +72,50 @@ impl Hosts {
         }
         let position = WindowPosition {
             partition: 1,
-            number: number.into(),
+            number: 2 * i64::from(number),
         };
         StoredWindow { position, profile }
+    }
+
+    /// What a node sends when this window has ended: with every sixth, its resident memory too.
+    pub fn push(&mut self, node: usize, number: u32) -> Vec<StoredWindow> {
+        let window = self.window(node, number);
+        if number % 6 < 5 {
+            return vec![window];
+        }
+        let mut builder = Builder::default();
+        for service in 0..SERVICES {
+            let name = format!("service-{service}");
+            let labels = [
+                ("node", name_of(node)),
+                ("exe", format!("/usr/bin/{name}")),
+                ("unit", format!("{name}.service")),
+                ("cgroup", format!("/system.slice/{name}.service")),
+                ("pid", (1000 + node + service).to_string()),
+                ("comm", name.clone()),
+                ("service", name.clone()),
+            ];
+            let frame = builder.frame(Frame::marker(&name).into());
+            let sample = Sample {
+                stack: builder.stack(&[frame]),
+                labels: builder.labels(labels.into_iter().collect()),
+                count: 1,
+                value: fastrand::u64(1 << 20..1 << 26),
+            };
+            builder.add(sample);
+        }
+        let mut header = Header {
+            event: Event::resident(),
+            start: window.profile.header.start - 5 * WINDOW,
+            duration: 6 * WINDOW,
+            ..Header::default()
+        };
+        let (ledger, count) = (&mut header.ledger, SERVICES as u64);
+        (ledger.fired, ledger.recorded, ledger.walks.whole) = (count, count, count);
+        let mut position = window.position;
+        position.number += 1;
+        let profile = builder.finish(header);
+        vec![window, StoredWindow { position, profile }]
     }
 }
 

@@ -88,7 +88,7 @@ fn run(part: &str, count: usize, cpus: f64) -> Result<()> {
 fn wire(cpus: f64) -> Result<()> {
     let (mut hosts, mut encoder, mut bytes) = (Hosts::new(cpus, AGO), Encoder::default(), 0);
     for number in 0..24 * WINDOWS_AN_HOUR {
-        bytes += encoder.encode(&[hosts.window(0, number)])?.body.len();
+        bytes += encoder.encode(&hosts.push(0, number))?.body.len();
         if [1, 60, WINDOWS_AN_HOUR, 24 * WINDOWS_AN_HOUR].contains(&(number + 1)) {
             let each = bytes as f64 / hosts.samples as f64;
             println!(

@@ -32,7 +32,7 @@ pub fn run(nodes: usize, cpus: f64, shards: Option<&Shards>) -> Result<()> {
     let mut all = Vec::new();
     for node in 0..nodes {
         let mut encoder = Encoder::default();
-        let requests = (0..WINDOWS).map(|number| encoder.encode(&[hosts.window(node, number)]));
+        let requests = (0..WINDOWS).map(|number| encoder.encode(&hosts.push(node, number)));
         let requests = requests.collect::<Result<Vec<_>>>()?;
         all.push((ServeClient::new(&remote, &name_of(node))?, requests));
     }

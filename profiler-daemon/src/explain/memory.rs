@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::reading::{Reading, SERVICE};
 use crate::profile::Event;
-use crate::query::{Detail, Grid, Keys, Query, Storage, Timeline, ratio};
+use crate::query::{Detail, Grid, Keys, Query, Storage, StorageReader, Timeline, ratio};
 
 const STEPS: u64 = 60;
 /// The largest are searched.
@@ -23,7 +23,7 @@ const LEAST_PART: f64 = 0.05;
 pub struct MemoryGrowth {
     pub service: String,
     pub rise: Rise,
-    /// The one that grew most, of those that ran all through the rise.
+    /// The one that grew most, if any did.
     pub process: Option<Process>,
 }
 
@@ -45,10 +45,10 @@ impl Rise {
     }
 }
 
-/// Takes the range and the labels of `query`, whatever its event.
-pub fn growing_memory(storage: &dyn Storage, query: &Query) -> Result<Vec<MemoryGrowth>> {
+/// Takes the range and the labels of `query`, whatever its event. `None` if that has too few readings.
+pub fn growing_memory(storage: &dyn Storage, query: &Query) -> Result<Option<Vec<MemoryGrowth>>> {
     let Some(kept) = storage.status().kept else {
-        return Ok(Vec::new());
+        return Ok(None);
     };
     let (event, range) = (Event::resident(), &query.range);
     let length = (range.end.min(kept.until)).duration_since(range.start.max(kept.since));
@@ -57,11 +57,10 @@ pub fn growing_memory(storage: &dyn Storage, query: &Query) -> Result<Vec<Memory
         matchers: query.matchers.clone(),
         ..Query::of_event(&event, range.clone())
     };
-    let grid = Grid {
-        series: MAX_SERVICES,
-        ..Grid::new(step, Some(SERVICE))
-    };
-    let timeline = storage.reader(&query)?.timeline(grid)?;
+    let timeline = by_service(&*storage.reader(&query)?, step)?;
+    if timeline.buckets.len() < 3 {
+        return Ok(None);
+    }
     let reading = Reading {
         storage,
         query: &query,
@@ -73,13 +72,33 @@ pub fn growing_memory(storage: &dyn Storage, query: &Query) -> Result<Vec<Memory
             .map(|start| start.max(range.start)..range.end.min(start + timeline.step));
         let [before, after] = ends.map(|range| process_sizes(&reading, &range, &service));
         Ok(MemoryGrowth {
-            process: most_grown(&before?, after?),
+            process: most_grown(&before?, after?, rise.growth()),
             service,
             rise,
         })
     };
     let rises = largest_rises(&timeline).into_iter();
-    rises.take(MAX_REPORTED).map(locate).collect()
+    Result::from_iter(rises.take(MAX_REPORTED).map(locate)).map(Some)
+}
+
+/// In steps no shorter than a reading. A shorter one could hold only the first reading of a node that
+/// has just started, and so make the whole fleet seem to have shrunk.
+fn by_service(reader: &dyn StorageReader, step: Duration) -> Result<Timeline> {
+    let read = |step| {
+        reader.timeline(Grid {
+            series: MAX_SERVICES,
+            ..Grid::new(step, Some(SERVICE))
+        })
+    };
+    let timeline = read(step)?;
+    let lengths = timeline
+        .buckets
+        .iter()
+        .map(|it| it.duration.as_secs_f64().round() as u64);
+    match lengths.max().map(Duration::from_secs) {
+        Some(longest) if longest > step && step < Duration::from_mins(1) => read(longest),
+        _ => Ok(timeline),
+    }
 }
 
 fn process_sizes(reading: &Reading, range: &Range<Timestamp>, service: &str) -> Result<Sizes> {
@@ -101,10 +120,13 @@ fn process_sizes(reading: &Reading, range: &Range<Timestamp>, service: &str) -> 
     Ok(sizes.collect())
 }
 
-fn most_grown(before: &Sizes, after: Sizes) -> Option<Process> {
+/// One that `before` lacks was too small to keep its id, or is new. It counts if it has most of the
+/// service's `growth`, which one of several new workers has not.
+fn most_grown(before: &Sizes, after: Sizes, growth: f64) -> Option<Process> {
     let grown = after.into_iter().filter_map(|(process, to)| {
-        let from = before.get(&process)?;
-        (to - from > LEAST_PART * from).then_some((to - from, process))
+        let (from, least) =
+            (before.get(&process)).map_or((0.0, growth / 2.0), |&from| (from, LEAST_PART * from));
+        (to - from > least).then_some((to - from, process))
     });
     grown.max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
 }
@@ -171,4 +193,25 @@ fn only_a_size_that_keeps_rising_is_growth() {
     // Too little to matter: in bytes, and beside its size.
     assert_eq!(of(|at| 10 + at / 4), None);
     assert_eq!(of(|at| 10_000 + 2 * at), None);
+}
+
+#[test]
+fn the_process_to_capture_is_one_that_grew_and_not_one_of_several_new_ones() {
+    let of = |before: &[(u32, f64)], after: &[(u32, f64)]| {
+        let sizes = |all: &[(u32, f64)]| {
+            all.iter()
+                .map(|&(pid, it)| ((String::new(), pid), it))
+                .collect()
+        };
+        most_grown(&sizes(before), sizes(after), 300.0).map(|(_, pid)| pid)
+    };
+    assert_eq!(
+        of(&[(1, 900.0), (2, 10.0)], &[(1, 910.0), (2, 300.0)]),
+        Some(2)
+    );
+    assert_eq!(of(&[(1, 900.0)], &[(1, 900.0), (2, 303.0)]), Some(2));
+    assert_eq!(
+        of(&[(1, 100.0)], &[1, 2, 3, 4].map(|pid| (pid, 100.0))),
+        None
+    );
 }

@@ -11,7 +11,7 @@ use ring::digest::{SHA256, digest};
 use super::push::{Outcome, StoredWindow};
 use crate::history::WindowPosition;
 use crate::http_client::HttpAnswer;
-use crate::profile::{Event, Profile, Sample};
+use crate::profile::{Event, Sample};
 
 pub const MAX_REPLY_BYTES: u64 = 64 << 10;
 
@@ -62,11 +62,7 @@ impl<T> Outbox<T> {
         if self.window != Some(window.position) {
             *self = Self::new(self.at_once);
             self.window = Some(window.position);
-            // These backends keep stacks, and resident memory has none.
-            let Profile {
-                header, samples, ..
-            } = &window.profile;
-            if !samples.is_empty() && !header.event.is_resident() {
+            if !window.profile.samples.is_empty() {
                 let requests = encode(window);
                 self.rejection = (requests.iter().any(Option::is_none))
                     .then(|| "one stack is larger than a request".to_owned());

@@ -196,6 +196,10 @@ impl WindowQueue {
             bytes: bytes(&window),
             window,
         });
+        // It is small, and follows a window that may be about to be stored.
+        if event.is_resident() {
+            return;
+        }
         let mut total: usize = self.windows.iter().map(|queued| queued.bytes).sum();
         // It does not push out the other events of its own window.
         let is_older = |queued: &Queued| {

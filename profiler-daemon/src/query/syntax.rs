@@ -206,41 +206,37 @@ fn matchers(texts: &[String]) -> Result<Vec<Matcher>, BadQuery> {
             "where: {count} matchers are over the limit of {MAX_MATCHERS}"
         )));
     }
-    texts.iter().map(|text| matcher(text)).collect()
+    texts.iter().map(|text| Matcher::parse(text)).collect()
 }
 
 impl Matcher {
     pub fn parse(text: &str) -> Result<Self, BadQuery> {
-        matcher(text)
+        let what = format!("where {:?}", bounded("where", text)?);
+        let (key, rest) = text.split_at(text.find(['=', '!']).unwrap_or(text.len()));
+        let split = |operator| Some((operator, rest.strip_prefix(operator)?.trim()));
+        let Some((operator, value)) = ["=~", "!~", "!=", "="].into_iter().find_map(split) else {
+            return Err(BadQuery(format!(
+                "{what}: write KEY=VALUE, KEY!=VALUE, KEY=~PATTERN or KEY!~PATTERN"
+            )));
+        };
+        check_key(key.trim()).map_err(|why| BadQuery(format!("{what}: {why}")))?;
+        let quoted = value.strip_prefix('"').and_then(|v| v.strip_suffix('"'));
+        let value = quoted.unwrap_or(value);
+        let source = if operator.ends_with('~') {
+            // On its own first, or `a)|(b` would break out of the anchors.
+            compile(&what, value)?;
+            value.to_owned()
+        } else {
+            regex::escape(value)
+        };
+        Ok(Matcher {
+            text: text.to_owned(),
+            key: key.trim().to_owned(),
+            pattern: compile(&what, &format!("^(?s:{source})$"))?,
+            negated: operator.starts_with('!'),
+            only_value: (operator == "=").then(|| value.to_owned()),
+        })
     }
-}
-
-fn matcher(text: &str) -> Result<Matcher, BadQuery> {
-    let what = format!("where {:?}", bounded("where", text)?);
-    let (key, rest) = text.split_at(text.find(['=', '!']).unwrap_or(text.len()));
-    let split = |operator| Some((operator, rest.strip_prefix(operator)?.trim()));
-    let Some((operator, value)) = ["=~", "!~", "!=", "="].into_iter().find_map(split) else {
-        return Err(BadQuery(format!(
-            "{what}: write KEY=VALUE, KEY!=VALUE, KEY=~PATTERN or KEY!~PATTERN"
-        )));
-    };
-    check_key(key.trim()).map_err(|why| BadQuery(format!("{what}: {why}")))?;
-    let quoted = value.strip_prefix('"').and_then(|v| v.strip_suffix('"'));
-    let value = quoted.unwrap_or(value);
-    let source = if operator.ends_with('~') {
-        // On its own first, or `a)|(b` would break out of the anchors.
-        compile(&what, value)?;
-        value.to_owned()
-    } else {
-        regex::escape(value)
-    };
-    Ok(Matcher {
-        text: text.to_owned(),
-        key: key.trim().to_owned(),
-        pattern: compile(&what, &format!("^(?s:{source})$"))?,
-        negated: operator.starts_with('!'),
-        only_value: (operator == "=").then(|| value.to_owned()),
-    })
 }
 
 /// Whether this can be the key of a label.

@@ -16,6 +16,8 @@ use crate::runtimes::read_service;
 
 /// Past this many in one interval, further processes have only the names that `/proc` gives.
 const MAX_SAMPLED: usize = 8192;
+/// After so many, a process is looked at again anyway, since it can be moved while it sleeps.
+const READINGS_KEPT: u32 = 10;
 
 pub struct Process {
     pub pid: u32,
@@ -81,14 +83,20 @@ struct Known {
 pub struct Processes {
     known: HashMap<u32, Known>,
     cgroups: CgroupPaths,
+    readings: u32,
 }
 
 impl Processes {
     pub fn read(&mut self, sampled: SampledServices) -> impl Iterator<Item = &Process> {
         let mut before = std::mem::take(&mut self.known);
+        self.readings = self.readings.wrapping_add(1);
         for pid in procfs::processes().unwrap_or_default() {
             let last = before.remove(&pid);
-            let is_unchanged = |it: &Known| sizes(it.tid).is_some_and(|sizes| sizes == it.sizes);
+            let is_due = pid
+                .wrapping_add(self.readings)
+                .is_multiple_of(READINGS_KEPT);
+            let is_unchanged =
+                |it: &Known| !is_due && sizes(it.tid).is_some_and(|sizes| sizes == it.sizes);
             let known = match last {
                 Some(last) if is_unchanged(&last) => Some(last),
                 last => self.read_again(pid, last),

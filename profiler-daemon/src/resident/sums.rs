@@ -47,7 +47,7 @@ pub fn profile<'a>(
     shared.sort_by_key(|&(kibibytes, _)| Reverse(kibibytes));
     let mut counted = HashSet::new();
     for (kibibytes, labels) in &shared {
-        if counted.insert(["service", "cgroup", "exe"].map(|key| labels.get(key))) {
+        if counted.insert(["service", "cgroup", "exe", "uid"].map(|key| labels.get(key))) {
             add(labels.clone(), *kibibytes);
         }
     }

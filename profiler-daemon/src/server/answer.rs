@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::view::{Profiles, View};
-use super::{hints, memory, own, waits, window};
+use super::{hints, own, waits, window};
 use crate::profile::{Header, Profile, WAITS};
 use crate::query::{
     self, Answer, BadQuery, Detail, HotStack, Keys, LabelValue, Limit, Query, Ranking, Span,
@@ -255,8 +255,6 @@ fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
     if profile.samples.is_empty() {
         let hints = hints::why_empty(view.profiles, query, &profile.header, summary.kept)?;
         summary.notes.extend(hints);
-    } else if query.event.is_resident() {
-        summary.notes.extend(memory::notes(view)?);
     } else if query.event.is_cpu_clock() && profile.has_mixed_rates() {
         let note =
             "Samples were taken at different rates, so compare times, not numbers of samples.";

@@ -27,6 +27,13 @@ pub struct Contents {
     pub base: Option<(Query, Measure)>,
 }
 
+/// What its writer must be given.
+pub struct Needs {
+    pub detail: Detail,
+    /// The numbers of waits, which only the page shows.
+    pub waits: bool,
+}
+
 impl Contents {
     pub fn resolve(
         selection: &Selection,
@@ -44,11 +51,11 @@ impl Contents {
     fn find(
         &self,
         profiles: &Profiles,
-        (detail, is_page): (Detail, bool),
+        Needs { detail, waits }: Needs,
     ) -> anyhow::Result<FileSamples> {
         let own = (profiles, &self.query);
         match &self.base {
-            None if is_page && self.query.event.counts_waits() => {
+            None if waits && self.query.event.counts_waits() => {
                 let mut found = FileSamples::single(own, None, detail.clone())?;
                 found.waits = waits::beside(&found.own.summary, own, detail)?;
                 Ok(found)
@@ -70,21 +77,15 @@ pub async fn start<T: Send + 'static>(
     describe: impl FnOnce(&FileSamples) -> T + Send + 'static,
 ) -> Result<(T, Items<Vec<u8>>), Refusal> {
     let (detail, memory) = (detail_of(Some(format), by), caller.daemon.identity.memory);
+    let waits = format == Format::Html;
     let write = move |found: &FileSamples, out: &mut dyn Write| found.write(format, memory, out);
-    start_with(
-        caller,
-        (detail, format == Format::Html),
-        contents,
-        describe,
-        write,
-    )
-    .await
+    start_with(caller, Needs { detail, waits }, contents, describe, write).await
 }
 
-/// As [`start`], for what is not a format. `needs` also says whether the page will show it.
+/// As [`start`], for what is not a format.
 pub async fn start_with<T: Send + 'static>(
     caller: &Caller,
-    needs: (Detail, bool),
+    needs: Needs,
     contents: impl FnOnce() -> Result<Contents, BadQuery> + Send + 'static,
     describe: impl FnOnce(&FileSamples) -> T + Send + 'static,
     write: impl FnOnce(&FileSamples, &mut dyn Write) -> io::Result<()> + Send + 'static,

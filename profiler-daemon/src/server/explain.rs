@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::answer;
 use super::view::Profiles;
 use super::wire;
-use super::{answer, memory};
 use crate::explain::{self, Change, Shape};
 use crate::query::{Detail, Matcher, Query, Selection, shorten, shorten_to};
 
@@ -36,11 +36,6 @@ pub fn explain(
         false => explain::explain(&*profiles.storage, &view.query, window, most as usize)?,
     };
     summary.notes.extend(found.notes);
-    if query.event.is_cpu_clock() && !query.has_patterns() {
-        summary.notes.extend(memory::notes(&view)?);
-    } else if query.event.is_resident() && summary.notes.is_empty() {
-        (summary.notes).push("No service's memory keeps growing.".to_owned());
-    }
     let is_time = query.event.measures_time();
     let messages = |changes: Vec<Change>| {
         changes

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::answer::{self, Selected};
+use super::memory;
 use super::view::Profiles;
 use super::wire::{self, DiffOptions};
 use crate::budget::MemoryLimit;
@@ -42,7 +43,8 @@ impl FileSamples {
         name: Option<String>,
         detail: Detail,
     ) -> Result<Self> {
-        let own = answer::select(profiles, query, detail)?;
+        let mut own = answer::select(profiles, query, detail)?;
+        (own.summary.notes).extend(memory::notes_if_asked(profiles, query)?);
         Ok(Self {
             statements: vec![state("Selection", name, query, &own)],
             own,

@@ -24,7 +24,7 @@ use super::view::Profiles;
 use super::wire::DiffOptions;
 use super::wire::profiler_server::{Profiler, ProfilerServer};
 use super::wire::requests::{known, limit_of, selection_of, sort_of};
-use super::{answer, capture, explain, source, symbols, timeline, watch, wire};
+use super::{answer, capture, explain, memory, source, symbols, timeline, watch, wire};
 use crate::query::{self, Base, Measure, Query};
 
 /// For the services that take no token.
@@ -242,7 +242,11 @@ impl Profiler for Service {
             caller.daemon.identity.window,
         );
         ask_with(&caller, request.selection, move |profiles, query| {
-            explain::explain(profiles, (&selection, query), window, request.limit)
+            let mut answer =
+                explain::explain(profiles, (&selection, query), window, request.limit)?;
+            (answer.summary.get_or_insert_default().notes)
+                .extend(memory::explanation(profiles, query)?);
+            Ok(answer)
         })
         .await
     }

@@ -4,20 +4,36 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use jiff::Timestamp;
 
-use super::view::View;
+use super::view::Profiles;
 use crate::explain::{MemoryGrowth, growing_memory};
-use crate::query::shorten;
+use crate::query::{Query, shorten};
 
-/// For the range and the labels of a view, whatever its event. Blocks.
-pub fn notes(
-    View {
-        profiles, query, ..
-    }: &View,
-) -> Result<Vec<String>> {
-    let found = growing_memory(&*profiles.storage, query)?;
-    let end = profiles.kept().map(|kept| kept.until.min(query.range.end));
-    let note = |growth| note(growth, end.unwrap_or(query.range.end));
-    Ok(found.iter().map(note).collect())
+/// For an answer about resident memory. Any other gets none. Blocks.
+pub fn notes_if_asked(profiles: &Profiles, query: &Query) -> Result<Vec<String>> {
+    match query.event.is_resident() {
+        true => Ok(search(profiles, query)?.unwrap_or_default()),
+        false => Ok(Vec::new()),
+    }
+}
+
+/// For an explanation. One of CPU time has them too, since nobody asks about a leak that they have not noticed.
+pub fn explanation(profiles: &Profiles, query: &Query) -> Result<Vec<String>> {
+    if query.event.is_cpu_clock() && !query.has_patterns() {
+        return Ok(search(profiles, query)?.unwrap_or_default());
+    } else if !query.event.is_resident() {
+        return Ok(Vec::new());
+    }
+    Ok(match search(profiles, query)? {
+        None => vec!["It takes three readings of memory to tell growth.".to_owned()],
+        Some(none) if none.is_empty() => vec!["No service's memory keeps growing.".to_owned()],
+        Some(notes) => notes,
+    })
+}
+
+fn search(profiles: &Profiles, query: &Query) -> Result<Option<Vec<String>>> {
+    let found = growing_memory(&*profiles.storage, &profiles.confine(query)?)?;
+    let end = (profiles.kept()).map_or(query.range.end, |kept| kept.until.min(query.range.end));
+    Ok(found.map(|all| all.iter().map(|growth| note(growth, end)).collect()))
 }
 
 fn note(growth: &MemoryGrowth, end: Timestamp) -> String {
@@ -35,8 +51,8 @@ fn note(growth: &MemoryGrowth, end: Timestamp) -> String {
             shorten(node)
         ),
         None => {
-            "None of its lasting processes has grown, so it has more processes than before, or \
-                 more pages of files and shared memory."
+            "No one process accounts for that. It may have more processes than before, or more \
+                 pages of files and shared memory."
                 .to_owned()
         }
     };

@@ -5,8 +5,8 @@ use anyhow::Result;
 
 use super::answer::{self, Selected};
 use super::view::Profiles;
-use super::wire;
 use super::wire::requests::{keys_of, limit_of, sort_of};
+use super::{memory, wire};
 use crate::query::{self, Detail, Keys, Query, StackDetail};
 
 pub trait Question: Send + 'static {
@@ -39,7 +39,8 @@ impl Question for wire::HotFunctionsRequest {
 
     fn answer(self, profiles: &Profiles, query: &Query) -> Result<Self::Answer> {
         let (sort, limit) = (sort_of(self.sort)?, limit_of(self.limit));
-        let (found, counters) = answer::with_counters(profiles, query, &self.counters)?;
+        let (mut found, counters) = answer::with_counters(profiles, query, &self.counters)?;
+        (found.summary.notes).extend(memory::notes_if_asked(profiles, query)?);
         let hot = wire::hot_functions(found.summary, &found.profile, &counters, sort, limit);
         Ok(hot)
     }
@@ -77,13 +78,16 @@ impl Question for wire::LabelsRequest {
             true => answer::combinations(&profiles.view(query)?, &self.keys, limit),
             false => answer::labels(&profiles.view(query)?, keys.clone(), limit),
         };
-        let (summary, labels) =
+        let (mut summary, labels) =
             if !self.keys.is_empty() && super::waits::are_stored(profiles, query)? {
                 super::waits::by_label(query, limit, rank)?
             } else {
                 let (summary, labels) = rank(query, limit)?;
                 (summary, labels.into_iter().map(Into::into).collect())
             };
+        summary
+            .notes
+            .extend(memory::notes_if_asked(profiles, query)?);
         Ok(wire::LabelsResponse {
             summary: Some(summary.into()),
             labels,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::view::Profiles;
-use super::{answer, hints, wire};
+use super::{answer, hints, memory, wire};
 use crate::query::{self, Bucket, Detail, Grid, Peak, Query, Span, Weight, Whole};
 
 const ROUND_SECONDS: [u64; 18] = [
@@ -27,6 +27,9 @@ pub fn timeline(
 ) -> Result<wire::TimelineResponse> {
     let view = profiles.view(query)?;
     let mut summary = answer::read(&view, Detail::totals())?.summary;
+    summary
+        .notes
+        .extend(memory::notes_if_asked(profiles, query)?);
     let round = || {
         round_step(
             &summary.range,

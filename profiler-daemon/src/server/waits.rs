@@ -55,13 +55,14 @@ pub fn by_label(
     Ok((summary, labels))
 }
 
-/// The numbers of waits in the windows that `summary` covers, if all of those have them.
+/// The numbers of waits in the windows that `summary` covers, if all of those have them. An estimate has
+/// none, since it would draw other stacks for the waits than for their time.
 pub fn beside(
     summary: &Summary,
     (profiles, query): (&Profiles, &Query),
     detail: Detail,
 ) -> Result<Option<Profile>> {
-    if !are_stored(profiles, query)? {
+    if summary.header.thinning > 0 || !are_stored(profiles, query)? {
         return Ok(None);
     }
     // A window may have been sealed meanwhile.
@@ -73,7 +74,8 @@ pub fn beside(
         ..of_waits(query)
     };
     let waits = answer::select(profiles, &of_range, detail)?.profile;
-    Ok((waits.header.duration == summary.header.duration).then_some(waits))
+    let is_alike = (waits.header.duration, waits.header.thinning) == (summary.header.duration, 0);
+    Ok(is_alike.then_some(waits))
 }
 
 /// The labels that [`throttling_note`] needs.

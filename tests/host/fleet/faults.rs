@@ -112,7 +112,8 @@ fn a_backend_that_never_answers_holds_up_nothing_and_is_caught_up_with() {
     // The last partial window goes out as the daemon stops.
     let sealed = node.daemon.status()["windows"].as_u64().unwrap();
     node.daemon.stop(Signal::TERM).success();
-    assert!(clickhouse.number(0, "SELECT count() FROM profiler.windows FINAL") > sealed);
+    let stored = "SELECT count() FROM profiler.windows FINAL WHERE event = 'cpu-clock'";
+    assert!(clickhouse.number(0, stored) > sealed);
 }
 
 #[test]

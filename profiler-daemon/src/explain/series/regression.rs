@@ -48,7 +48,7 @@ impl Regression {
         let expected = self.floor * freedom / self.count as f64;
         let lacking = (expected - self.residual(terms, 0.0)).max(0.0);
         let with = self.residual(terms, lacking);
-        let variance = (with / freedom).max(self.floor / self.count as f64);
+        let variance = with / freedom;
         terms[fixed..].iter().map(move |&tested| {
             let others = Vec::from_iter(terms.iter().copied().filter(|&term| term != tested));
             let t_squared = (self.residual(&others, lacking) - with).max(0.0) / variance;

@@ -58,6 +58,10 @@ impl Destination for Otlp {
         self.remote.url.to_string()
     }
 
+    fn takes_resident_memory(&self) -> bool {
+        false
+    }
+
     fn send(&mut self, windows: &[StoredWindow]) -> Outcome {
         let mut post = |export: &Export| {
             let reply = match &mut self.transport {

@@ -50,6 +50,11 @@ pub trait Destination: Send + 'static {
         None
     }
 
+    /// Whether it takes `rss`, which is of no use to a backend that keeps only stacks.
+    fn takes_resident_memory(&self) -> bool {
+        true
+    }
+
     /// The most windows for one call of [`Self::send`].
     fn max_windows(&self) -> usize {
         1

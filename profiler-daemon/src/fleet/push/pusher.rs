@@ -103,6 +103,15 @@ impl Pusher {
         while batch.is_empty() || (batch.len() < most && bytes < self.memory.share(BATCH_BYTES)) {
             let after = batch.last().map_or(self.cursor.position(), |w| w.position);
             match self.replay.next(after, max_age) {
+                Ok(Some((position, Next::Window(profile))))
+                    if profile.header.event.is_resident()
+                        && !self.destination.takes_resident_memory() =>
+                {
+                    if !batch.is_empty() {
+                        break;
+                    }
+                    self.cursor.advance(position);
+                }
                 Ok(Some((position, Next::Window(profile)))) => {
                     let profile = *profile;
                     let window = StoredWindow { position, profile };

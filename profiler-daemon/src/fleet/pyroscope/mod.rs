@@ -44,6 +44,10 @@ impl Destination for Pyroscope {
         Some(MAX_AGE)
     }
 
+    fn takes_resident_memory(&self) -> bool {
+        false
+    }
+
     fn send(&mut self, windows: &[StoredWindow]) -> Outcome {
         let post = |bodies: &[Vec<u8>]| post_all(&self.client, bodies);
         self.outbox.send(&windows[0], series::requests, post)

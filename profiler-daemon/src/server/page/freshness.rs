@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use crate::fleet::reported;
 use crate::fleet::store::FleetStore;
+use crate::profile::Event;
 use crate::server::daemon::DaemonStatus;
 use crate::server::download::Contents;
 
@@ -28,6 +29,7 @@ pub fn end_at_sealed(
     for side in &sides {
         ends.extend(match fleet {
             Some(store) => reported::until(store, side)?,
+            None if side.event.is_resident() => read_until(status),
             None => sealed_until(status),
         });
     }
@@ -50,6 +52,14 @@ fn sealed_until(status: &DaemonStatus) -> Option<Timestamp> {
     };
     let length = last.end.duration_since(last.start).unsigned_abs();
     last.end.checked_sub(OVERLAP.min(length / 2)).ok()
+}
+
+/// The same for readings of memory, of which the one in progress began on the last multiple of its length.
+fn read_until(status: &DaemonStatus) -> Option<Timestamp> {
+    let length = Event::resident().window(status.identity.window).as_millis() as i64;
+    let sealed = sealed_until(status)?.as_millisecond();
+    let began = Timestamp::from_millisecond(sealed - sealed % length).ok()?;
+    began.checked_sub(OVERLAP).ok()
 }
 
 /// Why no new samples are arriving, if none are.

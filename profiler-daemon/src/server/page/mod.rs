@@ -25,7 +25,7 @@ use serde_json::json;
 
 use super::answer::{self, Selected};
 use super::caller::Caller;
-use super::download::{self, Contents};
+use super::download::{self, Contents, Needs};
 use super::file_samples::FileSamples;
 use super::http::Parameters;
 use super::refusal::Refusal;
@@ -195,8 +195,17 @@ async fn profile(
         };
         Ok(serde_json::to_writer(out, &answer)?)
     };
-    let ((), pieces) =
-        download::start_with(&caller, (detail, true), || Ok(sealed), |_| (), write).await?;
+    let ((), pieces) = download::start_with(
+        &caller,
+        Needs {
+            detail,
+            waits: true,
+        },
+        || Ok(sealed),
+        |_| (),
+        write,
+    )
+    .await?;
     let headers = [(header::CONTENT_TYPE, "application/json")];
     Ok((headers, Body::from_stream(pieces)))
 }
