@@ -1,4 +1,4 @@
-//! What the probes of `heap` and `alloc` are on, and what they say of a block of memory.
+//! The allocators' functions that `heap` and `alloc` probe, and the records of sampled blocks.
 
 use bytemuck::{Pod, Zeroable};
 

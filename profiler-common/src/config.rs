@@ -15,15 +15,18 @@ pub const MARKED_FROM_EXEC: u8 = 2;
 /// The process is no target itself, but the commands that it starts are.
 pub const MARKED_AS_PARENT: u8 = 3;
 
+/// A value of [`Config::lacks_counter_times`].
 pub const CLOCK_IN_GROUP: u32 = 2;
 
 /// No user has this id.
 pub const ANY_OWNER: u32 = u32::MAX;
 
-/// The scratch space of one CPU, for programs that may interrupt or preempt each other. Timers and
-/// counters take the first; triggers take whichever of the last is free.
+// A CPU has a slot of scratch space for each of the programs that may interrupt or preempt each other.
+/// Counters use it too.
+pub const TIMER_SLOT: u32 = 0;
 pub const SWITCH_SLOT: u32 = 1;
 pub const SCAN_SLOT: u32 = 2;
+/// A trigger takes whichever is free.
 pub const TRIGGER_SLOTS: core::ops::Range<u32> = 3..7;
 
 /// What the daemon tells the programs while they run.
@@ -56,9 +59,9 @@ pub struct Config {
     pub only_cgroup: u64,
     /// The N of sources that sample every Nth event of a thread.
     pub every: u64,
-    /// The nanoseconds in which a source earns one more sample on a CPU, unless it is a timer.
+    /// A token bucket limits each source but timers, on each CPU. This is the nanoseconds for one token.
     pub flood_interval: u64,
-    /// The nanoseconds of such earnings that it can save up.
+    /// The bucket's size, in nanoseconds.
     pub flood_savings: u64,
     /// The shortest stratum of [chosen waits](crate::waits), in nanoseconds.
     pub wait_period: u64,

@@ -15,6 +15,14 @@ pub struct ProcessKey {
     pub exec_count: u32,
 }
 
+impl ProcessKey {
+    #[inline(always)]
+    pub fn mixed_into(&self, hash: u64) -> u64 {
+        let who = u64::from(self.pid) << 32 | u64::from(self.exec_count);
+        mix(mix(hash, who), self.start_time)
+    }
+}
+
 /// A process in a cgroup, which together decide its `service`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
@@ -54,10 +62,10 @@ pub struct StackKey {
     pub callers: u64,
 }
 
-/// Extends a stack id by one frame. An id that is done gets its lowest bit set, to keep 0 free.
+/// Mixes a word into a hash. Callers that need an id other than 0 set the lowest bit of the result.
 #[inline(always)]
-pub fn hash_frame(hash: u64, frame: u64) -> u64 {
-    let mixed = (hash ^ frame).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+pub fn mix(hash: u64, word: u64) -> u64 {
+    let mixed = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let mixed = (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
     mixed ^ (mixed >> 29)
 }

@@ -15,7 +15,7 @@ pub const ACCOUNTS: u32 = MAX_SOURCES + 3;
 /// A wait has flags in place of a tracepoint, above all their numbers. The thread's cgroup was
 /// throttled while it waited for a CPU.
 pub const THROTTLED: u16 = 1 << 15;
-/// It was blocked, and not in the way that the load average counts, as for a disk or a kernel lock.
+/// The thread was in an interruptible or idle sleep, unlike one that waits for a disk or a kernel lock.
 pub const ASLEEP: u16 = 1 << 14;
 
 /// System calls have numbers below this.

@@ -13,7 +13,7 @@ pub const PIECE: u32 = 2;
 /// A [`SampleRecord`] whose walk is yet to be finished.
 pub const COPY: u32 = 3;
 pub const CGROUP: u32 = 4;
-/// One that is finished. It ends where the rest would be of no use.
+/// A [`SampleRecord`] whose walk is finished. Its unused last fields are not sent.
 pub const SAMPLE: u32 = 5;
 pub const CHUNK: u32 = 6;
 pub const RESUMED: u32 = 7;

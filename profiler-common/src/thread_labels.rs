@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::counts::{ProcessKey, hash_frame};
+use crate::counts::{ProcessKey, mix};
 
 /// The most labels of one sample.
 pub const MAX_LABELS: usize = 16;
@@ -53,7 +53,7 @@ pub struct Layout {
 /// The key of a layout that holds for one run of a program, and for its forks.
 #[inline(always)]
 pub fn run_key(program: u64, start_stack: u64) -> u64 {
-    hash_frame(program, start_stack)
+    mix(program, start_stack)
 }
 
 /// Where this kernel keeps what tells one version of one file from all others.

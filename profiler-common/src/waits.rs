@@ -120,7 +120,7 @@ impl Rate {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::counts::hash_frame;
+    use crate::counts::mix;
 
     const PERIOD: u64 = 50_000_000;
 
@@ -134,8 +134,8 @@ mod tests {
         for thread in 0..threads {
             let mut stratum = Stratum::default();
             for wait in 0..rounds * N as u64 {
-                let (at, random) = (wait as usize % N, hash_frame(hash_frame(1, thread), wait));
-                sums[at] += stratum.weigh(lengths[at], random, || period(hash_frame(2, random)));
+                let (at, random) = (wait as usize % N, mix(mix(1, thread), wait));
+                sums[at] += stratum.weigh(lengths[at], random, || period(mix(2, random)));
             }
         }
         core::array::from_fn(|at| sums[at] as f64 / (lengths[at] * threads * rounds) as f64)
@@ -186,7 +186,7 @@ mod tests {
             for (thread, stratum) in (0..).zip(&mut strata[..threads]) {
                 let time = round * WAIT + thread * WAIT / threads as u64;
                 let period = || rate.lengthen(PERIOD, 31, time);
-                if stratum.weigh(WAIT, hash_frame(3, time), period) > 0 {
+                if stratum.weigh(WAIT, mix(3, time), period) > 0 {
                     rate.count(time);
                     samples += u64::from(round >= 600);
                 }

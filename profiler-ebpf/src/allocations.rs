@@ -10,7 +10,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap};
 use profiler_common::allocations::{Block, Call, DEFAULT_PERIOD, ReleaseRecord};
 use profiler_common::arch::Registers;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::records;
 use profiler_common::waits::{NO_SOURCE, Rate};
 
@@ -19,11 +19,11 @@ use crate::firing::Firing;
 use crate::kernel::read_into;
 use crate::maps::{CONTROL, config};
 use crate::memory::{Current, Memory};
-use crate::stacks::send_quietly;
+use crate::ring::send_quietly;
 
 /// By thread.
 #[map]
-static CALLS: LruHashMap<u32, Pending> = LruHashMap::with_max_entries(1, 0);
+static CALLS: LruHashMap<u32, AllocatorCall> = LruHashMap::with_max_entries(1, 0);
 
 /// The chosen blocks and mappings that are held, by process and address.
 #[map]
@@ -40,7 +40,7 @@ const LONGEST_CALL: u64 = 1_000_000_000;
 /// A thread's outermost call of an allocator.
 #[derive(Default)]
 #[repr(C)]
-pub struct Pending {
+pub struct AllocatorCall {
     /// As it began; 0 once it has returned.
     stack_pointer: u64,
     time: u64,
@@ -72,7 +72,7 @@ fn read_arguments(context: u64, is_go: bool, to: &mut Arguments) {
 }
 
 #[inline(always)]
-fn pending() -> Option<&'static mut Pending> {
+fn pending() -> Option<&'static mut AllocatorCall> {
     let pointer = CALLS.get_ptr_mut(bpf_get_current_pid_tgid() as u32)?;
     // SAFETY: the pointer is to a map value, whose thread is running here.
     Some(unsafe { &mut *pointer })
@@ -85,7 +85,7 @@ fn process() -> u32 {
 
 /// Takes one hit of a probe. Returns the weight of the sample that is due now, or 0.
 #[inline(never)]
-pub fn see(context: *mut c_void, call: Call) -> u64 {
+pub fn on_probe(context: *mut c_void, call: Call) -> u64 {
     let mut arguments = Arguments::default();
     read_arguments(context as u64, call == Call::GO_SPAN, &mut arguments);
     match call {
@@ -150,7 +150,7 @@ fn begin(call: Call, arguments: &Arguments) -> u64 {
 #[inline(never)]
 fn add_thread() -> bool {
     let thread = bpf_get_current_pid_tgid() as u32;
-    (CALLS.insert(thread, &Pending::default(), BPF_ANY.into())).is_ok()
+    (CALLS.insert(thread, &AllocatorCall::default(), BPF_ANY.into())).is_ok()
 }
 
 /// Files, stacks and reservations of addresses count for nothing. Neither does a mapping at a fixed
@@ -180,7 +180,7 @@ fn choose(size: u64, now: u64) -> u64 {
     };
     let period = rate.lengthen(least, ALLOWED_RATE, now);
     let period = period.max(least << (control.heap_doublings % 32));
-    match hash_frame(config!(seed), now).checked_rem(period) {
+    match mix(config!(seed), now).checked_rem(period) {
         Some(point) if point < size => size.max(period),
         _ => 0,
     }
@@ -212,7 +212,7 @@ fn end(place: Call, arguments: &Arguments) -> u64 {
     if has_failed { 0 } else { pending.weight }
 }
 
-/// The block of the sample that [`see`] has found to be due.
+/// The block of the sample that [`on_probe`] has found to be due.
 #[inline(never)]
 pub fn describe(block: &mut Block, now: u64) {
     if let Some(pending) = pending() {

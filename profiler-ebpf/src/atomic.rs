@@ -18,7 +18,7 @@ impl Claim {
     pub fn take(&mut self) -> bool {
         add(&mut self.0, 1);
         core::hint::black_box(&mut *self);
-        // SAFETY: it is a reference.
+        // SAFETY: it is a reference. A program that interrupts this one may write it.
         let is_alone = unsafe { (&raw const self.0).read_volatile() } == 1;
         if !is_alone {
             self.release();

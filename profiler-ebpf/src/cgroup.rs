@@ -6,13 +6,13 @@
 use core::ptr;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::records::{self, CGROUP_PATH_BYTES, CGROUP_RESEND_BITS, CgroupRecord};
 
 use crate::kernel::read;
 use crate::loops::{repeat, repeat_briefly};
 use crate::maps::config;
-use crate::stacks;
+use crate::ring;
 
 /// Ids are unique only within a hierarchy.
 const V1: u64 = 1 << 63;
@@ -37,8 +37,8 @@ impl Path {
         let cgroup;
         (cgroup, *id) = of(task);
         // A mark that changes with time lets the daemon forget a path without telling us.
-        let mark = hash_frame(hash_frame(!config!(seed), *id), time >> CGROUP_RESEND_BITS) | 1;
-        stacks::send_once(mark, || {
+        let mark = mix(mix(!config!(seed), *id), time >> CGROUP_RESEND_BITS) | 1;
+        ring::send_once(mark, || {
             self.read(*id, cgroup);
             let length = (self.length as usize).min(CGROUP_PATH_BYTES + MAX_NAME_BYTES);
             let record = ptr::from_mut(self).wrapping_byte_add(core::mem::offset_of!(Self, record));

@@ -6,14 +6,14 @@
 use core::ptr;
 
 use profiler_common::arch::RED_ZONE;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::records::{self, CHUNK_BYTES, CHUNK_RESEND_BITS, ChunkRecord, MAX_CHUNKS};
 
 use crate::copy;
 use crate::maps::config;
 use crate::memory::Memory;
+use crate::ring::send_quietly;
 use crate::scratch::{Chunks, Scratch};
-use crate::stacks::send_quietly;
 use crate::task::Task;
 
 const CHUNK: u64 = CHUNK_BYTES as u64;
@@ -37,7 +37,10 @@ pub fn send(memory: &impl Memory, scratch: &mut Scratch) -> bool {
         return false;
     }
     let sample = &mut scratch.sample;
-    sample.walk.cursor.settle(&|address| memory.word(address));
+    sample
+        .walk
+        .cursor
+        .load_saved_registers(&|address| memory.word(address));
     let count = sample.chunks[1].wrapping_sub(sample.chunks[0]) / CHUNK;
     scratch.chunks.is_ring_full = false;
     memory.repeat(count as u32, scratch, |scratch, memory, index| {
@@ -48,19 +51,19 @@ pub fn send(memory: &impl Memory, scratch: &mut Scratch) -> bool {
         record.address = address;
         send_if_changed(scratch)
     });
-    !scratch.chunks.is_ring_full && copy::close(&mut scratch.sample)
+    !scratch.chunks.is_ring_full && copy::send_sample(&mut scratch.sample)
 }
 
 #[inline(never)]
 fn send_if_changed(scratch: &mut Scratch) -> bool {
     let Chunks { sent, record, .. } = &mut scratch.chunks;
     // A hash that changes with time lets the daemon forget chunks without telling us.
-    let seed = hash_frame(
+    let seed = mix(
         config!(seed),
         scratch.sample.count.last_time >> CHUNK_RESEND_BITS,
     );
-    let seed = hash_frame(seed, record.address | record.is_present);
-    let hash = (record.words.iter()).fold(seed, |hash, &word| hash_frame(hash, word));
+    let seed = mix(seed, record.address | record.is_present);
+    let hash = (record.words.iter()).fold(seed, |hash, &word| mix(hash, word));
     let sent = &mut sent[(record.address / CHUNK % u64::from(MAX_CHUNKS)) as usize];
     if *sent == hash {
         return true;

@@ -13,11 +13,13 @@ use crate::launches;
 use crate::loops::repeat;
 use crate::maps::{RING, config};
 use crate::memory::{Current, Memory};
+use crate::ring::{has_room, send_quietly};
 use crate::scratch::{Pages, Scratch};
-use crate::stacks::{has_room, send_quietly};
 use crate::task::Task;
 
 const PIECE: u64 = PIECE_BYTES as u64;
+/// Whatever lies further above the stack pointer is taken to be no part of that stack.
+pub const LARGEST_STACK: u64 = 64 << 20;
 
 /// A stack that is too large to copy is most often so because of one huge frame, as rustc has.
 /// So this many pages are taken at its leaf end and at its root end, and the middle is left out.
@@ -28,17 +30,16 @@ const ROOT_PAGES: u64 = 16;
 /// A coroutine's or a signal handler's own stack has no such mark, and is usually small.
 #[inline(always)]
 pub fn reach(task: Task, sample: &SampleRecord, bottom: u64) -> u64 {
-    const LARGEST_STACK: u64 = 64 << 20;
     const UNMARKED_STACK: u64 = 16 * PIECE - 1;
     let distance = (sample.start_stack)
         .wrapping_sub(bottom)
         .min(task.thread_pointer().wrapping_sub(bottom));
-    let unaided = if distance < LARGEST_STACK {
+    let estimate = if distance < LARGEST_STACK {
         distance
     } else {
         UNMARKED_STACK
     };
-    (sample.walk.stacks).reach(sample.walk.cursor.sp(), bottom, unaided)
+    (sample.walk.stacks).reach(sample.walk.cursor.sp(), bottom, estimate)
 }
 
 /// How many pages of such a stack are worth copying, and how many to skip after [`LEAF_PAGES`].
@@ -73,7 +74,10 @@ pub fn send(task: Task, scratch: &mut Scratch) -> bool {
         return false;
     }
 
-    sample.walk.cursor.settle(&|address| Current.word(address));
+    sample
+        .walk
+        .cursor
+        .load_saved_registers(&|address| Current.word(address));
     scratch.pages = Pages { bottom, skipped };
     repeat(pages as u32, scratch, |scratch, index| {
         let (Pages { bottom, skipped }, index) = (scratch.pages, u64::from(index));
@@ -90,7 +94,7 @@ pub fn send(task: Task, scratch: &mut Scratch) -> bool {
             size_of::<SampleRecord>() as u64,
         );
     }
-    close(sample)
+    send_sample(sample)
 }
 
 /// In place of a copy, sends the kernel's own walk along the frame pointers: a piece at address 0
@@ -101,12 +105,12 @@ pub fn send_addresses(context: *mut c_void, task: Task, sample: &mut SampleRecor
     let user = BPF_F_USER_STACK.into();
     // SAFETY: a piece has this size.
     let walk = |bytes| unsafe { bpf_get_stack(context, bytes, PIECE as u32, user) > 0 };
-    send_piece(sample, 0, walk) && close(sample)
+    send_piece(sample, 0, walk) && send_sample(sample)
 }
 
 /// Sends the sample itself, after its stack.
 #[inline(always)]
-pub fn close(sample: &mut SampleRecord) -> bool {
+pub fn send_sample(sample: &mut SampleRecord) -> bool {
     sample.kind = records::COPY;
     RING.output::<SampleRecord>(&*sample, BPF_RB_FORCE_WAKEUP.into())
         .is_ok()

@@ -16,14 +16,14 @@ static PACES: PerCpuArray<Pace> = PerCpuArray::with_max_entries(ACCOUNTS, 0);
 /// What one source remembers on one CPU from one firing to the next.
 #[repr(C)]
 pub struct Pace {
-    /// The cookie of the event that the four that follow are about.
+    /// The cookie of the perf event to which the next four fields belong.
     event: u64,
     last_tick: u64,
     counter: u64,
     enabled: u64,
     running: u64,
-    /// When all samples so far will have been earned.
-    earned_at: u64,
+    /// When the token bucket will be full again.
+    full_at: u64,
 }
 
 pub struct Firing {
@@ -102,13 +102,13 @@ impl Firing {
         }
     }
 
-    /// Whether the source has earned one more sample, which is then spent.
+    /// Takes a token from the source's bucket, if it has one.
     #[inline(always)]
     pub fn may_sample(&mut self) -> bool {
-        let earned_at = self.pace.earned_at.max(self.time) + config!(flood_interval);
-        let may = earned_at <= self.time + config!(flood_savings);
+        let full_at = self.pace.full_at.max(self.time) + config!(flood_interval);
+        let may = full_at <= self.time + config!(flood_savings);
         if may {
-            self.pace.earned_at = earned_at;
+            self.pace.full_at = full_at;
         }
         may
     }

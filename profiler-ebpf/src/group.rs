@@ -83,7 +83,7 @@ impl Readings {
         if config!(lacks_counter_times) != 0 {
             self.read_clock();
         }
-        // SAFETY: it is a reference.
+        // SAFETY: it is a reference. A program that interrupts this one may write it.
         let unseen = unsafe { (&raw const self.unseen_switches).read_volatile() };
         add(&mut self.unseen_switches, unseen.wrapping_neg());
         if core::mem::replace(&mut self.thread, thread.into()) != thread.into() || unseen != 0 {

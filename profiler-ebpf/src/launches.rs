@@ -5,24 +5,24 @@
 
 use profiler_common::records::{self, LaunchRecord, SampleRecord};
 
+use crate::file_identity;
 use crate::firing::Firing;
-use crate::stacks::{is_seen, mark_seen, send_at_once, unmark};
+use crate::ring::{is_seen, mark_seen, send_at_once, unmark};
 use crate::task::Task;
-use crate::thread_labels::program::identity_of_program;
 
 /// A process that is younger than this has just written side-band records, or is about to write its last.
-const YOUTH: u64 = 1_000_000_000;
+const NEW_PROCESS_AGE: u64 = 1_000_000_000;
 
 /// Whether a copied stack can wait until the daemon reads the side-band records of its process.
 #[inline(never)]
 pub fn is_quiet(task: Task, sample: &SampleRecord) -> bool {
     let age = (sample.count.last_time).wrapping_sub(sample.key.task.process.start_time);
-    age < YOUTH && is_seen(mark_of_program(task))
+    age < NEW_PROCESS_AGE && is_seen(mark_of_program(task))
 }
 
 #[inline(always)]
 fn mark_of_program(task: Task) -> u64 {
-    identity_of_program(task) | 1
+    file_identity::of_program(task) | 1
 }
 
 /// For a task that has just forked or executed a program.

@@ -18,11 +18,11 @@
 mod allocations;
 mod atomic;
 mod cgroup;
-mod chosen;
 mod chunks;
 mod cookie;
 mod copy;
 mod exclusions;
+mod file_identity;
 mod firing;
 mod group;
 mod interpreted;
@@ -32,6 +32,7 @@ mod loops;
 mod maps;
 mod memory;
 mod progress;
+mod ring;
 mod runtimes;
 mod sample;
 mod scratch;
@@ -41,7 +42,6 @@ mod task;
 mod thread_labels;
 mod throttling;
 mod user;
-mod waiters;
 mod waits;
 
 use core::ffi::c_void;
@@ -80,27 +80,27 @@ pub fn switch(context: RawTracePointContext) -> i32 {
 /// It takes no stack, and so is apart from `switch`.
 #[raw_tracepoint(tracepoint = "sched_switch")]
 pub fn choose(context: RawTracePointContext) -> i32 {
-    waiters::switch(&context);
+    waits::choose::switch(&context);
     0
 }
 
 /// Also attached to `sched_wakeup_new`.
 #[raw_tracepoint(tracepoint = "sched_wakeup")]
 pub fn wake(context: RawTracePointContext) -> i32 {
-    waiters::wake(task::Task(context.arg(0)));
+    waits::choose::wake(task::Task(context.arg(0)));
     0
 }
 
 #[raw_tracepoint(tracepoint = "sched_exit_tp")]
 pub fn resume(context: RawTracePointContext) -> i32 {
-    chosen::take(context.as_ptr());
+    waits::take::take(context.as_ptr());
     0
 }
 
 /// For a kernel without that tracepoint.
 #[kprobe]
 pub fn resume_probed(context: ProbeContext) -> u32 {
-    chosen::take(context.as_ptr());
+    waits::take::take(context.as_ptr());
     0
 }
 
@@ -108,19 +108,19 @@ pub fn resume_probed(context: ProbeContext) -> u32 {
 #[unsafe(no_mangle)]
 #[cfg_attr(feature = "baseline", unsafe(link_section = "iter/task"))]
 #[cfg_attr(not(feature = "baseline"), unsafe(link_section = "iter.s/task"))]
-pub extern "C" fn scan(context: &waits::Iteration) -> u32 {
-    (!waits::scan(context)).into()
+pub extern "C" fn scan(context: &waits::scan::Iteration) -> u32 {
+    (!waits::scan::scan(context)).into()
 }
 
 /// A raw tracepoint, because a classic one would hide the ticks that interrupt it.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
-pub fn fork(context: RawTracePointContext) -> i32 {
+pub fn inherit_scope(context: RawTracePointContext) -> i32 {
     task::inherit_mark(task::Task(context.arg(0)), task::Task(context.arg(1)));
     0
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
-pub fn forked(context: RawTracePointContext) -> i32 {
+pub fn announce_fork(context: RawTracePointContext) -> i32 {
     if task::Task(context.arg(1)).is_main_thread() {
         launches::announce(task::Task(context.arg(0)));
     }
@@ -128,7 +128,7 @@ pub fn forked(context: RawTracePointContext) -> i32 {
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
-pub fn executed(context: RawTracePointContext) -> i32 {
+pub fn announce_exec(context: RawTracePointContext) -> i32 {
     launches::announce(task::Task(context.arg(0)));
     0
 }
@@ -138,7 +138,7 @@ pub fn executed(context: RawTracePointContext) -> i32 {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 pub extern "C" fn identify(&[descriptor, shift]: &[u64; 2]) -> u32 {
-    let identity = thread_labels::program::identity_of_descriptor(descriptor as u32);
+    let identity = file_identity::of_descriptor(descriptor as u32);
     identity.wrapping_shr(shift as u32) as u32
 }
 

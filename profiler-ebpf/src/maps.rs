@@ -1,5 +1,5 @@
-//! The maps whose values the daemon shares, and the constants that it sets. In any map, a size of 1 is
-//! replaced at load time.
+//! The maps whose values the daemon shares, and the constants that it sets. Most sizes of 1 are
+//! placeholders, which the daemon replaces as it loads the object.
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{self, ArrayOfMaps};
@@ -45,7 +45,7 @@ pub static COUNTS_0: HashMap<CountKey, Count> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static COUNTS_1: HashMap<CountKey, Count> = HashMap::with_max_entries(1, 0);
 
-/// New stacks, copied ones, and the paths of cgroups.
+/// All [records](profiler_common::records) for the daemon.
 #[map]
 pub static RING: RingBuf = RingBuf::with_byte_size(1, 0);
 
@@ -78,15 +78,15 @@ pub static RULE_CACHE: Array<[u64; 2]> = Array::with_max_entries(1 << RULE_CACHE
 #[map]
 pub static SCOPE: Array<[u8; 8]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// By the number of a tracepoint that stands for a system call: non-zero if it was chosen.
+/// By the number of a tracepoint that stands for a system call: non-zero if it is wanted.
 #[map]
-pub static CHOSEN: Array<u8> = Array::with_max_entries(1, 0);
+pub static WANTED_SYSCALLS: Array<u8> = Array::with_max_entries(1, 0);
 
-/// By the same ids, the waiting threads that the next scan is to take again.
+/// By thread id in the host's PID namespace, the waiting threads that the next scan is to take again.
 #[map]
 pub static RETAKE: HashMap<u32, u8> = HashMap::with_max_entries(1, ON_DEMAND);
 
-/// By the same ids and by source, what the group has counted for a thread since its last sample.
+/// By thread id and by source, what the group has counted for a thread since its last sample.
 #[map]
 pub static COUNTED: HashMap<u32, Counted> = HashMap::with_max_entries(1, 0);
 

@@ -7,7 +7,7 @@ use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use profiler_common::config::ANY_OWNER;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::probe::{PROGRESS_SLOTS, Probe};
 
 use crate::atomic::add;
@@ -29,7 +29,7 @@ pub struct Progress {
     began: u64,
 }
 
-/// With a number that differs for each.
+/// The current thread's progress, and a random number that is fixed for its slot.
 #[inline(always)]
 fn of_thread(probe: Probe) -> Option<(&'static mut Progress, u64)> {
     // A user must not learn of others' events from where their own samples fall.
@@ -40,7 +40,7 @@ fn of_thread(probe: Probe) -> Option<(&'static mut Progress, u64)> {
     let index = u32::from(probe.source) * PROGRESS_SLOTS + thread % PROGRESS_SLOTS;
     // SAFETY: the pointer is to a map value.
     let progress = unsafe { &mut *PROGRESS.get_ptr_mut(index)? };
-    Some((progress, hash_frame(config!(seed), index.into()) >> 1))
+    Some((progress, mix(config!(seed), index.into()) >> 1))
 }
 
 /// Whether this is an Nth event of the current thread. Each starts from a phase of its own, so that
@@ -73,7 +73,7 @@ pub fn weight(probe: Probe, frequency: u64) -> u64 {
         *progress = Progress {
             events: 0,
             length,
-            chosen: hash_frame(salt, now) % length,
+            chosen: mix(salt, now) % length,
             began: now,
         };
     }

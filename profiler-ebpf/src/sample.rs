@@ -13,8 +13,9 @@ use profiler_common::walk::Stop;
 
 use crate::maps::{COUNTS_0, COUNTS_1, config};
 use crate::memory::{Current, Memory};
+use crate::ring::{has_room, send_quietly};
 use crate::scratch::Scratch;
-use crate::stacks::{self, has_room, send_quietly};
+use crate::stacks;
 use crate::task::Task;
 use crate::{chunks, copy, group, runtimes, user};
 
@@ -138,7 +139,7 @@ fn take_user(
     // Held in a register across the call, it would mislead the verifier of Linux 5.10.
     scratch.user.walk_end = walk_end;
     let woven = user::weave_rest(scratch);
-    // SAFETY: it is a reference.
+    // SAFETY: it is a reference. A plain read would be replaced by that register.
     let walk_end = unsafe { (&raw const scratch.user.walk_end).read_volatile() };
     let key = &mut scratch.sample.key;
     if woven.is_cut() {
@@ -152,6 +153,10 @@ fn take_user(
 
 #[inline(always)]
 fn send_stack(start: Start, task: Task, scratch: &mut Scratch) -> bool {
+    // What precedes a copy must not take the room that the copy itself is refused.
+    if !copy::fits(0) {
+        return false;
+    }
     runtimes::send_other_stacks(task, &Current, scratch);
     runtimes::send_notes(scratch);
     if !scratch.interpreted.send(&scratch.sample) {

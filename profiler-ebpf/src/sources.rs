@@ -11,13 +11,13 @@ use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
 use profiler_common::allocations::{Block, Call};
 use profiler_common::arch::Registers;
-use profiler_common::config::TRIGGER_SLOTS;
+use profiler_common::config::{TIMER_SLOT, TRIGGER_SLOTS};
 use profiler_common::probe::{Attachment, Cookie, SYSTEM_CALLS};
 
 use crate::atomic::add;
 use crate::firing::Firing;
 use crate::kernel::{read, read_into};
-use crate::maps::{CHOSEN, config};
+use crate::maps::{WANTED_SYSCALLS, config};
 use crate::memory::{Current, Memory};
 use crate::progress::{self, is_due};
 use crate::sample::{self, Outcome, Start};
@@ -69,8 +69,8 @@ pub fn tick(context: &PerfEventContext) {
     if is_idle(|| unsafe { (*context.ctx.cast::<Registers>()).stack_pointer() }) {
         return firing.end_as_idle();
     }
-    // The kernel lets no such program interrupt another, so they share the first slot.
-    let Some(scratch) = Scratch::of(0) else {
+    // The kernel lets no such program interrupt another, so they share a slot.
+    let Some(scratch) = Scratch::of(TIMER_SLOT) else {
         return;
     };
     scratch.begin(&firing, cookie.probe(), period);
@@ -98,14 +98,14 @@ pub fn trigger(context: *mut c_void, attachment: Attachment) {
         // would refuse this program for those that have no more.
         let number: u64 = read(context as u64, 8);
         probe.tracepoint = probe.tracepoint.wrapping_add(number as u16);
-        let is_chosen = CHOSEN.get(probe.tracepoint.into()) == Some(&1);
+        let is_chosen = WANTED_SYSCALLS.get(probe.tracepoint.into()) == Some(&1);
         if number >= SYSTEM_CALLS.into() || !is_chosen {
             return;
         }
     }
     let mut period = config!(every).max(1);
     if !is_tracepoint && is_of_allocator(cookie) {
-        period = allocations::see(context, Call(core::mem::take(&mut probe.tracepoint)));
+        period = allocations::on_probe(context, Call(core::mem::take(&mut probe.tracepoint)));
     } else if config!(every) != 0 && !is_due(probe) {
         return;
     }

@@ -1,20 +1,18 @@
 //! Gives stacks their ids, and sends the frames of a new one to the daemon.
-//!
-//! The order is: send, mark as seen, count. So the daemon has the frames of every id it drains.
 
 use core::ffi::c_void;
 use core::ptr;
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_ringbuf_output};
+use aya_ebpf::helpers::generated::bpf_get_stack;
 use profiler_common::WalkEnd;
 use profiler_common::arch::Registers;
-use profiler_common::counts::{CountKey, StackKey, hash_frame};
+use profiler_common::counts::{CountKey, StackKey, mix};
 use profiler_common::records::{self, MAX_KERNEL_FRAMES, PieceRecord, StackRecord};
 use profiler_common::walk::MAX_FRAMES;
 
 use crate::loops::repeat;
-use crate::maps::{RING, SEEN, config};
+use crate::maps::config;
+use crate::ring::send_once;
 
 /// The frames of a stack but for its leaf, laid out as they are sent.
 #[repr(C)]
@@ -29,14 +27,14 @@ impl Callers {
     pub fn start(&mut self, is_kernel: bool) {
         self.record.kind = records::STACK;
         self.record.is_kernel = is_kernel.into();
-        self.hash = hash_frame(config!(seed), is_kernel.into());
+        self.hash = mix(config!(seed), is_kernel.into());
     }
 
     /// Frames must be put in order, from 0.
     #[inline(always)]
     pub fn put(&mut self, index: u32, frame: u64) {
         self.frames[(index % MAX_FRAMES) as usize] = frame;
-        self.hash = hash_frame(self.hash, frame);
+        self.hash = mix(self.hash, frame);
     }
 
     /// Lends the room of the frames, which must have been sent.
@@ -63,74 +61,6 @@ impl Callers {
             (record.cast(), bytes)
         })
     }
-}
-
-#[inline(always)]
-pub fn is_seen(id: u64) -> bool {
-    SEEN.get((id >> 32) as u32 & config!(seen_mask)) == Some(&id)
-}
-
-#[inline(always)]
-pub fn mark_seen(id: u64) {
-    write_slot(id, id);
-}
-
-#[inline(always)]
-pub fn unmark(id: u64) {
-    write_slot(id, 0);
-}
-
-#[inline(always)]
-fn write_slot(id: u64, mark: u64) {
-    if let Some(seen) = SEEN.get_ptr_mut((id >> 32) as u32 & config!(seen_mask)) {
-        // SAFETY: the pointer is to a map value. Others write it too, but a whole word at a time.
-        unsafe { seen.write_volatile(mark) };
-    }
-}
-
-/// Unless `id` is marked as seen, sends the bytes whose address and size `record` gives, and marks
-/// it. Fails if the ring is full.
-#[inline(always)]
-pub fn send_once(id: u64, record: impl FnOnce() -> (*mut c_void, u64)) -> bool {
-    if !is_seen(id) {
-        let (record, bytes) = record();
-        if !send_quietly(record, bytes) {
-            return false;
-        }
-        mark_seen(id);
-    }
-    true
-}
-
-/// For a record that the daemon needs only at the next drain, so that it may sleep while there is
-/// room. Fails if the ring is full.
-#[inline(always)]
-pub fn send_quietly(record: *mut c_void, bytes: u64) -> bool {
-    let wake = if has_room(1, 0) {
-        BPF_RB_NO_WAKEUP
-    } else {
-        BPF_RB_FORCE_WAKEUP
-    };
-    output(record, bytes, wake)
-}
-
-/// For a record that the daemon must act on while its process is there. Fails if the ring is full.
-#[inline(always)]
-pub fn send_at_once(record: *mut c_void, bytes: u64) -> bool {
-    output(record, bytes, BPF_RB_FORCE_WAKEUP)
-}
-
-#[inline(always)]
-fn output(record: *mut c_void, bytes: u64, wake: u32) -> bool {
-    let ring = ptr::from_ref(&RING).cast_mut().cast();
-    // SAFETY: the verifier checks that the bytes may be read.
-    unsafe { bpf_ringbuf_output(ring, record, bytes, wake.into()) == 0 }
-}
-
-/// Whether the ring would be at most so many quarters full, with `bytes` more.
-#[inline(always)]
-pub fn has_room(quarters: u64, bytes: u64) -> bool {
-    RING.query(BPF_RB_AVAIL_DATA.into()) + bytes <= u64::from(config!(ring_bytes)) / 4 * quarters
 }
 
 /// Sets the kernel stack of a perf event that interrupted the kernel. Fails if the ring is full.

@@ -149,7 +149,7 @@ impl Task {
 
     /// How often it has left a CPU, unless it is on one.
     #[inline(always)]
-    pub fn departures(self) -> Option<u64> {
+    pub fn context_switches(self) -> Option<u64> {
         let on_cpu = config!(offsets.task_on_cpu);
         if on_cpu != 0 && read::<u8>(self.0, on_cpu) != 0 {
             return None;

@@ -51,7 +51,7 @@ impl Cursor {
 
     /// The address that a word stands for, if it is a return address.
     #[inline(always)]
-    pub fn unsigned(&self, word: u64) -> u64 {
+    pub fn strip_signature(&self, word: u64) -> u64 {
         word & !self.signature
     }
 
@@ -106,7 +106,7 @@ impl Cursor {
     /// Reads the saved registers that later frames may need, so that the walk can go on with
     /// only the stack from [`Cursor::sp`] up.
     #[inline(always)]
-    pub fn settle(&mut self, read: &impl Fn(u64) -> Option<u64>) {
+    pub fn load_saved_registers(&mut self, read: &impl Fn(u64) -> Option<u64>) {
         for register in [Register::FP, Register::LR] {
             let number = register.dwarf();
             match self.value(register, read) {
@@ -156,7 +156,7 @@ impl Cursor {
             (_, Some(address)) => read(address).ok_or(WalkEnd::UnreadableStack)?,
             (_, None) => return Err(WalkEnd::UnsupportedRule),
         };
-        if self.unsigned(signed) == 0 {
+        if self.strip_signature(signed) == 0 {
             // musl's start and coroutine libraries end their stacks so.
             return Err(if is_bound {
                 WalkEnd::NoUnwindData
@@ -262,7 +262,7 @@ impl Cursor {
 
     #[inline(always)]
     fn enter_caller(&mut self, signed: u64, sp: u64) {
-        self.ip = self.unsigned(signed);
+        self.ip = self.strip_signature(signed);
         self.registers[Register::SP.dwarf()] = sp;
         self.known &= bit(Register::SP.dwarf()) | bit(Register::FP.dwarf());
         (self.interrupted, self.sp_is_a_bound) = (0, 0);

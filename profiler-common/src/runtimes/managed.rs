@@ -4,7 +4,14 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::Place;
-use crate::counts::{ProcessKey, hash_frame};
+use crate::arch::{Cursor, Register};
+use crate::counts::{ProcessKey, mix};
+
+/// A register's value in the cursor's frame, or 0 if it is not known.
+#[inline(always)]
+pub(super) fn register(cursor: &Cursor, memory: &impl ReadStack, register: Register) -> u64 {
+    (cursor.value(register, &|address| Some(memory.stack(address)))).unwrap_or(0)
+}
 
 /// A process's memory. All of it is untrusted, and may be changing.
 pub trait ReadMemory {
@@ -99,7 +106,7 @@ impl ManagedFrame {
         }
         let position = u64::from(self.kind) << 32 | u64::from(self.position);
         let words = [self.object, self.check, position];
-        Place::of_runtime(runtime, words.into_iter().fold(seed, hash_frame))
+        Place::of_runtime(runtime, words.into_iter().fold(seed, mix))
     }
 }
 

@@ -31,17 +31,17 @@ impl<const WORDS: usize> Object<WORDS> {
     }
 
     #[inline(always)]
-    pub fn half(&self, offset: u32) -> u32 {
+    pub fn u32_at(&self, offset: u32) -> u32 {
         (self.word(offset) >> (offset % 8 * 8)) as u32
     }
 
     #[inline(always)]
-    pub fn short(&self, offset: u32) -> u16 {
-        self.half(offset) as u16
+    pub fn u16_at(&self, offset: u32) -> u16 {
+        self.u32_at(offset) as u16
     }
 
     #[inline(always)]
     pub fn byte(&self, offset: u32) -> u8 {
-        self.half(offset) as u8
+        self.u32_at(offset) as u8
     }
 }

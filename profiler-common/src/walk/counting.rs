@@ -11,14 +11,14 @@ use crate::{FileId, Place, WalkEnd};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Counting {
-    /// In the list of this thread's frames. It is 0 where the list is of the other kind, or empty.
+    /// How many runs the list of this thread's frames has. 0 if it is empty, or is woven by address.
     pub runs: u64,
     pub code: LoopCode,
 }
 
 impl Walk {
     /// What the current frame is to the interpreter, and the place that has its rule. Only a
-    /// [foreign](Role::Foreign) frame is shown. Nothing if that has been a step of its own.
+    /// [foreign](Role::Foreign) frame is shown. `None` if this call has used up the turn of the loop.
     #[inline(always)]
     pub(super) fn enter_counted(
         &mut self,

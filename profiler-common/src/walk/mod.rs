@@ -32,7 +32,7 @@ pub trait Target {
     /// Takes the next frame, leaf first. `depth` is below [`MAX_FRAMES`].
     fn push(&mut self, depth: u32, place: Place);
     /// Looks for a thread's other stacks. `saved` is a task that the walk has come by, or zero.
-    /// A copy has come with them.
+    /// A copied stack needs no search, since the kernel has sent the result.
     fn find_stacks(&self, _stacks: &mut Stacks, _saved: u64) {}
     /// A word of the list of frames that an interpreter keeps for this thread, leaf first. They
     /// come in runs. Each starts with an address on the stack, and its frames take the place of

@@ -12,7 +12,7 @@ use super::*;
 use crate::FileId;
 use crate::arch::{Register, Saved, Slot};
 use crate::page::Row;
-use crate::runtimes::interpreted::{LoopCode, Offsets};
+use crate::runtimes::interpreted::{CodeRange, LoopCode};
 
 const STACK: u64 = 0x7000_0000;
 const JIT: u64 = 0x5000_0000;
@@ -270,7 +270,8 @@ fn a_missed_walk_goes_on_from_the_rest_of_the_stack() {
     let mut walk = started(at(0x100));
     assert_eq!(walk.run(&mut target), Stop::Miss);
 
-    walk.cursor.settle(&|address| target.read(address));
+    walk.cursor
+        .load_saved_registers(&|address| target.read(address));
     target.stack[..2].fill(0);
     target.unloaded = None;
     assert_eq!(walk.run(&mut target), Stop::Ended(WalkEnd::Whole));
@@ -333,10 +334,10 @@ proptest! {
 /// its calls, with its file above them.
 fn counted(runs: u64, rule: Rule, stack: &[u64]) -> (Vec<u32>, Stop) {
     let mut target = target(&[rule; 3], stack);
-    let [counted, all] = [0x100, 0x200].map(|size| Offsets { start: 0x100, size });
+    let [counted, all] = [0x100, 0x200].map(|size| CodeRange { start: 0x100, size });
     let code = LoopCode {
         all,
-        counted: [counted, Offsets::default()],
+        counted: [counted, CodeRange::default()],
         ..LoopCode::default()
     };
     target.counting = Some(Counting { runs, code });

@@ -51,7 +51,7 @@ impl Cursor {
 
     /// The address that a word stands for, if it is a return address.
     #[inline(always)]
-    pub fn unsigned(&self, word: u64) -> u64 {
+    pub fn strip_signature(&self, word: u64) -> u64 {
         word
     }
 
@@ -100,13 +100,13 @@ impl Cursor {
     /// Reads the saved registers that later frames may need, so that the walk can go on with
     /// only the stack from [`Cursor::sp`] up.
     #[inline(always)]
-    pub fn settle(&mut self, read: &impl Fn(u64) -> Option<u64>) {
-        self.settle_register(Register::BP, read);
-        self.settle_register(Register::BX, read);
+    pub fn load_saved_registers(&mut self, read: &impl Fn(u64) -> Option<u64>) {
+        self.load_saved_register(Register::BP, read);
+        self.load_saved_register(Register::BX, read);
     }
 
     #[inline(always)]
-    fn settle_register(&mut self, register: Register, read: &impl Fn(u64) -> Option<u64>) {
+    fn load_saved_register(&mut self, register: Register, read: &impl Fn(u64) -> Option<u64>) {
         let number = register.dwarf();
         match self.value(register, read) {
             Ok(value) => self.registers[number] = value,

@@ -11,6 +11,7 @@ mod arena;
 mod assembly;
 mod attach;
 pub mod btf;
+pub mod cgroups;
 mod copies;
 pub mod cpu_time;
 mod diagnostic;

@@ -25,7 +25,7 @@ use super::maps::map_data;
 use super::memory::{release_code, signature_bits, trim_heap};
 use super::plan::{Counter, Kind};
 use super::resumption::{Choosing, Hook};
-use super::{Sampling, Sizes, btf, host, online_cpus, perf};
+use super::{Sampling, Sizes, btf, cgroups, host, online_cpus, perf};
 use crate::failpoint;
 use crate::handle::OPEN_CALLS;
 
@@ -135,7 +135,7 @@ impl Programs {
             .map_max_entries("RUNTIMES", sizes.runtimes)
             .map_max_entries("SCRATCH", sizes.slots)
             .map_max_entries("PROGRESS", sizes.progress)
-            .map_max_entries("CHOSEN", plan.tracepoints.len() as u32)
+            .map_max_entries("WANTED_SYSCALLS", plan.tracepoints.len() as u32)
             .map_max_entries("WAITS", sizes.waits)
             .map_max_entries("RETAKE", sizes.retakes.max(1))
             .map_max_entries("WAITERS", sizes.waiters)
@@ -264,11 +264,11 @@ fn load_programs(
     for (is_needed, name, tracepoints) in [
         (
             sampling.scope.has_marks(),
-            "fork",
+            "inherit_scope",
             &["sched_process_fork"][..],
         ),
-        (launches, "forked", &["sched_process_fork"]),
-        (launches, "executed", &["sched_process_exec"]),
+        (launches, "announce_fork", &["sched_process_fork"]),
+        (launches, "announce_exec", &["sched_process_exec"]),
         (takes_switches, "switch", &["sched_switch"]),
         (has_tracepoint, "resume", &["sched_exit_tp"]),
         (choosing.run_queue.is_some(), "wake", wakeups),
@@ -306,10 +306,7 @@ where
 }
 
 fn has_pids_in_v1() -> bool {
-    let ours = std::fs::read("/proc/self/cgroup").unwrap_or_default();
-    let ours = String::from_utf8_lossy(&ours);
-    let controllers = ours.lines().filter_map(|line| line.split(':').nth(1));
-    (controllers.flat_map(|names| names.split(','))).any(|name| name == "pids")
+    cgroups::path_in(&cgroups::of("self"), "pids").is_some()
 }
 
 fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P>

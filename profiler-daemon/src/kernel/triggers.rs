@@ -29,7 +29,7 @@ pub struct Triggers {
 impl Triggers {
     /// Call it before any map has been taken and closed, as a program needs them all to load.
     pub fn attach(plan: &Plan, cpu: u32, programs: &mut Programs) -> Result<Self> {
-        let mut chosen = Array::<_, u8>::try_from(programs.take("CHOSEN")?)?;
+        let mut chosen = Array::<_, u8>::try_from(programs.take("WANTED_SYSCALLS")?)?;
         for (number, _) in (0..).zip(&plan.tracepoints).filter(|(_, it)| it.is_some()) {
             preemption::without(|| chosen.set(number, 1, 0))
                 .context("cannot choose a tracepoint")?;

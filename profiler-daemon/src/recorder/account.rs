@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use profiler_common::WalkEnd;
 use profiler_common::allocations::DEFAULT_PERIOD;
-use profiler_common::counts::{Count, Ticks, hash_frame};
+use profiler_common::counts::{Count, Ticks, mix};
 
 use crate::kernel::plan::Kind;
 use crate::profile::Ledger;
@@ -35,12 +35,13 @@ impl Account {
 
     /// Takes the waits that the kernel could not send. `period` is the timer's, for `wall`.
     pub fn add_lost_waits(&mut self, ticks: &Ticks, period: Option<u64>) {
-        let flood = period.map_or(ticks.flood, |period| {
-            (ticks.lost_value + period / 2) / period
-        });
-        self.ledger.fired += flood + ticks.threads_full + ticks.unended;
-        self.ledger.lose("ring_full", ticks.unended);
-        self.ledger.lose("flood", flood);
+        let waits = ticks.flood + ticks.ring_full;
+        let samples = period.map_or(waits, |period| (ticks.lost_value + period / 2) / period);
+        // The kernel sums the time of both reasons together, so each gets its share of the waits.
+        let ring_full = (samples * ticks.ring_full).checked_div(waits).unwrap_or(0);
+        self.ledger.fired += samples + ticks.threads_full + ticks.unended;
+        self.ledger.lose("ring_full", ring_full + ticks.unended);
+        self.ledger.lose("flood", samples - ring_full);
         self.ledger.lose("threads_full", ticks.threads_full);
         self.lost_value += ticks.lost_value;
     }
@@ -97,13 +98,13 @@ impl Account {
 /// When `wall` looks at the waiting threads in the period with this number. The moment is scattered
 /// over the period, so that periodic waits do not keep step with it.
 pub fn wall_tick(number: u64, period: u64) -> u64 {
-    number * period + hash_frame(period, number) % period
+    number * period + mix(period, number) % period
 }
 
 /// How many waits or blocks of this size a sample stands for. It is rounded at random, so that sums
 /// have no bias.
 pub fn items_of(weight: u64, size: u64, time: u64) -> u64 {
-    let rounding = hash_frame(size, time).checked_rem(size);
+    let rounding = mix(size, time).checked_rem(size);
     rounding.map_or(0, |rounding| (weight + rounding) / size)
 }
 
@@ -134,6 +135,22 @@ pub fn count_of_wait(kind: &Kind, is_blocked: bool, time: &Range<u64>, period: u
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lost_wait_keeps_its_reason() {
+        let ticks = Ticks {
+            flood: 1,
+            ring_full: 3,
+            lost_value: 8000,
+            ..Ticks::default()
+        };
+        for (period, expected) in [(None, [4, 1, 3]), (Some(100), [80, 20, 60])] {
+            let mut account = Account::default();
+            account.add_lost_waits(&ticks, period);
+            let Ledger { fired, lost, .. } = account.ledger;
+            assert_eq!([fired, lost["flood"], lost["ring_full"]], expected);
+        }
+    }
 
     #[test]
     fn waits_that_repeat_with_the_period_of_wall_get_their_shares() {

@@ -51,7 +51,9 @@ impl Unfinished {
     fn likely_callers(&self) -> impl Iterator<Item = Place> {
         let words = self.copy.words_from(self.walk.cursor.sp());
         words
-            .filter_map(|word| Mapping::find(&self.mappings, self.walk.cursor.unsigned(word)))
+            .filter_map(|word| {
+                Mapping::find(&self.mappings, self.walk.cursor.strip_signature(word))
+            })
             .filter(|place| place.file().is_real())
     }
 

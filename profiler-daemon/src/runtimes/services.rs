@@ -74,7 +74,7 @@ impl Services {
 
     /// Call it at a process's first sample, since a script may not live to the end of its window.
     pub fn want_application(&mut self, process: ProcessKey, exe: FileId, files: &Files) {
-        if let Some(name) = application_of(exe, files) {
+        if let Some(name) = application_of(&file_name(exe, files)) {
             let pid = process.pid;
             self.ask(Key::Interpreter(process), pid, move |command| {
                 name(pid, command)
@@ -148,7 +148,7 @@ impl Services {
 
 /// The name that [`Services`] would come to know for a process. Blocks.
 pub fn read_service(pid: u32, comm: &str, program: &str) -> Option<Arc<str>> {
-    let application = RUNTIMES.iter().find_map(|it| (it.application)(program));
+    let application = application_of(program);
     let comm = (!is_called(program, comm)).then(|| comm.to_owned());
     if application.is_none() && comm.is_none() {
         return None;
@@ -167,14 +167,13 @@ fn read_name(pid: u32, name: Naming) -> Answer {
     stall::guard(stall::lookup_key(("arguments", uid), pid), read)?
 }
 
-fn application_of(exe: FileId, files: &Files) -> Option<NameApplication> {
-    let program = file_name(exe, files);
-    RUNTIMES.iter().find_map(|it| (it.application)(&program))
+fn application_of(program: &str) -> Option<NameApplication> {
+    RUNTIMES.iter().find_map(|it| (it.application)(program))
 }
 
 /// Whether the service of this program's processes is told from their command.
 pub fn is_interpreter(exe: FileId, files: &Files) -> bool {
-    application_of(exe, files).is_some()
+    application_of(&file_name(exe, files)).is_some()
 }
 
 fn start_reader(wake: Wake) -> Option<Reader> {

@@ -3,7 +3,7 @@
 
 use core::ptr;
 
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::runtimes::RESEND_BITS;
 use profiler_common::runtimes::interpreted::{
     AbsentText, CodeRecord, MAX_TABLE_BYTES, MAX_TEXT_BYTES, PIECE_BYTES, Part, Path,
@@ -11,7 +11,7 @@ use profiler_common::runtimes::interpreted::{
 use profiler_common::{WalkEnd, records};
 
 use crate::memory::Memory;
-use crate::stacks::{has_room, is_seen, mark_seen, send_at_once, send_quietly};
+use crate::ring::{has_room, is_seen, mark_seen, send_at_once, send_quietly};
 
 const PAGE_BYTES: u32 = 4096;
 /// Pieces end at the ends of pages too.
@@ -50,7 +50,7 @@ impl CodeSender {
     #[inline(always)]
     pub fn is_known(&mut self, id: u64) -> bool {
         // A mark that changes with time lets the daemon forget code without telling us.
-        (self.record.id, self.mark) = (id, hash_frame(id, self.time >> RESEND_BITS) | 1);
+        (self.record.id, self.mark) = (id, mix(id, self.time >> RESEND_BITS) | 1);
         is_seen(self.mark) || is_seen(self.brief_mark())
     }
 
@@ -58,7 +58,7 @@ impl CodeSender {
     #[inline(always)]
     fn brief_mark(&self) -> u64 {
         const ABOUT_A_SECOND: u32 = 30;
-        hash_frame(self.mark, self.time >> ABOUT_A_SECOND) | 1
+        mix(self.mark, self.time >> ABOUT_A_SECOND) | 1
     }
 
     /// Begins on the code that was last asked about. Fails if there is no room for it.

@@ -1,5 +1,6 @@
 //! The frames that an interpreter keeps for itself, as a walk weaves them into the native stack.
 //! An interpreter's module fills the list, and nothing else knows of that interpreter.
+//! While the list is empty, its buffer holds the notes that are sent with a copy of managed code.
 
 mod code;
 mod locals;
@@ -12,7 +13,7 @@ use profiler_common::walk::{Counting, MAX_FRAMES};
 use profiler_common::{Place, WalkEnd};
 
 use crate::kernel::copy;
-use crate::stacks::send_quietly;
+use crate::ring::send_quietly;
 use crate::task::Task;
 pub use code::CodeSender;
 

@@ -14,7 +14,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use bytemuck::{bytes_of, bytes_of_mut};
 use profiler_common::arch::Register;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::runtimes::{FrameRecord, RESEND_BITS, ReadStack, RuntimeEntry};
 use profiler_common::walk::MAX_FRAMES;
 use profiler_common::{Place, WalkEnd, records};
@@ -23,8 +23,8 @@ use crate::kernel::copy;
 use crate::loops::repeat;
 use crate::maps::{CONTROL, ON_DEMAND, config};
 use crate::memory::{Current, Memory};
+use crate::ring::{has_room, is_seen, mark_seen, send_at_once};
 use crate::scratch::Scratch;
-use crate::stacks::{has_room, is_seen, mark_seen, send_at_once};
 use crate::task::Task;
 pub use go::{find as find_stacks, send_other_stacks};
 use managed::Windowed;
@@ -59,14 +59,13 @@ fn take_layouts(scratch: &mut Scratch) -> bool {
     let Some(entry) = RUNTIMES.get_ptr(&process.pid).map(|it| unsafe { &*it }) else {
         return false;
     };
-    let who = u64::from(process.pid) << 32 | u64::from(process.exec_count);
-    runtimes.seed = hash_frame(hash_frame(config!(seed), who), process.start_time);
+    runtimes.seed = process.mixed_into(config!(seed));
     if entry.process == *process {
         runtimes.walkers.start(&entry.managed, copy);
         runtimes.window.clear();
     }
     let task = &scratch.sample.key.task;
-    runtimes.seed_of_forks = hash_frame(hash_frame(config!(seed), task.cgroup), task.uid.into());
+    runtimes.seed_of_forks = mix(mix(config!(seed), task.cgroup), task.uid.into());
     let has_any = entry.python.first | entry.php.globals | entry.perl.contexts != 0
         || entry.ruby.version != 0;
     if has_any {
@@ -167,7 +166,7 @@ fn send_frame(scratch: &mut Scratch, runtime: u8) -> bool {
     record.place = record.frame.place(runtime, scratch.runtimes.seed);
     // A mark that changes with time lets the daemon forget frames without telling us.
     let time = scratch.sample.count.last_time;
-    let mark = hash_frame(record.place.0, time >> RESEND_BITS) | 1;
+    let mark = mix(record.place.0, time >> RESEND_BITS) | 1;
     record.frame.is_in_file() || is_seen(mark) || send_new_frame(scratch, mark)
 }
 

@@ -3,12 +3,12 @@
 //!
 //! All of this memory is the program's own, so every count and length is bounded here.
 
-pub mod program;
+mod program;
 mod slots;
 
 use core::ptr;
 
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::records::{self, SampleRecord};
 use profiler_common::thread_labels::{
     CHOSEN_KEYS, GO_MAP, LOST, Label, LabelsRecord, Layout, MAX_LABELS, RESEND_BITS, TEXT_BYTES,
@@ -17,9 +17,9 @@ use profiler_common::thread_labels::{
 
 use crate::maps::{LABEL_KEYS, config};
 use crate::memory::Memory;
-use crate::stacks::{has_room, is_seen, send_once};
+use crate::ring::{has_room, is_seen, send_once};
 use crate::task::Task;
-use slots::{Slots, Span, Step};
+use slots::{Slots, Step, TextRef};
 
 /// The most places for a label that are looked at.
 const MAX_SLOTS: u32 = 128;
@@ -59,11 +59,9 @@ impl Reader {
 
         // Each process has ids of its own, because the daemon bounds the values of each.
         let process = sample.key.task.process;
-        let who = u64::from(process.pid) << 32 | u64::from(process.exec_count);
-        let id = hash_frame(hash_frame(self.hash, who), process.start_time);
-        let id = hash_frame(id, self.record.has_more.into()) | 1;
+        let id = mix(process.mixed_into(self.hash), self.record.has_more.into()) | 1;
         (self.record.kind, self.record.id, self.record.process) = (records::LABELS, id, process);
-        let mark = hash_frame(id, sample.count.last_time >> RESEND_BITS) | 1;
+        let mark = mix(id, sample.count.last_time >> RESEND_BITS) | 1;
         // A program that never repeats a value must leave room for the new stacks of others. It
         // gets more than copies of stacks do, or those could crowd out every label.
         let spared = u64::from(config!(ring_bytes)) / 8;
@@ -112,7 +110,7 @@ impl Reader {
         label.value_bytes = value.bytes.min(TEXT_BYTES as u64 + 1);
         // A map's order is random, and so is left out. Elsewhere it says which of two keys holds.
         let place = if self.layout.kind == GO_MAP { 0 } else { count };
-        let start = hash_frame(config!(seed), label.value_bytes << 8 | place as u64);
+        let start = mix(config!(seed), label.value_bytes << 8 | place as u64);
         let hash = hash_text(hash_text(start, &label.key), &label.value);
         (self.count, self.hash) = (self.count + 1, self.hash.wrapping_add(hash));
         true
@@ -120,7 +118,7 @@ impl Reader {
 }
 
 #[inline(always)]
-fn read_text(text: &mut Text, span: Span, memory: &impl Memory) -> bool {
+fn read_text(text: &mut Text, span: TextRef, memory: &impl Memory) -> bool {
     change(text, |_| 0);
     let bytes = span.bytes.min(TEXT_BYTES as u64) as u32;
     bytes != 0 && memory.read(text.as_mut_ptr().cast(), bytes, span.address)
@@ -128,9 +126,9 @@ fn read_text(text: &mut Text, span: Span, memory: &impl Memory) -> bool {
 
 #[inline(always)]
 fn hash_text(hash: u64, text: &Text) -> u64 {
-    // SAFETY: it is a reference.
+    // SAFETY: it is a reference. Plain reads would have all words spilled to the stack at once.
     let words = text.iter().map(|word| unsafe { ptr::read_volatile(word) });
-    words.fold(hash, hash_frame)
+    words.fold(hash, mix)
 }
 
 /// A word at a time. Left to itself, the compiler clears bytewise, and spills all words at once

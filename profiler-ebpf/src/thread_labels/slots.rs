@@ -27,14 +27,14 @@ const BUCKET_BYTES: u64 = BUCKET_OVERFLOW + 8;
 const LEAST_FULL_MARK: u8 = 5;
 
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct TextRef {
     pub address: u64,
     pub bytes: u64,
 }
 
 pub enum Step {
     /// A key and a value.
-    Label(Span, Span),
+    Label(TextRef, TextRef),
     Empty,
     End,
     Nonsense,
@@ -125,10 +125,10 @@ impl Slots {
                     GO_MAP | GO_SLICE => (first, second),
                     _ => (second, first),
                 })
-                .map(|(address, bytes)| Span { address, bytes })
+                .map(|(address, bytes)| TextRef { address, bytes })
         };
         match span(key) {
-            Some(Span { address: 0, .. }) => Step::Empty,
+            Some(TextRef { address: 0, .. }) => Step::Empty,
             Some(key) => span(value).map_or(Step::Nonsense, |value| Step::Label(key, value)),
             None => Step::Nonsense,
         }

@@ -5,11 +5,11 @@ use std::fs;
 use std::process::Command;
 
 use profiler_tests::{
-    Daemon, Folded, Namespace, Pprof, Program, Signal, Stack, fetched, profiler, record, run, tool,
+    Daemon, Folded, Namespace, Pprof, Program, Stack, fetched, profiler, record, run, tool,
 };
 use tempfile::NamedTempFile;
 
-use super::passes;
+use super::{assert_new_code_is_cut, passes};
 
 /// Debian's is stripped and not position-independent. The others are conda-forge's.
 const DEBIAN: &str = "/usr/bin/python3";
@@ -167,8 +167,6 @@ fn code_that_numba_has_compiled_is_whole_under_its_caller() {
 
 #[test]
 fn new_code_that_finds_the_ring_half_full_is_cut_for_that_reason() {
-    let sizes = [("PROFILER_TEST_SIZES", "ring=262144")];
-    let daemon = Daemon::start_with(&Namespace::create(), &["-F", "997"], &sizes);
     let script = "import signal, time
 signal.signal(signal.SIGUSR1, lambda *_: globals().update(left=300))
 left = -1
@@ -179,17 +177,10 @@ while left:
         left -= 1
         exec(compile('sum(range(100000))', str(left).rjust(2000), 'exec'))
 print('done', flush=True)";
-    let python = daemon.spawn(tool(DEBIAN).args(["-I", "-S", "-c", script]));
-    daemon.export_settled("comm=python3", 1, |it| it.has("known") && !it.is_cut());
-    let cuts = |reason| daemon.ledger().walks.cut.get(reason).copied().unwrap_or(0);
-    let before = cuts("interpreter");
-    daemon.process().signal(Signal::STOP);
-    python.signal(Signal::USR1);
-    python.wait_for_output("done");
-    daemon.process().signal(Signal::CONT);
-    daemon.wait_for_windows(2);
-    let (full, nonsense) = (cuts("ring_full"), cuts("interpreter") - before);
-    assert!(full > 10 * (nonsense + 1), "{:?}", daemon.ledger());
+    assert_new_code_is_cut(
+        tool(DEBIAN).args(["-I", "-S", "-c", script]),
+        "comm=python3",
+    );
 }
 
 #[track_caller]

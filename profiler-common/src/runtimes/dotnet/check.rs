@@ -3,7 +3,7 @@
 
 use super::layout::field;
 use super::step::{Walker, kind};
-use crate::counts::hash_frame;
+use crate::counts::mix;
 use crate::runtimes::{ManagedFrame, ReadStack};
 
 /// The words of a dynamic method's name that are hashed.
@@ -81,7 +81,7 @@ impl Walker {
 
     #[inline(always)]
     fn hash(&mut self, word: u64) {
-        self.frame.check = hash_frame(self.frame.check, word);
+        self.frame.check = mix(self.frame.check, word);
     }
 
     #[inline(never)]
@@ -104,7 +104,7 @@ impl Walker {
                 end == 0
             });
         } else if self.read(memory, method.chunk(), field::CHUNK_BYTES) {
-            self.hash(method.row(self.object.short(field::CHUNK_TOKEN)).into());
+            self.hash(method.row(self.object.u16_at(field::CHUNK_TOKEN)).into());
             let owner = self.object.word(field::CHUNK_TYPE);
             let module = self.word(memory, owner.wrapping_add(field::TYPE_MODULE.into()));
             let (_, time_stamp) = self.image(memory, module);

@@ -89,7 +89,7 @@ impl Walker {
             if !walker.read(memory, unit, 4) {
                 return false;
             }
-            match last_start(walker.object.half(0).into(), walker.cursor) {
+            match last_start(walker.object.u32_at(0).into(), walker.cursor) {
                 Ok(start) => walker.found = walker.frame.object.wrapping_add(start),
                 Err(earlier) => walker.cursor = earlier,
             }
@@ -116,13 +116,13 @@ impl Walker {
         if !self.read_header(memory) {
             return false;
         }
-        let first = |offset| self.header.half(field::HEADER_FUNCTIONS + offset);
+        let first = |offset| self.header.u32_at(field::HEADER_FUNCTIONS + offset);
         if self.holds(memory, [first(0), first(4), first(8)]) {
             return true;
         }
         let handlers = self
             .header
-            .half(field::HEADER_FUNCTION_COUNT)
+            .u32_at(field::HEADER_FUNCTION_COUNT)
             .wrapping_sub(1);
         (self.cursor, self.found) = (
             self.header_address
@@ -133,9 +133,9 @@ impl Walker {
             walker.cursor = walker.cursor.wrapping_add(arch::ENTRY_BYTES.into());
             let is_read = walker.read(memory, walker.cursor, arch::ENTRY_BYTES);
             let entry = [
-                walker.object.half(0),
-                walker.object.half(4),
-                walker.object.half(8),
+                walker.object.u32_at(0),
+                walker.object.u32_at(4),
+                walker.object.u32_at(8),
             ];
             walker.found = (is_read && walker.holds(memory, entry)).into();
             is_read && walker.found == 0
@@ -147,7 +147,7 @@ impl Walker {
     #[inline(always)]
     fn holds(&mut self, memory: &impl ReadStack, entry: [u32; 3]) -> bool {
         let heap =
-            (self.frame.object).wrapping_sub(self.header.half(field::HEADER_FUNCTIONS).into());
+            (self.frame.object).wrapping_sub(self.header.u32_at(field::HEADER_FUNCTIONS).into());
         self.function.start = heap.wrapping_add(entry[0].into());
         self.function.unwind = heap.wrapping_add(entry[arch::ENTRY_BYTES as usize / 4 - 1].into());
         self.function.bytes = arch::function_bytes(self, memory, entry);

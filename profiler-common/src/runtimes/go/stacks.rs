@@ -66,15 +66,15 @@ impl Stacks {
 
     /// Cuts down how far a stack seems to reach from `bottom`, as Go's stacks lie in its heap.
     #[inline(always)]
-    pub fn reach(&self, sp: u64, bottom: u64, unaided: u64) -> u64 {
+    pub fn reach(&self, sp: u64, bottom: u64, estimate: u64) -> u64 {
         if self.is_found == 0 {
-            unaided
+            estimate
         } else if self.goroutine.holds(sp) {
             self.goroutine.high.wrapping_sub(bottom)
         } else if self.system.holds(sp) {
-            unaided.min(self.system.high.wrapping_sub(bottom) + Self::MARGIN)
+            estimate.min(self.system.high.wrapping_sub(bottom) + Self::MARGIN)
         } else {
-            unaided.min(Self::MOST_BYTES)
+            estimate.min(Self::MOST_BYTES)
         }
     }
 

@@ -3,7 +3,7 @@
 
 use super::state::{Position, Walker};
 use crate::arch::{Cursor, Register};
-use crate::runtimes::managed::ReadStack;
+use crate::runtimes::managed::{ReadStack, register};
 
 pub const FRAME_POINTER: Register = Register::FP;
 pub const BYTECODE_POINTER: Register = Register::numbered(22);
@@ -19,12 +19,6 @@ const MAX_EPILOGUE_INSTRUCTIONS: u32 = 6;
 #[inline(always)]
 pub fn bytecode_slot(release: u32) -> u64 {
     if release == 8 { 7 } else { 9 }
-}
-
-/// 0 if it is not known.
-#[inline(always)]
-pub fn register(cursor: &Cursor, memory: &impl ReadStack, register: Register) -> u64 {
-    (cursor.value(register, &|address| Some(memory.stack(address)))).unwrap_or(0)
 }
 
 /// By how much an `add` or a `sub` moves the stack pointer up.
@@ -125,6 +119,7 @@ pub fn leave_partial(walker: &mut Walker, cursor: &Cursor, memory: &impl ReadSta
 pub fn leave_frameless_stub(walker: &mut Walker, cursor: &Cursor, memory: &impl ReadStack) -> bool {
     /// C calls a few tiny stubs, which never have a frame: those that get a field for JNI, say.
     const TINY_BLOB_BYTES: u64 = 1024;
+    const BLR: u32 = 0xd63f_0000;
     let Position { pc, sp, fp } = walker.at;
     let lr = register(cursor, memory, Register::LR);
     if memory.table(pc) as u32 == MOV_FP_SP {
@@ -137,7 +132,9 @@ pub fn leave_frameless_stub(walker: &mut Walker, cursor: &Cursor, memory: &impl 
     let is_tiny = walker.frame_bytes() == 0 && walker.blob_bounds().bytes < TINY_BLOB_BYTES;
     !has_frame && {
         let sp = sp.wrapping_add(popped_before_return(walker, memory));
-        walker.return_to(lr, sp, fp) || is_tiny
+        // The JVM itself calls some stubs of the large blobs through pointers: its atomic operations, say.
+        let is_called_by_c = || memory.table(lr.wrapping_sub(4)) as u32 & !(31 << 5) == BLR;
+        walker.return_to(lr, sp, fp) || is_tiny || is_called_by_c()
     }
 }
 

@@ -1,7 +1,7 @@
 //! The constant part of a method, and what tells the method from a later one at its address.
 
 use super::layout::{Bounds, Layout};
-use crate::counts::hash_frame;
+use crate::counts::mix;
 use crate::runtimes::managed::ReadStack;
 use crate::runtimes::object::Object;
 
@@ -30,7 +30,7 @@ impl MethodHeader {
     pub fn bytecode(&self, layout: &Layout) -> Bounds {
         Bounds {
             start: self.address.wrapping_add(layout.fields.const_bytes.into()),
-            bytes: self.fields.short(layout.fields.const_code_size).into(),
+            bytes: self.fields.u16_at(layout.fields.const_code_size).into(),
         }
     }
 
@@ -49,7 +49,7 @@ impl MethodHeader {
 
     #[inline(always)]
     pub fn name(&self, memory: &impl ReadStack, layout: &Layout) -> u64 {
-        self.constant(memory, layout, self.fields.short(layout.fields.const_name))
+        self.constant(memory, layout, self.fields.u16_at(layout.fields.const_name))
     }
 
     #[inline(always)]
@@ -81,6 +81,6 @@ impl MethodHeader {
             return 0;
         }
         let words = [class_name, symbol & layout.symbol_bits, name];
-        words.into_iter().fold(self.address, hash_frame) | 1
+        words.into_iter().fold(self.address, mix) | 1
     }
 }

@@ -175,7 +175,11 @@ impl Walker {
     pub(super) fn blob_bounds(&self) -> Bounds {
         Bounds {
             start: self.blob,
-            bytes: self.block.header.half(self.layout.fields.blob_size).into(),
+            bytes: self
+                .block
+                .header
+                .u32_at(self.layout.fields.blob_size)
+                .into(),
         }
     }
 
@@ -183,13 +187,13 @@ impl Walker {
     #[inline(always)]
     pub(super) fn is_nmethod(&self) -> bool {
         let fields = &self.layout.fields;
-        u32::from(self.block.header.short(fields.blob_header_size)) == fields.nmethod_bytes
+        u32::from(self.block.header.u16_at(fields.blob_header_size)) == fields.nmethod_bytes
     }
 
     /// With its return address. Not positive where the blob does not say.
     #[inline(always)]
     pub(super) fn frame_bytes(&self) -> i64 {
-        8 * i64::from(self.block.header.half(self.layout.fields.blob_frame_size) as i32)
+        8 * i64::from(self.block.header.u32_at(self.layout.fields.blob_frame_size) as i32)
     }
 
     /// The blob's code up to where its frame is complete.
@@ -197,10 +201,10 @@ impl Walker {
     pub(super) fn prologue(&self) -> Bounds {
         let fields = &self.layout.fields;
         let start = match fields.is_code_address {
-            0 => (self.blob).wrapping_add(self.block.header.half(fields.blob_code).into()),
+            0 => (self.blob).wrapping_add(self.block.header.u32_at(fields.blob_code).into()),
             _ => self.block.header.word(fields.blob_code),
         };
-        let bytes = (self.block.header.short(fields.blob_frame_complete) as i16).max(0) as u64;
+        let bytes = (self.block.header.u16_at(fields.blob_frame_complete) as i16).max(0) as u64;
         Bounds { start, bytes }
     }
 

@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::state::{Callee, Position, Walker, kind};
 use crate::WalkEnd;
 use crate::arch::Cursor;
-use crate::runtimes::managed::{ManagedFrame, ReadStack};
+use crate::runtimes::managed::{ManagedFrame, ReadStack, register};
 
 /// An interpreted frame, in words below its frame pointer.
 const SENDER_SP_SLOT: u64 = 1;
@@ -96,7 +96,7 @@ impl Walker {
         self.at = Position {
             pc: cursor.ip(),
             sp,
-            fp: arch::register(cursor, memory, arch::FRAME_POINTER),
+            fp: register(cursor, memory, arch::FRAME_POINTER),
         };
         (self.frame.object, self.next_callee) = (0, Callee::Java);
     }
@@ -120,7 +120,7 @@ impl Walker {
         }
         let bytecode = self.method.bytecode(&self.layout);
         // The frame has the place of the last call, and only a register has the current one.
-        let mut pointer = arch::register(cursor, memory, arch::BYTECODE_POINTER);
+        let mut pointer = register(cursor, memory, arch::BYTECODE_POINTER);
         if !is_leaf || !bytecode.holds(pointer) {
             pointer = slot(arch::bytecode_slot(self.layout.fields.release));
         }
@@ -145,10 +145,10 @@ impl Walker {
     fn leave_compiled(&mut self, cursor: &Cursor, memory: &impl ReadStack) -> bool {
         let fields = &self.layout.fields;
         let mut position = cursor.code_address().wrapping_sub(self.blob);
-        let stubs = self.block.header.half(fields.nmethod_stubs).into();
+        let stubs = self.block.header.u32_at(fields.nmethod_stubs).into();
         // A deoptimized frame returns to a handler among the stubs, and keeps its real address.
         if self.callee != Callee::None && position.wrapping_add(1) >= stubs {
-            let slot = self.block.header.half(fields.nmethod_original_pc).into();
+            let slot = self.block.header.u32_at(fields.nmethod_original_pc).into();
             let original = memory.stack(self.at.sp.wrapping_add(slot));
             if original.wrapping_sub(self.blob) <= stubs {
                 position = original.wrapping_sub(self.blob).wrapping_sub(1);
@@ -156,7 +156,7 @@ impl Walker {
         }
         self.frame = ManagedFrame {
             object: self.blob,
-            check: self.block.header.half(fields.nmethod_compile_id).into(),
+            check: self.block.header.u32_at(fields.nmethod_compile_id).into(),
             position: position as u32,
             kind: match self.callee {
                 Callee::None => kind::COMPILED,

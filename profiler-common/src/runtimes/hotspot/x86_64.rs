@@ -5,7 +5,7 @@
 
 use super::state::{Position, Walker};
 use crate::arch::{Cursor, Register};
-use crate::runtimes::managed::ReadStack;
+use crate::runtimes::managed::{ReadStack, register};
 
 pub const FRAME_POINTER: Register = Register::BP;
 /// Until an interpreted frame is built, it has the caller's stack pointer.
@@ -24,12 +24,6 @@ const MAX_RESTORING_INSTRUCTIONS: u32 = 64;
 #[inline(always)]
 pub fn bytecode_slot(release: u32) -> u64 {
     if release == 8 { 7 } else { 8 }
-}
-
-/// 0 if it is not known.
-#[inline(always)]
-pub fn register(cursor: &Cursor, memory: &impl ReadStack, register: Register) -> u64 {
-    (cursor.value(register, &|address| Some(memory.stack(address)))).unwrap_or(0)
 }
 
 #[inline(always)]

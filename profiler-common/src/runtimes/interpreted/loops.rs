@@ -13,12 +13,12 @@ use crate::{FileId, Place};
 /// A range of offsets in the interpreter's file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Offsets {
+pub struct CodeRange {
     pub start: u32,
     pub size: u32,
 }
 
-impl Offsets {
+impl CodeRange {
     #[inline(always)]
     fn holds(self, offset: u64) -> bool {
         offset.wrapping_sub(self.start.into()) < self.size.into()
@@ -36,11 +36,11 @@ pub struct LoopCode {
     /// Where code that the interpreter generates runs in its loop's own frame, an offset with that
     /// frame's rule. Otherwise 0.
     pub body: u32,
-    pub all: Offsets,
+    pub all: CodeRange,
     /// The function that is called once for each run.
-    pub counted: [Offsets; 2],
+    pub counted: [CodeRange; 2],
     /// A function that only runs instructions for that one.
-    pub dispatch: [Offsets; 2],
+    pub dispatch: [CodeRange; 2],
 }
 
 /// What a native frame is to an interpreter.

@@ -12,7 +12,7 @@ pub use code::{
     AbsentText, CodeRecord, ENDS_RUN, MAX_TABLE_BYTES, MAX_TEXT_BYTES, PIECE_BYTES, Part,
 };
 pub use code::{UNKNOWN_POSITION, code_id, id_of, position_of, split_line};
-pub use loops::{LoopCode, LoopMark, Offsets, Role};
+pub use loops::{CodeRange, LoopCode, LoopMark, Role};
 pub use path::Path;
 pub use thread_local::ThreadLocal;
 

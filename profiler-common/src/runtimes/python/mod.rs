@@ -13,7 +13,7 @@ pub const FRAME_BYTES: u32 = 112;
 pub struct Interpreter {
     /// The address of the pointer to the first of its subinterpreters.
     pub first: u64,
-    /// Only before 3.11, from when its loop leaves something on the C stack.
+    /// Needed only before 3.11. Later versions leave an address on the C stack for each run.
     pub code: LoopCode,
     /// 11 for 3.11.
     pub minor: u32,

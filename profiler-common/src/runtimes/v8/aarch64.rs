@@ -1,9 +1,8 @@
 //! How V8 builds and takes down its frames on arm64. Code that has no frame returns by the link
 //! register.
 
-use super::step::register;
 use crate::arch::{Cursor, Register};
-use crate::runtimes::managed::ReadStack;
+use crate::runtimes::managed::{ReadStack, register};
 
 /// The interpreter's registers.
 pub const BYTECODE: Register = Register::numbered(20);
@@ -44,6 +43,6 @@ pub fn pushed_outside_frame(cursor: &Cursor, memory: &impl ReadStack, _fp: u64) 
 /// The return address and the caller's stack pointer, for code that has pushed so many bytes.
 #[inline(always)]
 pub fn caller_without_frame(cursor: &Cursor, memory: &impl ReadStack, pushed: u64) -> (u64, u64) {
-    let link = cursor.unsigned(register(cursor, memory, Register::LR));
+    let link = cursor.strip_signature(register(cursor, memory, Register::LR));
     (link, cursor.sp().wrapping_add(pushed))
 }

@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::layout::{Layout, field};
-use crate::counts::hash_frame;
+use crate::counts::mix;
 use crate::runtimes::managed::{ManagedFrame, ReadMemory};
 use crate::runtimes::object::Object;
 
@@ -56,13 +56,13 @@ impl Function {
     /// 0 for the top level of a script.
     #[inline(always)]
     pub fn number(&self, layout: &Layout) -> u32 {
-        self.0.half(layout.function_number)
+        self.0.u32_at(layout.function_number)
     }
 
     /// It stays the same when objects move.
     #[inline(always)]
     pub fn check(&self, memory: &(impl ReadMemory + ?Sized), layout: &Layout) -> u32 {
-        let mut id = self.0.half(layout.function_id).to_le_bytes();
+        let mut id = self.0.u32_at(layout.function_id).to_le_bytes();
         if layout.function_id == 0 {
             let script = self.word(layout.function_script);
             id = [0; 4];
@@ -70,7 +70,7 @@ impl Function {
             memory.fill(field(script, layout.script_id).wrapping_add(4), &mut id);
         }
         let both = u64::from(u32::from_le_bytes(id)) << 32 | u64::from(self.number(layout));
-        (hash_frame(1, both) >> 32) as u32
+        (mix(1, both) >> 32) as u32
     }
 }
 
@@ -79,7 +79,7 @@ impl Function {
 pub fn code_check(memory: &(impl ReadMemory + ?Sized), address: u64) -> u32 {
     let mut bytes = [0; 8];
     memory.fill(address.wrapping_sub(4), &mut bytes);
-    (hash_frame(1, u64::from_le_bytes(bytes)) >> 32) as u32
+    (mix(1, u64::from_le_bytes(bytes)) >> 32) as u32
 }
 
 /// Where compiled code is running. The position has 32 bits of that, and the kind has 24.

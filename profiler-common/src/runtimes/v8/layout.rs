@@ -21,7 +21,7 @@ pub struct Layout {
     pub script_id: u32,
     /// In baseline code, the bytecode from which it was made.
     pub code_bytecode: u32,
-    /// The number of that type.
+    /// The type number of a `BytecodeArray`.
     pub bytecode_type: u32,
     /// The numbers of three types of frame.
     pub regexp_frame: u32,
@@ -29,7 +29,7 @@ pub struct Layout {
     pub into_wasm_frame: u32,
     /// The [id](crate::FileId) of V8's file.
     pub file: u32,
-    /// Non-zero if the process writes a perf map or a jitdump, and is left to that.
+    /// Non-zero if the process writes a perf map or a jitdump, and is left to that. Only the daemon reads it.
     pub has_jit_file: u32,
     pub padding: u32,
 }

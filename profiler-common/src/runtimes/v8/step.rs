@@ -8,7 +8,7 @@ use super::arch;
 use super::frame::{Function, code_check, kind, set_position};
 use super::layout::{Layout, field, is_pointer, small_integer};
 use crate::arch::{Cursor, Register};
-use crate::runtimes::managed::{ManagedFrame, ReadStack};
+use crate::runtimes::managed::{ManagedFrame, ReadStack, register};
 use crate::{Place, WalkEnd};
 
 /// In bytes below a frame pointer. Only an interpreted frame is sure to have the last two.
@@ -43,12 +43,6 @@ pub struct Walker {
     callee: Callee,
     /// Where the last step has left the stack pointer.
     caller_sp: u64,
-}
-
-/// 0 if it is not known.
-#[inline(always)]
-pub(super) fn register(cursor: &Cursor, memory: &impl ReadStack, register: Register) -> u64 {
-    (cursor.value(register, &|address| Some(memory.stack(address)))).unwrap_or(0)
 }
 
 #[inline(always)]
@@ -183,7 +177,7 @@ impl Walker {
         } else if !is_pointer(marker) && bytes >= TYPE_SLOT {
             self.take_typed(frame_type, cursor.is_interrupted(), memory);
         }
-        let pc = cursor.unsigned(memory.stack(self.fp.wrapping_add(8)));
+        let pc = cursor.strip_signature(memory.stack(self.fp.wrapping_add(8)));
         let above = if is_entry { arch::ENTRY_BYTES } else { 16 };
         self.caller_sp = self.fp.wrapping_add(above);
         if pc != 0 {

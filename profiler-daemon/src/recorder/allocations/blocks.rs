@@ -21,6 +21,8 @@ pub struct Blocks {
     blocks: BTreeMap<(u32, u64), Held>,
     mappings: BTreeMap<(u32, u64), Held>,
     last_id: u64,
+    /// Those that went with an exec. No `free` takes them out of the kernel's table, where they still need room.
+    abandoned: usize,
     /// For the caller to take.
     pub released: Vec<Release>,
 }
@@ -63,6 +65,7 @@ impl Blocks {
 
     /// A process has executed another program at this time.
     pub fn release_all(&mut self, pid: u32, time: u64) {
+        let before = self.released.len();
         for all in [&mut self.blocks, &mut self.mappings] {
             let gone = all.extract_if(.., |_, held| held.pid == pid && held.time < time);
             self.released
@@ -71,11 +74,13 @@ impl Blocks {
                     bytes: end - start,
                 }));
         }
+        self.abandoned += self.released.len() - before;
     }
 
     /// How often the kernel is to double its period.
     pub fn doublings(&self) -> u8 {
-        ((self.blocks.len() + self.mappings.len()) / BLOCKS_PER_DOUBLING).min(20) as u8
+        let in_kernel = self.blocks.len() + self.mappings.len() + self.abandoned;
+        (in_kernel / BLOCKS_PER_DOUBLING).min(20) as u8
     }
 
     fn free(&mut self, key: (u32, u64)) {
@@ -107,6 +112,27 @@ mod tests {
 
     /// No kernel has larger pages.
     const PAGE: u64 = 1 << 16;
+
+    #[test]
+    fn blocks_that_went_with_an_exec_still_lengthen_the_period() {
+        let mut blocks = Blocks::default();
+        for address in 0..BLOCKS_PER_DOUBLING as u64 {
+            blocks.hold(
+                &Block {
+                    address,
+                    size: 1,
+                    ..Block::default()
+                },
+                7,
+                0,
+            );
+        }
+        blocks.release_all(7, 1);
+        assert_eq!(
+            (blocks.released.len(), blocks.doublings()),
+            (BLOCKS_PER_DOUBLING, 1)
+        );
+    }
 
     #[test]
     fn a_mapping_is_released_in_parts_and_a_block_only_by_its_own_free() {

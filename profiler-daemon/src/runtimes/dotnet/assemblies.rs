@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 use rustc_hash::FxHashMap;
 
-use crate::inspect::{IlPlace, MappedFile, may_pass};
+use crate::handle::MappedFile;
+use crate::inspect::{IlPlace, may_pass};
 use crate::pace::Pace;
 use crate::process::DataMapping;
 use crate::profile::Line;

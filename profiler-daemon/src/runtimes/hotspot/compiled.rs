@@ -35,7 +35,7 @@ struct Location {
 impl Location {
     fn of(self, header: &BlobHeader, nmethod: u64) -> u64 {
         let base = self.base.map_or(nmethod, |field| header.word(field));
-        base.wrapping_add(self.offset.map_or(0, |field| header.half(field).into()))
+        base.wrapping_add(self.offset.map_or(0, |field| header.u32_at(field).into()))
     }
 }
 
@@ -111,8 +111,8 @@ impl Nmethods {
         let (fields, mut header) = (&layout.fields, BlobHeader::EMPTY);
         let block = frame.object.checked_sub(fields.block_bytes.into())?;
         let is_same = header.read(memory.0, frame.object, fields.nmethod_bytes)
-            && u32::from(header.short(fields.blob_header_size)) == fields.nmethod_bytes
-            && u64::from(header.half(fields.nmethod_compile_id)) == frame.check
+            && u32::from(header.u16_at(fields.blob_header_size)) == fields.nmethod_bytes
+            && u64::from(header.u32_at(fields.nmethod_compile_id)) == frame.check
             && header.word(self.method) != 0
             && memory.get::<u8>(block, fields.block_used)? == 1;
         is_same.then_some(header)
@@ -152,7 +152,9 @@ impl Nmethods {
         let [first, end] = self.descriptors.map(locate);
         let count = end.checked_sub(first)? / u64::from(self.descriptor_bytes);
         let [before, next] = self.descriptors_around(memory, (first, count), offset)?;
-        let further = self.metadata_in_data.map_or(0, |field| header.short(field));
+        let further = self
+            .metadata_in_data
+            .map_or(0, |field| header.u16_at(field));
         let tables = (
             locate(self.scopes),
             locate(self.metadata).wrapping_add(further.into()),

@@ -136,7 +136,7 @@ impl Methods {
         }
         let bytecode = header.bytecode(layout);
         let before = u64::from(layout.fields.const_bytes) + bytecode.bytes;
-        let rest = (8 * u64::from(header.fields.half(self.const_size))).checked_sub(before)?;
+        let rest = (8 * u64::from(header.fields.u32_at(self.const_size))).checked_sub(before)?;
         let start = header.address.checked_add(before)?;
         let table = memory.bytes(start, (rest as usize).min(MAX_TABLE_BYTES))?;
         Some(line_table(Numbers::new(&table, layout.fields.release)))

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use memchr::memmem;
-use profiler_common::runtimes::interpreted::{LoopCode, Offsets, ThreadLocal};
+use profiler_common::runtimes::interpreted::{CodeRange, LoopCode, ThreadLocal};
 
 use super::references::{Reference, references};
 use crate::inspect::table::{self, Symbol};
@@ -120,7 +120,7 @@ impl<'a> Exports<'a> {
     }
 
     /// The function at an address, and any cold part: where it branches to, and what jumps back.
-    pub fn parts(&self, address: u64) -> Option<[Offsets; 2]> {
+    pub fn parts(&self, address: u64) -> Option<[CodeRange; 2]> {
         const MAX_TRIED: usize = 8;
         let hot = self.function_at(address)?;
         let leads_back = |it: &Reference| matches!(it, Reference::Jump(to) if hot.contains(to));
@@ -135,8 +135,8 @@ impl<'a> Exports<'a> {
         Some([Some(hot), cold].map(|part| self.offsets(part)))
     }
 
-    fn offsets(&self, addresses: Option<Range<u64>>) -> Offsets {
-        addresses.map_or(Offsets::default(), |addresses| Offsets {
+    fn offsets(&self, addresses: Option<Range<u64>>) -> CodeRange {
+        addresses.map_or(CodeRange::default(), |addresses| CodeRange {
             start: self.relative(addresses.start) as u32,
             size: addresses.end.wrapping_sub(addresses.start) as u32,
         })

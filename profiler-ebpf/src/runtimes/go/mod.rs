@@ -8,8 +8,8 @@ use profiler_common::runtimes::go::machine::{CALLBACK_SLOT, THREAD_SLOTS};
 
 use crate::copy::send_page;
 use crate::memory::Memory;
+use crate::ring::has_room;
 use crate::scratch::Scratch;
-use crate::stacks::has_room;
 use crate::task::Task;
 
 const PIECE: u64 = PIECE_BYTES as u64;

@@ -6,7 +6,7 @@
 mod sub;
 
 use profiler_common::WalkEnd;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::records::SampleRecord;
 use profiler_common::runtimes::interpreted::Object;
 use profiler_common::runtimes::perl::Interpreter;
@@ -60,7 +60,7 @@ impl Reader {
         (_, seed): (&SampleRecord, u64),
         frames: &mut Interpreted,
     ) -> WalkEnd {
-        self.seed = hash_frame(seed, frames.code.start_stack);
+        self.seed = mix(seed, frames.code.start_stack);
         self.find_record(task, memory, frames);
         self.names.clear();
         frames.start_counting(&self.layout.code);
@@ -95,7 +95,7 @@ impl Reader {
         let is_read = self.fields.read(memory, self.record, RECORD_TOP + 8);
         if is_read {
             self.contexts = self.fields.word(RECORD_CONTEXTS);
-            self.left = self.fields.half(RECORD_TOP).wrapping_add(1);
+            self.left = self.fields.u32_at(RECORD_TOP).wrapping_add(1);
             self.record = self.fields.word(RECORD_OUTER);
         }
         is_read

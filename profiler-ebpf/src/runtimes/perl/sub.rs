@@ -2,7 +2,7 @@
 //! the code of a `require`, an `eval` or a `BEGIN` is freed at once.
 
 use profiler_common::Place;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::runtimes::id;
 use profiler_common::runtimes::interpreted::{Object, Part, code_id, split_line};
 
@@ -65,7 +65,7 @@ impl Names {
         }
         object.read(memory, object.word(HEAD_BODY), CODE_FLAGS + 4);
         (self.name, self.package) = (object.word(CODE_GLOB), object.word(CODE_PACKAGE));
-        if object.half(CODE_FLAGS) & IS_NAMED == 0 {
+        if object.u32_at(CODE_FLAGS) & IS_NAMED == 0 {
             object.read(memory, memory.field(self.name, HEAD_BODY), GLOB_PACKAGE + 8);
             (self.name, self.package) = (object.word(GLOB_NAME), object.word(GLOB_PACKAGE));
         }
@@ -96,7 +96,7 @@ impl Names {
         let zeros = word.wrapping_sub(ONES) & !word & (ONES << 7);
         // All the bits of the bytes before the first NUL.
         let text = ((zeros & zeros.wrapping_neg()) >> 7).wrapping_sub(1);
-        self.file_hash = hash_frame(self.file_hash, word & text);
+        self.file_hash = mix(self.file_hash, word & text);
         self.file_bytes += (text & ONES).wrapping_mul(ONES) >> 56;
         zeros == 0
     }
@@ -129,7 +129,7 @@ impl Reader {
         let names = &self.names;
         let name = memory.field(names.name, 0);
         let hash = [name, names.package, names.file_hash, first_line.into()];
-        let id = code_id(id::PERL, hash.into_iter().fold(self.seed, hash_frame));
+        let id = code_id(id::PERL, hash.into_iter().fold(self.seed, mix));
         let is_sent = names.file_bytes > 0
             && (sub == 0 || name >> 32 != 0)
             && (sender.is_known(id)
@@ -145,7 +145,7 @@ impl Reader {
             .object
             .read(memory, self.statement, STATEMENT_FILE + 8);
         let (line, field) = (
-            names.object.half(STATEMENT_LINE),
+            names.object.u32_at(STATEMENT_LINE),
             names.object.word(STATEMENT_FILE),
         );
         if field != core::mem::replace(&mut names.file_field, field) {
@@ -173,7 +173,7 @@ impl Reader {
 
         // A package is a hash with an extra part, which has its name or an array of its names.
         names.object.read(memory, names.package, HEAD_WORD + 8);
-        if names.object.half(HEAD_FLAGS) & HAS_EXTRA != 0 {
+        if names.object.u32_at(HEAD_FLAGS) & HAS_EXTRA != 0 {
             let body = names.object.word(HEAD_BODY);
             let extra = if self.layout.minor >= 36 {
                 body.wrapping_add(32)

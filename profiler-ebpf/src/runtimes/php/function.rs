@@ -4,7 +4,7 @@
 //! gives their addresses to others.
 
 use profiler_common::Place;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::runtimes::id;
 use profiler_common::runtimes::interpreted::{Part, Path, UNKNOWN_POSITION, code_id, split_line};
 use profiler_common::runtimes::php::{
@@ -61,10 +61,7 @@ impl Reader {
             0 => (0, UNKNOWN_POSITION),
             line => split_line(line),
         };
-        let id = code_id(
-            id::PHP,
-            hash_frame(self.hash_function(memory), first_line.into()),
-        );
+        let id = code_id(id::PHP, mix(self.hash_function(memory), first_line.into()));
         let is_sent = sender.is_known(id)
             || (self.find_parts(memory, first_line, sender) && sender.send(memory));
         Place(if is_sent { id | position } else { 0 })
@@ -78,14 +75,14 @@ impl Reader {
         let is_own = |instruction: u64| {
             let offset = instruction.wrapping_sub(function.word(layout.function_instructions));
             offset % INSTRUCTION_BYTES == 0
-                && offset / INSTRUCTION_BYTES < function.half(layout.function_length).into()
+                && offset / INSTRUCTION_BYTES < function.u32_at(layout.function_length).into()
         };
         let saved = self.fields.word(FRAME_INSTRUCTION);
         let instruction = match self.file() {
             0 => return 0,
             _ if is_own(self.register) => self.register,
             _ if is_own(saved) => saved,
-            _ => return function.half(layout.function_file + 8),
+            _ => return function.u32_at(layout.function_file + 8),
         };
         memory.field(instruction, INSTRUCTION_LINE) as u32
     }
@@ -95,21 +92,21 @@ impl Reader {
         let [name, class] = [FUNCTION_NAME, FUNCTION_CLASS].map(|it| self.function.word(it));
         let mut hash = self.seed;
         // A built-in function lasts as long as its process.
-        if !self.is_user() && self.function.half(FUNCTION_FLAGS) & IS_TRAMPOLINE == 0 {
-            return hash_frame(hash_frame(hash, name), class);
+        if !self.is_user() && self.function.u32_at(FUNCTION_FLAGS) & IS_TRAMPOLINE == 0 {
+            return mix(mix(hash, name), class);
         }
-        hash = hash_frame(hash, self.hash_text(memory, name));
-        hash = hash_frame(hash, self.hash_text(memory, self.file()));
+        hash = mix(hash, self.hash_text(memory, name));
+        hash = mix(hash, self.hash_text(memory, self.file()));
         if class != 0 {
             let name = memory.field(class, CLASS_NAME);
-            hash = hash_frame(
+            hash = mix(
                 hash,
                 self.hash_text(memory, if name == 0 { class } else { name }),
             );
         }
         match self.file() {
-            0 => hash_frame(hash, self.fields.word(FRAME_FUNCTION)),
-            _ => hash_frame(hash, self.function.word(self.layout.function_file + 8)),
+            0 => mix(hash, self.fields.word(FRAME_FUNCTION)),
+            _ => mix(hash, self.function.word(self.layout.function_file + 8)),
         }
     }
 
@@ -123,7 +120,7 @@ impl Reader {
         }
         let length = self.header.word(TEXT_LENGTH);
         if self.header.word(TEXT_HASH) != 0 {
-            return hash_frame(self.header.word(TEXT_HASH), length);
+            return mix(self.header.word(TEXT_HASH), length);
         }
         let (end, taken) = (
             address.wrapping_add(TEXT_BYTES.into()).wrapping_add(length),
@@ -132,14 +129,13 @@ impl Reader {
         self.header.clear::<8>();
         self.header
             .read(memory, end.wrapping_sub(taken), taken as u32);
-        (0..8).fold(length, |hash, index| {
-            hash_frame(hash, self.header.word(8 * index))
-        })
+        (0..8).fold(length, |hash, index| mix(hash, self.header.word(8 * index)))
     }
 
     #[inline(always)]
     fn open_text(&mut self, memory: &impl Memory, address: u64) -> bool {
-        self.header.read(memory, address, TEXT_BYTES) && self.header.half(TEXT_TYPE) & 15 == IS_TEXT
+        self.header.read(memory, address, TEXT_BYTES)
+            && self.header.u32_at(TEXT_TYPE) & 15 == IS_TEXT
     }
 
     /// What cannot be read is left to the daemon.

@@ -5,7 +5,7 @@
 
 use crate::memory::Memory;
 
-/// From a generator's pointer to its frame, to that to the generator which it waits for.
+/// In a generator, the distance from the field with its frame to that with the generator which it waits for.
 const FRAME_TO_AWAITED: u32 = 96;
 
 #[repr(C)]

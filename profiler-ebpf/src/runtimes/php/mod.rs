@@ -4,7 +4,7 @@ mod function;
 mod generators;
 
 use profiler_common::WalkEnd;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::records::SampleRecord;
 use profiler_common::runtimes::interpreted::Object;
 use profiler_common::runtimes::php::{FUNCTION_NAME, Interpreter};
@@ -53,7 +53,7 @@ impl Reader {
         (sample, seed): (&SampleRecord, u64),
         frames: &mut Interpreted,
     ) -> WalkEnd {
-        self.seed = hash_frame(seed, frames.code.start_stack);
+        self.seed = mix(seed, frames.code.start_stack);
         self.register = sample.registers.php_instruction();
         self.frame = self.current_frame(task, memory, frames);
         frames.start_counting(&self.layout.code);
@@ -112,7 +112,7 @@ impl Reader {
         }
         let place = self.identify_frame(memory, &mut frames.code);
         let ends_run = self.is_user()
-            && self.fields.half(FRAME_FLAGS) & CALLED_FROM_C != 0
+            && self.fields.u32_at(FRAME_FLAGS) & CALLED_FROM_C != 0
             && !self.delegation.is_open();
         if place.0 == 0 || !frames.push_counted(place, ends_run) {
             return false;

@@ -1,6 +1,6 @@
 //! Gives a code object its id, and finds its names and lines.
 
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::runtimes::id;
 use profiler_common::runtimes::interpreted::{Object, Part, code_id};
 
@@ -39,10 +39,10 @@ impl Reader {
         // Code is freed, and other code then takes its address and often those of its parts.
         let version = match self.layout.minor {
             ..=11 => self.hash_names(memory),
-            _ => self.object.half(CODE_VERSION + shift).into(),
+            _ => self.object.u32_at(CODE_VERSION + shift).into(),
         };
         let (code, layout) = (&self.object, &self.layout);
-        let line = u64::from(code.half(layout.code_first_line)) << 32;
+        let line = u64::from(code.u32_at(layout.code_first_line)) << 32;
         let fields = [
             TYPE + shift,
             layout.code_file,
@@ -52,7 +52,7 @@ impl Reader {
         let hash = [address, version, line ^ code.word(SIZE + shift)]
             .into_iter()
             .chain(fields.map(|offset| code.word(offset)))
-            .fold(self.seed, hash_frame);
+            .fold(self.seed, mix);
         let id = code_id(id::PYTHON, hash);
         let is_sent =
             sender.is_known(id) || (self.find_parts(memory, sender) && sender.send(memory));
@@ -67,7 +67,7 @@ impl Reader {
         if self.header.byte(0) != b'<' {
             return name;
         }
-        hash_frame(name, self.hash_text(memory, self.layout.code_file))
+        mix(name, self.hash_text(memory, self.layout.code_file))
     }
 
     /// Of a text's size, and of its last 256 bytes, with which the header is overwritten.
@@ -79,7 +79,7 @@ impl Reader {
         (self.header).read(memory, data.wrapping_add(bytes - taken), taken as u32);
         self.hash = bytes;
         repeat(taken.div_ceil(8) as u32, self, |reader, index| {
-            reader.hash = hash_frame(reader.hash, reader.header.word(8 * index));
+            reader.hash = mix(reader.hash, reader.header.word(8 * index));
             true
         });
         self.hash
@@ -91,7 +91,7 @@ impl Reader {
         let sizes = [0, 8].map(|at| self.of_type(&self.object, memory, TYPE_SIZES + at));
         let is_sound = sizes[0] == self.layout.code_bytes.into()
             && sizes[1] == if minor < 11 { 0 } else { 2 }
-            && sender.begin(self.object.half(self.layout.code_first_line))
+            && sender.begin(self.object.u32_at(self.layout.code_first_line))
             && self.find_text(memory, (Part::File, self.layout.code_file), sender)
             && self.find_text(memory, (Part::Name, self.layout.code_name), sender);
         let lines = self.object.word(self.layout.code_name + 8);
@@ -133,7 +133,7 @@ impl Reader {
 
     #[inline(always)]
     fn text_state(&self) -> u32 {
-        let state = self.header.half(TEXT_STATE + self.layout.object_shift);
+        let state = self.header.u32_at(TEXT_STATE + self.layout.object_shift);
         state.wrapping_shr(self.layout.text_kind_bit)
     }
 

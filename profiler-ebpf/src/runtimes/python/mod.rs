@@ -109,7 +109,7 @@ impl Reader {
         }
         // As in a traceback: one that has not begun is left out, and so is a shim, which never does.
         let last_field = if self.layout.code_copies == 0 { 16 } else { 24 };
-        let first_traceable = (self.object).half(self.layout.code_bytes.wrapping_sub(last_field));
+        let first_traceable = (self.object).u32_at(self.layout.code_bytes.wrapping_sub(last_field));
         let owner = self.fields.byte(self.layout.frame_owner);
         if owner == OWNED_BY_GENERATOR || next > first_traceable.into() {
             frames.push(place);
@@ -123,10 +123,10 @@ impl Reader {
         let layout = &self.layout;
         if layout.minor < 11 {
             // It is -1 at first. Before 3.10 it counts bytes.
-            let last = self.fields.half(layout.frame_instruction) as i32;
+            let last = self.fields.u32_at(layout.frame_instruction) as i32;
             return ((last >> u32::from(layout.minor < 10)).wrapping_add(1) as u32).into();
         }
-        let copy = self.fields.half(layout.frame_copy);
+        let copy = self.fields.u32_at(layout.frame_copy);
         let start = match layout.code_copies == 0 || copy == 0 {
             true => code.wrapping_add(layout.code_bytes.into()),
             false => memory.field(

@@ -12,10 +12,10 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
 use super::Reader;
+use crate::copy::LARGEST_STACK;
 use crate::memory::Memory;
 use crate::task::{Task, is_pthread};
 
-const LARGEST_STACK: u64 = 64 << 20;
 const PYTHON_THREAD_SLOTS: u32 = 4096;
 
 /// The address of the state that a thread last had in its interpreter, by the low bits of its id.
@@ -25,7 +25,7 @@ static PYTHON_THREADS: Array<u64> = Array::with_max_entries(PYTHON_THREAD_SLOTS,
 #[repr(C)]
 pub struct Search {
     thread_pointer: u64,
-    /// The part of its stack that the thread uses. The size is 0 where that is not gone by.
+    /// The part of its stack that the thread uses. The size is 0 where states are matched by thread id instead.
     stack: u64,
     stack_bytes: u64,
     /// The next to look at, and the last state that had a frame.

@@ -1,7 +1,7 @@
 //! Gives a frame's method or block its id, and finds its names and lines.
 
 use profiler_common::Place;
-use profiler_common::counts::hash_frame;
+use profiler_common::counts::mix;
 use profiler_common::runtimes::id;
 use profiler_common::runtimes::interpreted::{Part, UNKNOWN_POSITION, code_id};
 use profiler_common::runtimes::ruby::{OF_INSTANCES, OF_SINGLETON};
@@ -71,10 +71,7 @@ impl Reader {
         memory: &impl Memory,
         sender: &mut CodeSender,
     ) -> Place {
-        let id = code_id(
-            id::RUBY,
-            hash_frame(hash_frame(self.seed, self.owner), self.method_id),
-        );
+        let id = code_id(id::RUBY, mix(mix(self.seed, self.owner), self.method_id));
         if !sender.is_known(id) {
             if self.owner == 0 || !sender.begin(0) {
                 return Place(0);
@@ -102,7 +99,7 @@ impl Reader {
         element(memory, page, serial % PAGE * 2)
     }
 
-    /// The same for a frame that runs Ruby's own instructions.
+    /// As [`Self::identify_c_method`], for a frame that runs Ruby's own instructions.
     #[inline(never)]
     pub(super) fn identify_sequence(
         &mut self,
@@ -118,7 +115,7 @@ impl Reader {
         let hash = [address, self.owner]
             .into_iter()
             .chain(fields.map(|offset| self.body.word(offset)))
-            .fold(self.seed, hash_frame);
+            .fold(self.seed, mix);
         let id = code_id(id::RUBY, hash);
         let is_sent =
             sender.is_known(id) || (self.find_parts(memory, sender) && sender.send(memory));
@@ -128,7 +125,7 @@ impl Reader {
         // Compiled code writes its instruction only before a call, so it may be another frame's.
         let start = self.body.word(BODY_INSTRUCTIONS);
         let next = self.fields.word(FRAME_INSTRUCTION).wrapping_sub(start) / 8;
-        Place(match next <= self.body.half(BODY_LENGTH).into() {
+        Place(match next <= self.body.u32_at(BODY_LENGTH).into() {
             true => id | next.saturating_sub(1).min(UNKNOWN_POSITION),
             false => id,
         })
@@ -136,17 +133,17 @@ impl Reader {
 
     #[inline(never)]
     fn find_parts(&mut self, memory: &impl Memory, sender: &mut CodeSender) -> bool {
-        // In 3.1 it is a number of Ruby's.
-        let first_line = self.body.half(BODY_FIRST_LINE) >> u32::from(self.layout.version == 31);
+        // In 3.1 it is a tagged Fixnum.
+        let first_line = self.body.u32_at(BODY_FIRST_LINE) >> u32::from(self.layout.version == 31);
         if !sender.begin(first_line) {
             return false;
         }
         self.find_owner(memory, sender);
         let (body, lines) = (&self.body, self.layout.body_lines);
-        let count = u64::from(body.half(lines + LINES_COUNT));
+        let count = u64::from(body.u32_at(lines + LINES_COUNT));
         sender.set(Part::Lines, (body.word(lines), 12 * count), 0);
         // The first 54 positions take 48 bytes, and each further 512 take 80.
-        let length = u64::from(body.half(BODY_LENGTH));
+        let length = u64::from(body.u32_at(BODY_LENGTH));
         let index_bytes = match length.checked_sub(54) {
             None => length.div_ceil(9) * 8,
             Some(further) => 48 + further.div_ceil(512) * 80,

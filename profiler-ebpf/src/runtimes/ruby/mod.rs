@@ -69,9 +69,10 @@ impl Reader {
             2 * MAX_FRAMES,
             (self, frames),
             |(reader, frames), memory, index| {
-                // The innermost frame may be only half written.
-                let moves =
-                    reader.frame < reader.end && (reader.take_frame(memory, frames) || index == 0);
+                // The innermost frame may be only half written. No other cause lets it be left out.
+                let moves = reader.frame < reader.end
+                    && (reader.take_frame(memory, frames)
+                        || (index == 0 && frames.code.cut == WalkEnd::Interpreter));
                 if moves {
                     reader.frame = reader.frame.wrapping_add(reader.layout.frame_bytes.into());
                 }

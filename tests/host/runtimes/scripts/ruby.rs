@@ -5,6 +5,7 @@ use profiler_tests::{
 };
 use tempfile::TempDir;
 
+use super::super::assert_new_code_is_cut;
 use super::{
     Spelling, assert_busy, assert_nonsense_costs_only_its_frames, assert_own_frames, assert_serves,
     assert_shapes, assert_unknown_version, assert_waits, load, passes, patched, record_whole,
@@ -217,4 +218,18 @@ fn sinatra_under_puma_is_whole_and_named_after_its_folder() {
         "Shop#items",
         &["Sinatra::Base#call", "Range#each"],
     );
+}
+
+/// The new code is the innermost frame, which must not be mistaken for one that is half written.
+#[test]
+fn new_code_that_finds_the_ring_half_full_is_cut_for_that_reason() {
+    let script = "$left = -1
+trap('USR1') { $left = 300 }
+def known = (i = 0; i += 1 while i < 50000; sleep 0.002)
+while $left != 0
+  known
+  eval('i = 0; i += 1 while i < 200000', binding, ($left -= 1).to_s.rjust(2000)) if $left > 0
+end
+puts 'done'";
+    assert_new_code_is_cut(tool("ruby").args(["-e", script]), "comm=ruby");
 }

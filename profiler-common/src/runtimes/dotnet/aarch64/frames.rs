@@ -2,16 +2,11 @@
 
 use bytemuck::Zeroable;
 
-use crate::aarch64::{Register, Rule, Slot};
+use crate::aarch64::Rule;
 
 /// The step out of code whose return address is still, or again, in the link register. It may leave
 /// the stack pointer too low, which no caller of managed code minds: each keeps a frame pointer.
-pub const UNFRAMED: Rule = Rule::Offset {
-    base: Register::SP,
-    offset: 0,
-    lr: Slot::Same,
-    fp: Slot::Same,
-};
+pub const UNFRAMED: Rule = Rule::AT_ENTRY;
 /// More than a search takes in any real code.
 pub const MAX_INSTRUCTIONS: u32 = 64;
 

@@ -17,7 +17,7 @@ pub type Scratch = Search;
 #[inline(always)]
 pub fn function_bytes(walker: &mut Walker, memory: &impl ReadStack, _: [u32; 3]) -> u64 {
     let is_read = walker.read(memory, walker.function.unwind, 4);
-    u64::from(is_read) * 4 * u64::from(walker.object.half(0) & 0x3_ffff)
+    u64::from(is_read) * 4 * u64::from(walker.object.u32_at(0) & 0x3_ffff)
 }
 
 #[inline(always)]
@@ -46,7 +46,7 @@ fn is_framed(walker: &mut Walker, memory: &impl ReadStack) -> bool {
             return false;
         };
         let is_read = walker.read(memory, walker.function.start.wrapping_add(offset.into()), 4);
-        walker.scratch.take(walker.object.half(0));
+        walker.scratch.take(walker.object.u32_at(0));
         is_read
     });
     walker.scratch.is_framed()

@@ -11,7 +11,7 @@ pub type UnwindInfo = Object<8>;
 type Code = Object<8>;
 
 pub const MAX_CODES: u32 = (UnwindInfo::BYTES - 4) / 2;
-/// So many registers are the caller's.
+/// The number of callee-saved registers.
 pub const MAX_POPS: u32 = 6;
 
 const PUSH: u32 = 0;
@@ -129,7 +129,7 @@ impl FrameShape {
         if at >= info_bytes(info) {
             return false;
         }
-        let slot = |index: u32| u32::from(info.short(at.wrapping_add(2 * index)));
+        let slot = |index: u32| u32::from(info.u16_at(at.wrapping_add(2 * index)));
         let (end, operation, operand) = (slot(0) & 0xff, slot(0) >> 8 & 15, slot(0) >> 12);
         let long = i64::from(slot(1) | slot(2) << 16);
         let (slots, bytes) = match operation {

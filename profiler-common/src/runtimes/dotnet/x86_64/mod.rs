@@ -2,6 +2,7 @@
 
 use super::step::Walker;
 use crate::arch::{Cursor, Register};
+use crate::runtimes::managed::register;
 use crate::runtimes::{Object, ReadStack};
 use frames::{FrameShape, MAX_CODES, MAX_POPS, UnwindInfo};
 
@@ -18,11 +19,6 @@ pub fn function_bytes(_: &mut Walker, _: &impl ReadStack, [start, end, _]: [u32;
 }
 
 #[inline(always)]
-fn frame_pointer(cursor: &Cursor, memory: &impl ReadStack) -> u64 {
-    (cursor.value(Register::BP, &|address| Some(memory.stack(address)))).unwrap_or(0)
-}
-
-#[inline(always)]
 pub fn leave_method(walker: &mut Walker, cursor: &mut Cursor, memory: &impl ReadStack) -> bool {
     walker.cursor = cursor.ip().wrapping_sub(walker.function.start);
     walker.scratch = FrameShape::EMPTY;
@@ -31,7 +27,7 @@ pub fn leave_method(walker: &mut Walker, cursor: &mut Cursor, memory: &impl Read
     if !is_known || walker.has_failed != 0 || walker.is_spent() {
         return false;
     }
-    let (shape, mut bp) = (&walker.scratch, frame_pointer(cursor, memory));
+    let (shape, mut bp) = (&walker.scratch, register(cursor, memory, Register::BP));
     let base = if shape.is_from_bp() { bp } else { cursor.sp() };
     let cfa = base.wrapping_add_signed(shape.cfa_offset());
     if let Some(bytes) = shape.bp_below_cfa() {
@@ -94,7 +90,7 @@ pub fn leave_stub(cursor: &mut Cursor, memory: &impl ReadStack) -> bool {
     cursor.return_to(
         memory.stack(slot),
         slot.wrapping_add(8),
-        frame_pointer(cursor, memory),
+        register(cursor, memory, Register::BP),
     );
     true
 }

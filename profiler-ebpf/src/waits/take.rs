@@ -1,4 +1,4 @@
-//! Takes the stacks of a wait that [was chosen](crate::waiters), as soon as its thread runs again.
+//! Takes the stacks of a wait that [was chosen](super::choose), as soon as its thread runs again.
 //! They are still what they were during the wait.
 
 use core::ffi::c_void;
@@ -9,20 +9,21 @@ use profiler_common::config::SWITCH_SLOT;
 use profiler_common::probe::{CHOSEN_WAITS, Probe};
 use profiler_common::waits::{Chosen, LONG_WAIT, NO_SOURCE, OFF_CPU, RUN_QUEUE};
 
+use super::choose;
 use crate::atomic::add;
+use crate::exclusions;
 use crate::firing::Firing;
 use crate::maps::config;
 use crate::sample::{self, Outcome, Start};
 use crate::scratch::Scratch;
 use crate::task::Task;
-use crate::{exclusions, waiters};
 
 #[map]
-static PENDING: PerCpuArray<Pending> = PerCpuArray::with_max_entries(1, 0);
+static PENDING: PerCpuArray<ChosenWait> = PerCpuArray::with_max_entries(1, 0);
 
 /// What the last switch on a CPU has chosen.
 #[repr(C)]
-pub struct Pending {
+pub struct ChosenWait {
     /// 0 for nothing.
     pub task: u64,
     /// Of the probe.
@@ -39,7 +40,7 @@ pub enum Loss {
     ThreadsFull,
 }
 
-impl Pending {
+impl ChosenWait {
     #[inline(always)]
     pub fn of_cpu() -> Option<&'static mut Self> {
         // SAFETY: the pointer is to a map value, which only the scheduler of this CPU uses.
@@ -91,7 +92,7 @@ pub fn lose(source: u32, why: Loss, weight: u64) {
 /// The scheduler cannot switch again before this returns, so it may use the scheduler's slot.
 #[inline(always)]
 pub fn take(context: *mut c_void) {
-    let Some(pending) = Pending::of_cpu().filter(|it| it.task != 0) else {
+    let Some(pending) = ChosenWait::of_cpu().filter(|it| it.task != 0) else {
         return;
     };
     let task = Task(core::mem::take(&mut pending.task));
@@ -106,7 +107,7 @@ pub fn take(context: *mut c_void) {
             0,
         );
         scratch.sample.chosen = pending.chosen;
-        waiters::count_samples(task, &scratch.sample.key.task, &pending.chosen, firing.time);
+        choose::count_samples(task, &scratch.sample.key.task, &pending.chosen, firing.time);
         // A thread has at most one long wait a second, which is limit enough.
         let is_long = |it: Chosen| it.weight != 0 && it.length >= LONG_WAIT;
         if !(is_long(pending.chosen[OFF_CPU])
@@ -125,7 +126,7 @@ pub fn take(context: *mut c_void) {
 
 /// Also drops the wait of an event that leaves the task out.
 #[inline(never)]
-fn is_wanted(task: Task, pending: &mut Pending, scratch: &mut Scratch) -> bool {
+fn is_wanted(task: Task, pending: &mut ChosenWait, scratch: &mut Scratch) -> bool {
     let who = &mut scratch.sample.key.task;
     if !task.identify(who) {
         return false;

@@ -1,21 +1,21 @@
 //! Notes when each thread blocks and becomes ready, and chooses among the waits that end.
 //!
 //! How long a wait is shows only at its end, when the scheduler switches to the thread. Its memory
-//! is not mapped yet at that moment, so its stacks are taken [a moment later](crate::chosen).
+//! is not mapped yet at that moment, so its stacks are taken [a moment later](super::take).
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::RawTracePointContext;
-use profiler_common::counts::{self, hash_frame};
+use profiler_common::counts::{self, mix};
 use profiler_common::probe::{CHOSEN_WAITS, THROTTLED};
 use profiler_common::waits::{
     Chosen, LONG_WAIT, NO_SOURCE, OFF_CPU, RUN_QUEUE, Rate, SCANNED_AGE, SERVICES, Stratum,
 };
 
+use super::take::{self, ChosenWait, Loss};
 use crate::atomic::add;
-use crate::chosen::{self, Loss, Pending};
 use crate::firing::Firing;
 use crate::kernel::read;
 use crate::maps::{CONTROL, config};
@@ -76,7 +76,7 @@ pub fn blocked_at(task: Task) -> Option<u64> {
 pub fn switch(context: &RawTracePointContext) {
     // SAFETY: the helper takes no arguments.
     let now = unsafe { bpf_ktime_get_ns() };
-    let Some(pending) = Pending::of_cpu() else {
+    let Some(pending) = ChosenWait::of_cpu() else {
         return;
     };
     pending.give_up();
@@ -105,7 +105,7 @@ pub fn switch(context: &RawTracePointContext) {
 pub fn wake(task: Task) {
     // SAFETY: the helper takes no arguments.
     let now = unsafe { bpf_ktime_get_ns() };
-    if find(task).is_none() && task.departures().is_some() {
+    if find(task).is_none() && task.context_switches().is_some() {
         add_waiter(task, EARLIER);
     }
     if let Some(waiter) = find(task).filter(|it| it.blocked_at != 0 && it.ready_at == 0) {
@@ -122,7 +122,7 @@ impl Waiter {
     }
 
     #[inline(always)]
-    fn resume(&mut self, task: Task, now: u64, pending: &mut Pending) {
+    fn resume(&mut self, task: Task, now: u64, pending: &mut ChosenWait) {
         let (blocked_at, ready_at) = (self.blocked_at, self.ready_at);
         // SAFETY: it is a reference. A scan must see this before we look for its mark.
         unsafe { (&raw mut self.blocked_at).write_volatile(0) };
@@ -147,7 +147,7 @@ impl Waiter {
 
     #[inline(always)]
     fn choose<const EVENT: usize>(&mut self, length: u64, now: u64) -> Chosen {
-        let (random, service) = (hash_frame(config!(seed) ^ EVENT as u64, now), self.service);
+        let (random, service) = (mix(config!(seed) ^ EVENT as u64, now), self.service);
         let weight = self.strata[EVENT].weigh(length, random, || period::<EVENT>(service, now));
         Chosen { weight, length }
     }
@@ -197,7 +197,7 @@ fn service_of(task: Task, who: &counts::Task) -> u32 {
     let cgroups = read(task.0, config!(offsets.task_cgroups));
     let name: [u64; 2] = bytemuck::cast(who.comm);
     let hash = [cgroups, name[0], name[1]].into_iter();
-    hash.fold(config!(seed), hash_frame) as u32 % SERVICES
+    hash.fold(config!(seed), mix) as u32 % SERVICES
 }
 
 #[inline(always)]
@@ -219,8 +219,8 @@ fn add_waiter(task: Task, blocked_at: u64) -> bool {
     }
     let is_added = insert(task, blocked_at, service_of(task, &who));
     if !is_added {
-        chosen::lose(config!(off_cpu_source), Loss::ThreadsFull, 0);
-        chosen::lose(config!(run_queue_source), Loss::ThreadsFull, 0);
+        take::lose(config!(off_cpu_source), Loss::ThreadsFull, 0);
+        take::lose(config!(run_queue_source), Loss::ThreadsFull, 0);
     }
     is_added
 }
@@ -245,7 +245,7 @@ fn end_scanned(task: Task, blocked_at: u64) -> bool {
 #[inline(always)]
 fn count_time(began: u64) {
     const RUNS: u64 = 64;
-    if hash_frame(0, began).is_multiple_of(RUNS)
+    if mix(0, began).is_multiple_of(RUNS)
         && let Some(firing) = Firing::begin(CHOSEN_WAITS)
     {
         add(&mut firing.ticks.nanoseconds, RUNS * (firing.time - began));
