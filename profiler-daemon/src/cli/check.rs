@@ -9,7 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::budget::memory::DEFAULT_LIMIT;
-use crate::inspect::{Inspector, MappedFile};
+use crate::handle::MappedFile;
+use crate::inspect::Inspector;
 use crate::kernel::host::{self, Diagnostic};
 use crate::kernel::{Sampler, Sampling, raise_descriptor_limit};
 use crate::naming::KernelNames;

@@ -24,16 +24,16 @@ pub enum Found {
     Missing { nearest: Vec<String> },
 }
 
-/// Those of one frame.
+/// The source lines of one frame, outermost function first.
 type FrameLines = Box<[Line]>;
 
 fn require(condition: bool) -> Result<(), Failure> {
-    condition.then_some(()).ok_or(Failure::Nonsense)
+    condition.then_some(()).ok_or(Failure::Malformed)
 }
 
 pub fn description(reply: Reply) -> Result<Description, Failure> {
     let Reply::Described(description) = reply else {
-        return Err(Failure::Nonsense);
+        return Err(Failure::Malformed);
     };
     require(description.build_id.len() <= MAX_BUILD_ID)?;
     if let Some(name) = &description.debug_link {
@@ -48,7 +48,7 @@ pub fn description(reply: Reply) -> Result<Description, Failure> {
 /// From one to `asked` offsets, and the split units that they lack.
 pub fn split(reply: Reply, asked: usize) -> Result<(usize, Vec<SplitLink>), Failure> {
     let Reply::Split { count, lacking } = reply else {
-        return Err(Failure::Nonsense);
+        return Err(Failure::Malformed);
     };
     let links = Vec::from_iter(lacking.into_iter().flatten());
     require((asked.min(1)..=asked).contains(&(count as usize)))?;
@@ -71,14 +71,14 @@ pub fn found(reply: Reply, length: u64) -> Result<Found, Failure> {
             let nearest = text.lines().map(printable).collect();
             Ok(Found::Missing { nearest })
         }
-        _ => Err(Failure::Nonsense),
+        _ => Err(Failure::Malformed),
     }
 }
 
 /// Places of known kinds within a file of `length` bytes.
 pub fn allocators(reply: Reply, length: u64) -> Result<Vec<(u64, Call)>, Failure> {
     let Reply::Allocators(places) = reply else {
-        return Err(Failure::Nonsense);
+        return Err(Failure::Malformed);
     };
     let places = Vec::from_iter(
         places
@@ -98,7 +98,7 @@ pub fn allocators(reply: Reply, length: u64) -> Result<Vec<(u64, Call)>, Failure
 pub fn layout(reply: Reply) -> Result<Option<Layout>, Failure> {
     const MAX_FIELD_OFFSET: u32 = 1 << 16;
     let Reply::Layout(words) = reply else {
-        return Err(Failure::Nonsense);
+        return Err(Failure::Malformed);
     };
     let layout = words.map(bytemuck::cast::<_, Layout>);
     require(layout.is_none_or(|it| (CUSTOM..=GO_SLICE).contains(&it.kind) && it.owner == 0))?;
@@ -112,18 +112,18 @@ pub fn layout(reply: Reply) -> Result<Option<Layout>, Failure> {
 pub fn runtime(reply: Reply) -> Result<Recognised, Failure> {
     match reply {
         Reply::Runtime(Some((_, Ok(words)))) if words.len() > MAX_RUNTIME_WORDS => {
-            Err(Failure::Nonsense)
+            Err(Failure::Malformed)
         }
-        Reply::Runtime(Some((_, Err(why)))) if why.len() > MAX_TEXT => Err(Failure::Nonsense),
+        Reply::Runtime(Some((_, Err(why)))) if why.len() > MAX_TEXT => Err(Failure::Malformed),
         Reply::Runtime(recognised) => Ok(recognised),
-        _ => Err(Failure::Nonsense),
+        _ => Err(Failure::Malformed),
     }
 }
 
 /// From one to `asked` pages, each starting at offset 0 and strictly ascending.
 pub fn pages(reply: Reply, asked: usize) -> Result<Vec<Vec<Row>>, Failure> {
     let Reply::Rows(words) = reply else {
-        return Err(Failure::Nonsense);
+        return Err(Failure::Malformed);
     };
     let mut pages = Vec::new();
     for page in words.chunk_by(|&a, &b| Row(a).offset() < Row(b).offset()) {
@@ -137,14 +137,14 @@ pub fn pages(reply: Reply, asked: usize) -> Result<Vec<Vec<Row>>, Failure> {
 pub fn content(reply: Reply) -> Result<Option<Content>, Failure> {
     match reply {
         Reply::Content(content) => Ok(content),
-        _ => Err(Failure::Nonsense),
+        _ => Err(Failure::Malformed),
     }
 }
 
 pub fn blocks(reply: Reply) -> Result<Blocks, Failure> {
     match reply {
         Reply::Blocks(blocks) => Ok(blocks),
-        _ => Err(Failure::Nonsense),
+        _ => Err(Failure::Malformed),
     }
 }
 
@@ -186,7 +186,7 @@ pub fn lines(
 /// The first block, and the bytes after it. A function without a name is called `+0xOFFSET` there,
 /// since one content may have many file names.
 pub fn block<'a>(bytes: &'a [u8], base_name: &str) -> Result<(CheckedBlock, &'a [u8]), Failure> {
-    let (block, rest) = postcard::take_from_bytes::<Block>(bytes).or(Err(Failure::Nonsense))?;
+    let (block, rest) = postcard::take_from_bytes::<Block>(bytes).or(Err(Failure::Malformed))?;
     require(!block.runs.is_empty() && block.end() <= 1 << u32::BITS)?;
     require(block.lengths.len() <= 2 * block.lines.len())?;
 
@@ -194,7 +194,7 @@ pub fn block<'a>(bytes: &'a [u8], base_name: &str) -> Result<(CheckedBlock, &'a 
     let mut text = block.text.as_str();
     for length in block.lengths.into_iter().map(usize::from) {
         require(length <= MAX_TEXT)?;
-        let (string, rest) = text.split_at_checked(length).ok_or(Failure::Nonsense)?;
+        let (string, rest) = text.split_at_checked(length).ok_or(Failure::Malformed)?;
         text = rest;
         strings.push(if string.starts_with("+0x") {
             unnamed += 1;
@@ -205,10 +205,10 @@ pub fn block<'a>(bytes: &'a [u8], base_name: &str) -> Result<(CheckedBlock, &'a 
         });
     }
 
-    let string = |number: u32| strings.get(number as usize).ok_or(Failure::Nonsense);
+    let string = |number: u32| strings.get(number as usize).ok_or(Failure::Malformed);
     let mut lines = block.lines.into_iter();
     let mut next_line = || {
-        let [function, file, line, start_line] = lines.next().ok_or(Failure::Nonsense)?;
+        let [function, file, line, start_line] = lines.next().ok_or(Failure::Malformed)?;
         let (function, file) = (string(function)?.clone(), string(file)?.clone());
         require(!function.is_empty())?;
         Ok(Line {

@@ -4,8 +4,8 @@
 //! away. There are two files: when the newer has half of the room, it replaces the older. An answer
 //! that is found in the older is copied to the newer, so what is in use stays.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -154,8 +154,7 @@ impl Cache {
     }
 
     fn open(&self) -> Result<CacheFiles> {
-        let mut folder = DirBuilder::new();
-        folder.recursive(true).mode(0o700).create(&self.folder)?;
+        crate::private::make_folder(&self.folder)?;
         let open = |name| {
             let file = Connection::open(self.folder.join(name))?;
             file.execute_batch(SETUP)?;

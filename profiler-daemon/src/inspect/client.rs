@@ -170,7 +170,7 @@ impl Inspector {
         self.inquire(source, QuestionKind::Method, false, |it| {
             let blocks = answer::blocks(it.ask(&request)?)?;
             let (mut lines, _) = answer::lines(&blocks.bytes, &[0], it.opened.module.base_name())?;
-            Ok(lines.pop().ok_or(Failure::Nonsense)?)
+            Ok(lines.pop().ok_or(Failure::Malformed)?)
         })
     }
 
@@ -369,10 +369,6 @@ impl Inspector {
 impl Inspector {
     pub(super) fn connection(&mut self) -> Option<&mut super::connection::Connection> {
         Some(&mut self.session.as_mut()?.connection)
-    }
-
-    pub(super) fn downloads_under_way(&self) -> usize {
-        self.fetcher.as_ref().map_or(0, Fetcher::under_way)
     }
 }
 

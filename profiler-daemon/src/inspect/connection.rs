@@ -31,10 +31,10 @@ const MEMORY_POLL: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
     Died(Option<ExitStatus>),
-    Silent,
+    TimedOut,
     /// It waits for this file system.
     Stalled(Device),
-    Nonsense,
+    Malformed,
     /// It was ended to keep the daemon within its memory.
     Evicted {
         was_greedy: bool,
@@ -49,9 +49,9 @@ impl Failure {
             Self::Died(Some(status)) => {
                 matches!(status.signal(), Some(libc::SIGKILL | libc::SIGBUS))
             }
-            Self::Died(None) | Self::Silent | Self::Stalled(_) => true,
+            Self::Died(None) | Self::TimedOut | Self::Stalled(_) => true,
             Self::Evicted { was_greedy } => !was_greedy,
-            Self::Nonsense => false,
+            Self::Malformed => false,
         }
     }
 
@@ -60,8 +60,8 @@ impl Failure {
         match self {
             Self::Died(Some(status)) => status.signal() != Some(libc::SIGPROF),
             Self::Evicted { was_greedy } => was_greedy,
-            Self::Died(None) | Self::Nonsense => true,
-            Self::Silent | Self::Stalled(_) => false,
+            Self::Died(None) | Self::Malformed => true,
+            Self::TimedOut | Self::Stalled(_) => false,
         }
     }
 }
@@ -77,10 +77,10 @@ impl fmt::Display for Failure {
                 _ => write!(f, "crashed ({status})"),
             },
             Self::Died(None) => f.write_str("closed its connection"),
-            Self::Silent => f.write_str("did not answer in time"),
+            Self::TimedOut => f.write_str("did not answer in time"),
             Self::Stalled(_) => write!(f, "was left waiting: {Stalled}"),
             Self::Evicted { .. } => f.write_str("would have passed --max-memory"),
-            Self::Nonsense => f.write_str("gave a malformed answer"),
+            Self::Malformed => f.write_str("gave a malformed answer"),
         }
     }
 }
@@ -148,7 +148,7 @@ impl Connection {
             self.last_worked = Instant::now();
         }
         let reply = protocol::send(&self.socket, request, file).and_then(|()| {
-            protocol::receive_reply(Until {
+            protocol::receive_reply(DeadlineReader {
                 socket: &self.socket,
                 deadline: Instant::now() + self.timeout,
                 memory: match request {
@@ -178,7 +178,7 @@ impl Connection {
 
     fn explain(&mut self, error: &io::Error) -> Failure {
         match error.kind() {
-            ErrorKind::WouldBlock | ErrorKind::TimedOut => Failure::Silent,
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => Failure::TimedOut,
             ErrorKind::ResourceBusy if let Some(device) = self.suspect => {
                 self.is_stalled = true;
                 Failure::Stalled(device)
@@ -186,7 +186,7 @@ impl Connection {
             ErrorKind::OutOfMemory => Failure::Evicted {
                 was_greedy: self.memory.is_greedy(&self.counted),
             },
-            ErrorKind::InvalidData => Failure::Nonsense,
+            ErrorKind::InvalidData => Failure::Malformed,
             _ => Failure::Died(
                 self.child
                     .as_mut()
@@ -240,7 +240,7 @@ fn await_exit(child: &mut Child, timeout: Duration) -> Option<ExitStatus> {
 }
 
 /// Reads with one deadline for all calls, so that a trickle of bytes cannot extend it.
-struct Until<'a> {
+struct DeadlineReader<'a> {
     socket: &'a UnixStream,
     deadline: Instant,
     /// It gives up once this has no room left. Only work that can be done without has one.
@@ -250,7 +250,7 @@ struct Until<'a> {
     next_look: Instant,
 }
 
-impl Read for Until<'_> {
+impl Read for DeadlineReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let is_watched = self.memory.bytes().is_some();
         loop {

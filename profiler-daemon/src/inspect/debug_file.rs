@@ -63,12 +63,12 @@ impl DebugFile {
     fn ask(&mut self, file: Option<BorrowedFd>) -> Result<()> {
         let answers_left = std::mem::take(&mut self.answers_left) - 1;
         let Reply::Listed(listed) = self.connection.ask(&Request::List, file)? else {
-            return Err(Failure::Nonsense.into());
+            return Err(Failure::Malformed.into());
         };
         let has_id = (1..=MAX_BUILD_ID).contains(&listed.build_id.len());
         ensure!(
             has_id && (listed.is_last || answers_left > 0),
-            Failure::Nonsense
+            Failure::Malformed
         );
         if file.is_some() {
             self.build_id = hex(&listed.build_id);
@@ -76,12 +76,12 @@ impl DebugFile {
         let (mut names, mut symbols) = (&*listed.names, Vec::new());
         for [start, size, length] in listed.symbols {
             let (name, rest) =
-                (names.split_at_checked(length as usize)).ok_or(Failure::Nonsense)?;
-            let end = start.checked_add(size).ok_or(Failure::Nonsense)?;
+                (names.split_at_checked(length as usize)).ok_or(Failure::Malformed)?;
+            let end = start.checked_add(size).ok_or(Failure::Malformed)?;
             let is_named = (1..=MAX_TEXT).contains(&name.len());
             ensure!(
                 is_named && self.end <= start && start < end,
-                Failure::Nonsense
+                Failure::Malformed
             );
             (names, self.end) = (rest, end);
             self.bytes += SYMBOL_BYTES + name.len();

@@ -4,10 +4,10 @@ use std::io::Write;
 
 use profiler_common::page::{PAGE_BYTES, Row};
 
-use super::child::{Binary, Gauge};
+use super::child::{Binary, MemoryUsage};
 use super::elf::{Image, memory_file};
 use super::protocol::{self, MAX_LINES, MAX_TEXT, Reply, Role};
-use super::rules::Unwinder;
+use super::rules::RuleCompiler;
 pub use super::runtimes::dotnet::fuzz::assemblies;
 use super::{Depth, answer};
 
@@ -18,7 +18,7 @@ fn assert_is_page(rows: &[Row]) {
 
 /// An ELF file, which is also its own debug file.
 pub fn rules(elf: &[u8]) {
-    let Ok(mut unwinder) = Unwinder::new(elf) else {
+    let Ok(mut unwinder) = RuleCompiler::new(elf) else {
         return;
     };
     for page in 0..=elf.len() as u32 / PAGE_BYTES {
@@ -71,7 +71,7 @@ pub fn names(elf: &[u8]) {
         answer::split(reply, offsets.len()).unwrap();
         let _ = binary.attach(Role::Split, file());
     }
-    let gauge = Gauge::open().unwrap();
+    let gauge = MemoryUsage::open().unwrap();
     for depth in [Depth::Symbols, Depth::Dwarf] {
         for wants_blocks in [false, true] {
             if let Ok(blocks) = binary.names(&offsets, (depth, wants_blocks), &gauge) {

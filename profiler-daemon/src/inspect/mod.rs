@@ -2,8 +2,8 @@
 //! because those files are untrusted.
 //!
 //! The daemon's side is `client`, `lookup`, `cache`, `session`, `attach`, `connection`, `spawn`,
-//! `answer`, `search` and `debuginfod`: it opens files, and checks and keeps answers. The child's side
-//! is `child`, `elf`, `labels`, `rules` and `runtimes`. The two meet at `protocol`.
+//! `answer`, `search`, `debug_file` and `debuginfod`: it opens files, and checks and keeps answers. The
+//! child's side is `child`, `elf`, `labels`, `rules` and `runtimes`. The two share `protocol` and `spelling`.
 
 mod answer;
 mod attach;
@@ -28,7 +28,6 @@ pub mod spelling;
 #[cfg(test)]
 mod tests;
 
-pub use crate::handle::MappedFile;
 pub use answer::Found;
 pub use cache::Cache;
 pub use child::child_main;
@@ -40,5 +39,5 @@ pub use lookup::Reads;
 #[cfg(feature = "internals")]
 pub use protocol::MAX_TEXT;
 pub use protocol::{Depth, IlPlace, Recognised, Recognition};
-pub use rules::bare::{described_function, longest_bare_code};
+pub use rules::eh_frame_gaps::{described_function, longest_bare_code};
 pub use runtimes::dotnet;

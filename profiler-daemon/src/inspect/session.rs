@@ -52,7 +52,7 @@ pub struct Opened {
     pub awaited: Option<PathBuf>,
     /// Whether it has DWARF, and any shared DWARF that this refers to.
     pub has_all_dwarf: bool,
-    /// Present once it has been asked for.
+    /// `None` until it is asked for, and `Some(None)` if it cannot be trusted.
     content: Option<Option<Content>>,
 }
 

@@ -19,10 +19,14 @@ use crate::kernel::plan::{Counter, Kind, Source};
 use crate::kernel::{can_count, host};
 use crate::profile::Event;
 use nearest::unknown;
-use tracepoints::Chooser;
+use tracepoints::TracepointResolver;
 
 pub use crate::kernel::plan::Plan;
-pub use nearest::BadSource;
+
+/// A source, counter or register that does not exist, or a way of sampling that is refused.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadSource(pub String);
 
 const MAX_NAME_BYTES: usize = 1024;
 /// At this period or below, a busy CPU would do little but take samples.
@@ -54,7 +58,7 @@ pub struct Wanted {
 }
 
 /// A source of which only the spelling has been checked.
-enum Spelled<'a> {
+enum ParsedSource<'a> {
     Plain(Kind),
     Tracepoints,
     Uprobe { path: &'a str, function: &'a str },
@@ -65,8 +69,7 @@ impl Wanted {
     pub fn check(&self) -> Result<(), BadSource> {
         let sources = self.sources()?;
         self.registers()?;
-        let is_of_waits =
-            |(_, it): &(_, Spelled)| matches!(it, Spelled::Plain(it) if it.counts_waits());
+        let is_of_waits = |(_, it): &(_, ParsedSource)| matches!(it, ParsedSource::Plain(it) if it.counts_waits());
         if !self.group()?.is_empty() && sources.iter().all(is_of_waits) {
             return Err(BadSource(format!(
                 "counters: {} samples threads that count nothing; add -e cpu-clock",
@@ -99,12 +102,12 @@ impl Wanted {
     /// Looks every name up on this machine. Blocks.
     pub fn resolve(&self) -> Result<Plan> {
         self.check()?;
-        let (mut chooser, mut sources) = (Chooser::default(), Vec::new());
+        let (mut chooser, mut sources) = (TracepointResolver::default(), Vec::new());
         for (name, spelled) in self.sources()? {
             let kind = match spelled {
-                Spelled::Plain(kind) => kind,
-                Spelled::Tracepoints => Kind::Tracepoints(chooser.choose(name)?),
-                Spelled::Uprobe { path, function } => uprobe::find(path, function)?,
+                ParsedSource::Plain(kind) => kind,
+                ParsedSource::Tracepoints => Kind::Tracepoints(chooser.choose(name)?),
+                ParsedSource::Uprobe { path, function } => uprobe::find(path, function)?,
             };
             let event = Event::named(name);
             sources.push(Source { event, kind });
@@ -128,7 +131,7 @@ impl Wanted {
         Ok(plan)
     }
 
-    fn sources(&self) -> Result<Vec<(&str, Spelled<'_>)>, BadSource> {
+    fn sources(&self) -> Result<Vec<(&str, ParsedSource<'_>)>, BadSource> {
         let mut names = distinct("event", &self.events, MAX_SOURCES as usize)?;
         if names.is_empty() {
             names.push(Counter::CLOCK.name);
@@ -166,13 +169,13 @@ fn counter(name: &str) -> Option<Counter> {
     Counter::ALL.into_iter().find(|it| it.name == name)
 }
 
-fn spell(name: &str) -> Result<Spelled<'_>, BadSource> {
+fn spell(name: &str) -> Result<ParsedSource<'_>, BadSource> {
     if let Some(rest) = name.strip_prefix(UPROBE) {
         let parts = rest.split_once(':');
         let parts = parts.filter(|(path, function)| !path.is_empty() && !function.is_empty());
         let wrong = || BadSource(format!("{name:?}: write {UPROBE}PATH:FUNCTION"));
         let (path, function) = parts.ok_or_else(wrong)?;
-        return Ok(Spelled::Uprobe { path, function });
+        return Ok(ParsedSource::Uprobe { path, function });
     }
     if let Some((kind, _)) = name.split_once(':')
         && OTHER_PROBES.contains(&kind)
@@ -182,7 +185,7 @@ fn spell(name: &str) -> Result<Spelled<'_>, BadSource> {
              as {UPROBE}PATH:FUNCTION, and the kernel at a tracepoint, as SUBSYSTEM:NAME"
         )));
     }
-    Ok(Spelled::Plain(match (name, counter(name)) {
+    Ok(ParsedSource::Plain(match (name, counter(name)) {
         (_, Some(Counter::CLOCK)) => Kind::Timer,
         (_, Some(counter)) => Kind::Counter(counter),
         ("wall", _) => Kind::Wall,
@@ -198,7 +201,7 @@ fn spell(name: &str) -> Result<Spelled<'_>, BadSource> {
         }
         // As in perf, `cycles:u` would be a counter with a modifier.
         _ if (name.split_once(':')).is_some_and(|(start, _)| counter(start).is_none()) => {
-            return Ok(Spelled::Tracepoints);
+            return Ok(ParsedSource::Tracepoints);
         }
         _ => {
             let known = Counter::ALL.map(|counter| counter.name);
@@ -210,16 +213,16 @@ fn spell(name: &str) -> Result<Spelled<'_>, BadSource> {
     }))
 }
 
-fn check_period((name, spelled): &(&str, Spelled), period: u64) -> Result<(), BadSource> {
+fn check_period((name, spelled): &(&str, ParsedSource), period: u64) -> Result<(), BadSource> {
     let why = match spelled {
-        Spelled::Plain(Kind::Counter(Counter::CYCLES | Counter::INSTRUCTIONS))
+        ParsedSource::Plain(Kind::Counter(Counter::CYCLES | Counter::INSTRUCTIONS))
             if period <= REFUSED_PERIOD =>
         {
             "a CPU would do little but take samples; give more than 1,000,000, or a frequency"
         }
-        Spelled::Plain(Kind::OffCpu) => "it takes every wait, and has no period",
-        Spelled::Plain(Kind::RunQueue) => "it chooses waits by their length; give a frequency",
-        Spelled::Plain(kind) if kind.has_timer() && !TIMER_PERIODS.contains(&period) => {
+        ParsedSource::Plain(Kind::OffCpu) => "it takes every wait, and has no period",
+        ParsedSource::Plain(Kind::RunQueue) => "it chooses waits by their length; give a frequency",
+        ParsedSource::Plain(kind) if kind.has_timer() && !TIMER_PERIODS.contains(&period) => {
             "a timer's period is in nanoseconds, from 100,000 to 1,000,000,000"
         }
         _ if !(1..=MAX_PERIOD).contains(&period) => "a period is from 1 to 2^40",

@@ -1,5 +1,7 @@
 //! Tells a user which names they may have meant.
 
+use super::BadSource;
+
 const MOST_NAMED: usize = 5;
 /// So few are simply all listed, the nearest first.
 const FEW: usize = 16;
@@ -35,8 +37,3 @@ pub fn among<'a>(
         some => format!("there is no {what} {name:?}; the nearest are {some}{rest}"),
     })
 }
-
-/// A source, counter or register that does not exist, or a way of sampling that is refused.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadSource(pub String);

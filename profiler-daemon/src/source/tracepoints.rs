@@ -24,7 +24,7 @@ const CALLS: [(&str, &str); 2] = [
     ("syscalls:sys_exit_", "raw_syscalls:sys_exit"),
 ];
 
-pub struct Chooser {
+pub struct TracepointResolver {
     /// Opened on first use, with its names.
     tracefs: Option<(Tracefs, Vec<String>)>,
     /// By number.
@@ -32,7 +32,7 @@ pub struct Chooser {
     attached: usize,
 }
 
-impl Default for Chooser {
+impl Default for TracepointResolver {
     fn default() -> Self {
         Self {
             tracefs: None,
@@ -42,7 +42,7 @@ impl Default for Chooser {
     }
 }
 
-impl Chooser {
+impl TracepointResolver {
     pub fn choose(&mut self, pattern: &str) -> Result<Vec<Tracepoint>> {
         let (tracefs, all) = match &mut self.tracefs {
             Some(open) => open,

@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 use super::BadSource;
 use super::nearest::among;
 use crate::handle;
-use crate::inspect::{Found, Inspector, MappedFile};
+use crate::handle::MappedFile;
+use crate::inspect::{Found, Inspector};
 use crate::kernel::plan::Kind;
 
 pub fn find(path: &str, function: &str) -> Result<Kind> {

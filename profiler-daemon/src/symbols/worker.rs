@@ -45,8 +45,9 @@ struct Job {
     run: Box<dyn FnMut(&mut WorkerState) -> bool + Send>,
 }
 
+/// What the thread reports to its [`Worker`]s.
 #[derive(Default)]
-struct SharedQueue {
+struct WorkerReports {
     restarts: AtomicU64,
     downloaded: Mutex<Vec<FileId>>,
 }
@@ -55,7 +56,7 @@ struct SharedQueue {
 #[derive(Clone)]
 pub struct Worker {
     jobs: mpsc::Sender<Job>,
-    shared: Arc<SharedQueue>,
+    reports: Arc<WorkerReports>,
 }
 
 impl Worker {
@@ -66,12 +67,12 @@ impl Worker {
         waits: bool,
         waker: Waker,
     ) -> Result<Self> {
-        let ((jobs, receiver), shared) = (mpsc::channel(), Arc::<SharedQueue>::default());
+        let ((jobs, receiver), reports) = (mpsc::channel(), Arc::<WorkerReports>::default());
         let state = WorkerState {
             inspector,
             waits,
             waker,
-            shared: shared.clone(),
+            reports: reports.clone(),
             stalled_since: None,
             next_rest: Instant::now() + REST_EVERY,
         };
@@ -79,7 +80,7 @@ impl Worker {
         let thread = thread::Builder::new().name(name.into());
         (thread.spawn(move || state.run(&receiver)))
             .context("cannot start an inspector's thread")?;
-        Ok(Self { jobs, shared })
+        Ok(Self { jobs, reports })
     }
 
     /// Calls `reply` on the worker's thread, with the answer and the time that it took.
@@ -102,7 +103,7 @@ impl Worker {
                 return false;
             }
             while state.is_downloading() && state.waits && state.inspector.wait(DOWNLOAD_POLL) {}
-            (state.shared.restarts).store(state.inspector.restarts(), Relaxed);
+            (state.reports.restarts).store(state.inspector.restarts(), Relaxed);
             reply(Answered {
                 question,
                 answer,
@@ -115,23 +116,26 @@ impl Worker {
     /// The files whose debug file has been downloaded since the last call. One that came while a question
     /// waited for it is here before that question's answer.
     pub fn take_downloaded(&self) -> Vec<FileId> {
-        std::mem::take(&mut self.shared.downloaded.lock())
+        std::mem::take(&mut self.reports.downloaded.lock())
     }
 
     pub fn forget(&self, file: FileId) {
-        self.tell(move |inspector| inspector.forget(file.0));
+        // Jobs keep their order only within an urgency, and an earlier one would open the file again.
+        for urgency in [Urgency::High, Urgency::Normal] {
+            self.tell(urgency, move |inspector| inspector.forget(file.0));
+        }
     }
 
     pub(super) fn release(&self) {
-        self.tell(Inspector::release);
+        self.tell(Urgency::Normal, Inspector::release);
     }
 
     pub(super) fn restarts(&self) -> u64 {
-        self.shared.restarts.load(Relaxed)
+        self.reports.restarts.load(Relaxed)
     }
 
-    fn tell(&self, tell: impl Fn(&mut Inspector) + Send + 'static) {
-        self.send(Urgency::Normal, move |state| {
+    fn tell(&self, urgency: Urgency, tell: impl Fn(&mut Inspector) + Send + 'static) {
+        self.send(urgency, move |state| {
             tell(&mut state.inspector);
             true
         });
@@ -175,8 +179,8 @@ struct WorkerState {
     inspector: Inspector,
     waits: bool,
     waker: Waker,
-    shared: Arc<SharedQueue>,
-    /// When a job was first put off. It is kept if that was in vain, so that no more are.
+    reports: Arc<WorkerReports>,
+    /// When a job was first put off for a stalled file system. After [`STALL_TIMEOUT`] it stays set, so no later job waits.
     stalled_since: Option<Instant>,
     next_rest: Instant,
 }
@@ -237,7 +241,7 @@ impl WorkerState {
     /// Also reports the downloads that have finished.
     fn is_downloading(&mut self) -> bool {
         for file in self.inspector.fetched() {
-            self.shared.downloaded.lock().push(FileId(file));
+            self.reports.downloaded.lock().push(FileId(file));
             self.waker.wake();
         }
         self.inspector.is_fetching()

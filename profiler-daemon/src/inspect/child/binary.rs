@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use gimli::DwoId;
 use profiler_common::page::PAGE_BYTES;
 
-use super::memory::{Gauge, STEP_BYTES};
+use super::memory::{MemoryUsage, STEP_BYTES};
 use crate::budget::MemoryLimit;
 use crate::inspect::answer::Found;
 use crate::inspect::elf::{self, Digests, DwarfFile, Image, Images, SplitFile, Stubs, Symbols};
@@ -20,7 +20,7 @@ use crate::inspect::labels;
 use crate::inspect::protocol::{
     Content, Description, FULL_ANSWER, MAX_SPLIT_UNITS, Recognised, Reply, Role,
 };
-use crate::inspect::rules::Unwinder;
+use crate::inspect::rules::RuleCompiler;
 use crate::inspect::runtimes::dotnet::{self, Assemblies};
 use crate::inspect::runtimes::{FunctionTable, TableFunction};
 
@@ -45,7 +45,7 @@ pub struct Binary {
 
 #[derive(Default)]
 pub(super) struct Caches {
-    unwinder: Option<Unwinder>,
+    unwinder: Option<RuleCompiler>,
     pub symbols: Option<Symbols>,
     stubs: Stubs,
     table: OnceCell<Option<FunctionTable>>,
@@ -192,9 +192,9 @@ impl Binary {
     }
 
     /// The rows of as many of the pages as fit in an answer.
-    pub fn rules(&mut self, pages: &[u32], gauge: &Gauge) -> Result<Vec<u64>> {
+    pub fn rules(&mut self, pages: &[u32], usage: &MemoryUsage) -> Result<Vec<u64>> {
         let (elf, debug) = (self.image.bytes(), self.debug.as_ref().map(Image::bytes));
-        let ceiling = gauge.resident() + STEP_BYTES;
+        let ceiling = usage.resident() + STEP_BYTES;
         let mut words = Vec::new();
         for &page in pages {
             let assemblies = self.assemblies(u64::from(page) * u64::from(PAGE_BYTES));
@@ -204,7 +204,7 @@ impl Binary {
             };
             words.extend(rows.iter().map(|row| row.0));
             // A word takes up to ten bytes in a message.
-            if words.len() * 10 > FULL_ANSWER || gauge.resident() > ceiling {
+            if words.len() * 10 > FULL_ANSWER || usage.resident() > ceiling {
                 break;
             }
         }
@@ -255,7 +255,7 @@ impl Binary {
         self.caches.dwarf.insert(file).map(&self.split)
     }
 
-    /// With the offset's address.
+    /// The Go function at a file offset, and that offset's address.
     pub(super) fn table_function(&self, offset: u32) -> Option<(TableFunction<'_>, u64)> {
         let (elf, address) = (self.image.bytes(), self.image.address_of(offset)?);
         let table = self.caches.table.get_or_init(|| FunctionTable::find(elf));
@@ -268,7 +268,7 @@ impl Binary {
         (self.image.is_past_code(offset)).then(|| self.caches.assemblies.get_or_init(find))
     }
 
-    /// Those of the file and of its debug file.
+    /// The bytes of the file and of its debug file.
     pub(super) fn bytes(&self) -> (&[u8], Option<&[u8]>) {
         (self.image.bytes(), self.debug.as_ref().map(Image::bytes))
     }
@@ -326,10 +326,10 @@ impl Binary {
 }
 
 impl Caches {
-    fn unwinder(&mut self, elf: &[u8]) -> Result<&mut Unwinder> {
+    fn unwinder(&mut self, elf: &[u8]) -> Result<&mut RuleCompiler> {
         Ok(match &mut self.unwinder {
             Some(unwinder) => unwinder,
-            none => none.insert(Unwinder::new(elf)?),
+            none => none.insert(RuleCompiler::new(elf)?),
         })
     }
 }

@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 /// How much the child grows, while it works, before it stops to give memory back.
 pub const STEP_BYTES: u64 = 4 << 20;
 
-pub struct Gauge {
+pub struct MemoryUsage {
     statm: File,
     page_size: u64,
 }
 
-impl Gauge {
+impl MemoryUsage {
     /// Call it before entering the sandbox, in which the page size cannot be found out.
     pub fn open() -> Result<Self> {
         let statm = File::open("/proc/self/statm").context("cannot open /proc/self/statm")?;

@@ -20,7 +20,7 @@ use crate::budget::MemoryLimit;
 use crate::kernel::{keep_heap_trim, release_code, trim_heap};
 pub(super) use binary::Binary;
 use binary::Recognise;
-pub(super) use memory::Gauge;
+pub(super) use memory::MemoryUsage;
 
 /// What the indexes and DWARF copies of all files may take between requests.
 const CACHE_BYTES: usize = 24 << 20;
@@ -45,10 +45,10 @@ fn serve(recognise: Recognise) -> Result<()> {
         keep_heap_trim();
     }
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    let mut inspector = Gauge::open().and_then(|gauge| {
+    let mut inspector = MemoryUsage::open().and_then(|usage| {
         sandbox::enter(memory)?;
         release_code();
-        Ok(ChildState::new(gauge, memory, recognise))
+        Ok(ChildState::new(usage, memory, recognise))
     });
     while let Ok((request, file)) = protocol::receive_request(&socket) {
         sandbox::allow_cpu_time(cpu_time);
@@ -72,21 +72,21 @@ struct ChildState {
     digests: Digests,
     listing: Option<SymbolTable>,
     recognise: Recognise,
-    gauge: Gauge,
+    usage: MemoryUsage,
     memory: MemoryLimit,
     /// Resident bytes after memory was last given back.
     rested_at: u64,
 }
 
 impl ChildState {
-    fn new(gauge: Gauge, memory: MemoryLimit, recognise: Recognise) -> Self {
+    fn new(usage: MemoryUsage, memory: MemoryLimit, recognise: Recognise) -> Self {
         Self {
             binaries: LruCache::unbounded(),
             digests: Digests::new(),
             listing: None,
-            rested_at: gauge.resident(),
+            rested_at: usage.resident(),
             recognise,
-            gauge,
+            usage,
             memory,
         }
     }
@@ -111,7 +111,7 @@ impl ChildState {
                 Reply::Content(unchanged(binaries, id)?.identify(&mut self.digests)?)
             }
             Request::Rules { id, pages } => Reply::Rows(parse_once(binaries, id, |it| {
-                it.rules(&pages, &self.gauge)
+                it.rules(&pages, &self.usage)
             })?),
             Request::Names {
                 id,
@@ -119,7 +119,7 @@ impl ChildState {
                 depth,
                 wants_blocks,
             } => Reply::Blocks(parse_once(binaries, id, |binary| {
-                binary.names(&offsets, (depth, wants_blocks), &self.gauge)
+                binary.names(&offsets, (depth, wants_blocks), &self.usage)
             })?),
             Request::Method { id, place } => Reply::Blocks(unchanged(binaries, id)?.method(place)?),
             Request::Split { id, offsets } => unchanged(binaries, id)?.split(&offsets)?,
@@ -134,7 +134,7 @@ impl ChildState {
             Request::Close { id } => {
                 binaries.pop(&id);
                 trim_heap();
-                self.rested_at = self.rested_at.min(self.gauge.resident());
+                self.rested_at = self.rested_at.min(self.usage.resident());
                 Reply::Closed
             }
             Request::Rest => return Ok(None),
@@ -151,7 +151,7 @@ impl ChildState {
         let mut copies: u64 = self.binaries.iter().map(|(_, s)| s.copied_bytes()).sum();
         let most = self.memory.share(CACHE_BYTES) as u64;
         let is_over = |heap, copies| heap + copies > most;
-        let (resident, heap) = self.gauge.resident_and_heap();
+        let (resident, heap) = self.usage.resident_and_heap();
         if resident < self.rested_at + slack && !is_over(heap, copies) {
             return;
         }
@@ -159,7 +159,7 @@ impl ChildState {
         for (age, (_, binary)) in self.binaries.iter_mut().enumerate().rev() {
             binary.release_pages();
             // The latest file is spared until we rest, since its next batch may be on the way.
-            if (age > 0 || resting) && is_over(self.gauge.resident_and_heap().1, copies) {
+            if (age > 0 || resting) && is_over(self.usage.resident_and_heap().1, copies) {
                 copies -= binary.copied_bytes();
                 binary.drop_caches();
                 trim_heap();
@@ -168,7 +168,7 @@ impl ChildState {
         if resting {
             release_code();
         }
-        self.rested_at = self.gauge.resident();
+        self.rested_at = self.usage.resident();
     }
 }
 

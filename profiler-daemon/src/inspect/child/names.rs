@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use indexmap::IndexSet;
 
 use super::binary::Binary;
-use super::memory::{Gauge, STEP_BYTES};
+use super::memory::{MemoryUsage, STEP_BYTES};
 use crate::inspect::elf::{Dwarf, Position, is_stub};
 use crate::inspect::protocol::{Block, Blocks, Depth, FULL_ANSWER, IlPlace, MAX_LINES};
 use crate::inspect::spelling;
@@ -26,7 +26,7 @@ impl Binary {
         &mut self,
         offsets: &[u32],
         (depth, wants_blocks): (Depth, bool),
-        gauge: &Gauge,
+        usage: &MemoryUsage,
     ) -> Result<Blocks> {
         // It lasts for one request, because what blazesym has parsed is freed no other way.
         let images = match depth {
@@ -46,9 +46,9 @@ impl Binary {
                 bytes = postcard::to_extend(&block, bytes)?;
             }
             // The first block pays for the indexes, and is not held against the rest.
-            let ceiling = *ceiling.get_or_insert_with(|| gauge.resident() + STEP_BYTES);
+            let ceiling = *ceiling.get_or_insert_with(|| usage.resident() + STEP_BYTES);
             let is_full = bytes.len() > FULL_ANSWER || runs > MAX_RUNS_OF_ANSWER;
-            if is_full || (n % look_every == look_every - 1 && gauge.resident() > ceiling) {
+            if is_full || (n % look_every == look_every - 1 && usage.resident() > ceiling) {
                 break;
             }
         }

@@ -145,12 +145,12 @@ impl Fetcher {
         }
         let (what, limit) = match waited {
             _ if waited.in_silence >= MAX_SILENCE => ("has sent nothing", MAX_SILENCE),
-            _ if waited.in_all >= MAX_WAIT => ("has been waited", MAX_WAIT),
+            _ if waited.in_all >= MAX_WAIT => ("has been downloading", MAX_WAIT),
             _ => return true,
         };
         let seconds = limit.as_secs();
         tracing::warn!(
-            "debuginfod {what} for {seconds} s; going on without the files that it owes"
+            "debuginfod {what} for {seconds} s; going on without the remaining debug files"
         );
         (waited.too_long, self.failing) = (true, true);
         false

@@ -1,7 +1,6 @@
 //! Copies the DWARF that naming needs into a small ELF file in memory, uncompressed.
 //!
-//! The child can open such a copy by path whatever the original's permissions, and no section
-//! grows past the size that was declared for it.
+//! No section grows past the size that was declared for it.
 
 use std::fs::File;
 use std::io::{self, BufRead, Read, Seek, Write};
@@ -39,7 +38,7 @@ const NEEDED_OF_SPLIT: [&str; 6] = [
 const HEADER_BYTES: usize = size_of::<FileHeader64<LE>>();
 
 #[derive(Clone, Copy, PartialEq)]
-enum Packing {
+enum Compression {
     Plain,
     Zlib,
     Zstd,
@@ -50,21 +49,21 @@ pub struct Part {
     pub name: &'static str,
     /// Its contents, after any compression header.
     stored: Section,
-    packing: Packing,
+    packing: Compression,
     /// Uncompressed.
     pub size: u64,
 }
 
 impl Part {
     pub fn is_plain(&self) -> bool {
-        self.packing == Packing::Plain
+        self.packing == Compression::Plain
     }
 
     fn unpack<'a>(&self, stored: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
         Ok(match self.packing {
-            Packing::Plain => Box::new(stored),
-            Packing::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored)),
-            Packing::Zstd => Box::new(zstd::Decoder::with_buffer(stored)?),
+            Compression::Plain => Box::new(stored),
+            Compression::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored)),
+            Compression::Zstd => Box::new(zstd::Decoder::with_buffer(stored)?),
         })
     }
 }
@@ -104,14 +103,14 @@ fn part(image: &Image, name: &'static str, section: &Section) -> Result<Part> {
     let (packing, size) = if section.compressed {
         let size = number(&header[if image.wide { 8..16 } else { 4..8 }]);
         match number(&header[..4]) as u32 {
-            elf::ELFCOMPRESS_ZLIB => (Packing::Zlib, size),
-            elf::ELFCOMPRESS_ZSTD => (Packing::Zstd, size),
+            elf::ELFCOMPRESS_ZLIB => (Compression::Zlib, size),
+            elf::ELFCOMPRESS_ZSTD => (Compression::Zstd, size),
             other => bail!("its DWARF is compressed by unknown method {other}"),
         }
     } else if old_style {
-        (Packing::Zlib, number(&header[4..]).swap_bytes())
+        (Compression::Zlib, number(&header[4..]).swap_bytes())
     } else {
-        (Packing::Plain, section.size)
+        (Compression::Plain, section.size)
     };
     Ok(Part {
         name,

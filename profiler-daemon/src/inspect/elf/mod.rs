@@ -1,5 +1,5 @@
-//! Reads names out of ELF files, in the child. An address here is a file's own virtual address,
-//! never one in a running process.
+//! Reads ELF files in the child: headers, symbols, DWARF, thread-local variables and places for
+//! probes. An address here is a file's own virtual address, never one in a running process.
 
 mod allocators;
 mod cheap_entry;

@@ -50,9 +50,10 @@ pub trait Architecture {
     /// them, if a frame at this index of a segment is in such code.
     fn trampoline(code: &[u8], at: usize) -> Option<(usize, &'static str)>;
 
-    /// The rule in V8's builtins, given the derived one. Their callees pop arguments, which no
-    /// analysis of one function can see; but they keep a frame pointer wherever they call.
-    fn in_v8(derived: Self::Rule) -> Self::Rule;
+    /// The rule in code that is taken to keep a frame pointer wherever it calls, given the derived one.
+    /// That is generated code without a derived rule, and V8's builtins, whose callees pop arguments
+    /// in a way that no analysis of one function can see.
+    fn assuming_frame_pointer(derived: Self::Rule) -> Self::Rule;
 
     /// Whether the bytes are nothing but whole instructions of padding.
     fn is_padding(code: &[u8]) -> bool;

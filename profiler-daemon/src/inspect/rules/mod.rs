@@ -7,7 +7,7 @@
 #[cfg(any(target_arch = "aarch64", all(test, feature = "kernel")))]
 pub(super) mod aarch64;
 pub(super) mod architecture;
-pub(super) mod bare;
+pub(super) mod eh_frame_gaps;
 mod frames;
 mod layout;
 pub(super) mod spans;
@@ -47,10 +47,10 @@ const REMEMBERED_PAGES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 /// The compiler for this machine's code.
 #[cfg(target_arch = "aarch64")]
-pub type Unwinder = Compiler<aarch64::Aarch64>;
+pub type RuleCompiler = Compiler<aarch64::Aarch64>;
 /// The compiler for this machine's code.
 #[cfg(target_arch = "x86_64")]
-pub type Unwinder = Compiler<x86_64::X86_64>;
+pub type RuleCompiler = Compiler<x86_64::X86_64>;
 
 /// The rules of one file. It owns only indexes, so every call takes the same file's bytes again.
 pub struct Compiler<A> {
@@ -67,13 +67,13 @@ pub struct Compiler<A> {
 }
 
 /// What may still be spent on a page, and the last analysis made for it.
-struct Work<Derived> {
+struct PageBudget<Derived> {
     entry_bytes: usize,
     code_bytes: u64,
     derived: Option<Derived>,
 }
 
-impl<Derived> Work<Derived> {
+impl<Derived> PageBudget<Derived> {
     fn new() -> Self {
         Self {
             entry_bytes: MAX_ENTRY_BYTES_PER_PAGE,
@@ -127,7 +127,7 @@ impl<A: TableRules> Compiler<A> {
         }
         let Range { start, end } = page_offsets(page);
         let mut by_offset = Spans::starting_at(start);
-        let mut work = Work::new();
+        let mut work = PageBudget::new();
         for &segment in &self.layout.code {
             let Some(part) = segment.at_offsets(by_offset.end()..end) else {
                 continue;
@@ -153,7 +153,7 @@ impl<A: TableRules> Compiler<A> {
         let mut segments = self.layout.code.iter();
         let segment = *segments.find(|segment| segment.offsets().contains(&offset))?;
         let address = offset - segment.offset + segment.address;
-        let function = match self.origin(elf, None, segment, address) {
+        let function = match self.rule_source(elf, None, segment, address) {
             RuleSource::Listed(function) => function.addresses,
             RuleSource::Described(_, _, function) => function.addresses,
             // Their analysis would take seconds, and find no true bounds.
@@ -163,7 +163,7 @@ impl<A: TableRules> Compiler<A> {
                 let wanted = code.at_addresses(page.clone())?.addresses();
                 if !self.derived_functions.contains(&wanted.start) {
                     let mut functions = self
-                        .derive(elf, code, section, &page, &mut Work::new())?
+                        .derive(elf, code, section, &page, &mut PageBudget::new())?
                         .functions(code.address);
                     functions.retain(|it| it.start < wanted.end && it.end > wanted.start);
                     functions.shrink_to_fit();
@@ -210,12 +210,12 @@ impl<A: TableRules> Compiler<A> {
         debug: Option<&[u8]>,
         segment: Extent,
         wanted: Range<u64>,
-        work: &mut Work<A::Derived>,
+        work: &mut PageBudget<A::Derived>,
     ) -> Spans<A::Rule> {
         let mut spans = Spans::starting_at(wanted.start);
         let mut address = wanted.start;
         while address < wanted.end {
-            match self.origin(elf, debug, segment, address) {
+            match self.rule_source(elf, debug, segment, address) {
                 RuleSource::Listed(function) => {
                     let end = function.addresses.end.min(wanted.end);
                     let code = segment.at_addresses(function.addresses.clone());
@@ -252,7 +252,14 @@ impl<A: TableRules> Compiler<A> {
                     for (addresses, rule) in bare.iter() {
                         // Generated code may well keep a frame pointer, as V8's builtins do.
                         let guess = is_v8 || (self.layout.is_generated && rule == A::MISSING);
-                        spans.extend_to(addresses.end, if guess { A::in_v8(rule) } else { rule });
+                        spans.extend_to(
+                            addresses.end,
+                            if guess {
+                                A::assuming_frame_pointer(rule)
+                            } else {
+                                rule
+                            },
+                        );
                     }
                 }
                 RuleSource::Padding(end) => {
@@ -273,8 +280,8 @@ impl<A: TableRules> Compiler<A> {
         code.size >= LEAST_BUILTIN_BYTES && *self.has_v8.get_or_init(|| symbols::has_v8(elf))
     }
 
-    /// Each origin reaches past `address`, so a loop over origins ends.
-    fn origin<'a>(
+    /// Where an address takes its rule from. Each source extends past `address`, so a loop over them ends.
+    fn rule_source<'a>(
         &'a self,
         elf: &'a [u8],
         debug: Option<&'a [u8]>,
@@ -329,7 +336,7 @@ impl<A: TableRules> Compiler<A> {
         section: Extent,
         start: u64,
         page: &Range<u64>,
-        work: &mut Work<A::Derived>,
+        work: &mut PageBudget<A::Derived>,
     ) -> Spans<A::Rule> {
         let end = code.addresses().end.min(page.end);
         let mut spans = Spans::starting_at(start);
@@ -348,7 +355,7 @@ impl<A: TableRules> Compiler<A> {
         code: Extent,
         section: Extent,
         page: &Range<u64>,
-        work: &'a mut Work<A::Derived>,
+        work: &'a mut PageBudget<A::Derived>,
     ) -> Option<&'a A::Derived> {
         let symbols: &[u64] = if code.size < elf.len() as u64 / SYMBOLS_FROM_ONE_PART_IN {
             &[]

@@ -1,5 +1,5 @@
-//! The list of runtimes whose programs describe their own code. The inspector reads such a table of
-//! functions before any unwind data, symbols or DWARF.
+//! Code that its runtime describes: Go's `.gopclntab`, which is read before any unwind data, symbols
+//! or DWARF, and .NET's assemblies.
 
 pub mod dotnet;
 mod go;

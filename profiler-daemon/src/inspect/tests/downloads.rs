@@ -84,7 +84,7 @@ fn a_bad_answer_is_neither_kept_nor_asked_for_again_at_once() {
         wait_until(|| inspector.fetched().contains(&second.id));
         assert!(!has_all_dwarf(&mut inspector, &first));
         assert!(!has_all_dwarf(&mut inspector, &build.source("stripped")));
-        assert_eq!(inspector.downloads_under_way(), 0);
+        assert!(!inspector.is_fetching());
         assert_eq!(cached(&build), [format!("{}.debug", next.build_id())]);
     }
 }

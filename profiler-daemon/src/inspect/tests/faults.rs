@@ -275,7 +275,7 @@ fn malformed_answers_are_refused() {
         vec![0, row(5), row(5)],
         vec![0; 3],
     ] {
-        assert_eq!(answer::pages(Reply::Rows(rows), 2), Err(Failure::Nonsense));
+        assert_eq!(answer::pages(Reply::Rows(rows), 2), Err(Failure::Malformed));
     }
 
     let frames = |text: &str, length, depths: &[u8], function| {
@@ -299,7 +299,7 @@ fn malformed_answers_are_refused() {
         frames("é", 2, &[1, 1], 0),
         frames(&"x".repeat(3000), 3000, &[1], 0),
     ] {
-        assert_eq!(refused, Err(Failure::Nonsense));
+        assert_eq!(refused, Err(Failure::Malformed));
     }
     let oversized = protocol::receive_reply(&[0xff; 8][..]).unwrap_err();
     assert_eq!(oversized.kind(), std::io::ErrorKind::InvalidData);

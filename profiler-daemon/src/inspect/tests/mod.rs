@@ -20,7 +20,8 @@ use std::time::{Duration, Instant};
 
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
-use super::{Depth, Inspector, MappedFile};
+use super::{Depth, Inspector};
+use crate::handle::MappedFile;
 use crate::profile::Frame;
 
 /// A folder in which `program` has been built from `program.c`.

@@ -4,7 +4,7 @@ use profiler_common::page::PAGE_BYTES;
 
 use super::*;
 use crate::inspect::protocol::MAX_TEXT;
-use crate::inspect::rules::Unwinder;
+use crate::inspect::rules::RuleCompiler;
 use crate::inspect::spelling::{demangle, without_suffixes};
 
 const DEPTHS: [Depth; 2] = [Depth::Symbols, Depth::Dwarf];
@@ -262,7 +262,7 @@ fn rules_cross_from_the_child_unchanged() {
     let pages: Vec<u32> = (0..build.section(".text").end as u32 / PAGE_BYTES)
         .rev()
         .collect();
-    let mut unwinder = Unwinder::new(&elf).unwrap();
+    let mut unwinder = RuleCompiler::new(&elf).unwrap();
     let expected: Vec<_> = pages
         .iter()
         .map(|&page| unwinder.page(&elf, None, page).unwrap())

@@ -1,7 +1,7 @@
 //! Source lines and inlined functions.
 //!
-//! blazesym parses every unit as it opens a file. So where `.debug_aranges` tells which unit has an
-//! address, `reader` parses that one alone. It also steps in where blazesym cannot tell or name what is inlined.
+//! `reader` parses only the unit that has an address. A file without `.debug_aranges` is read by
+//! blazesym, which parses every unit; `reader` then supplies the inlined functions that it cannot name.
 //!
 //! blazesym opens files by path and follows their links by itself. It is given only our own
 //! descriptors, of files that link to nothing but another of them.

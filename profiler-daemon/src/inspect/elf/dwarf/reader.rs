@@ -14,7 +14,7 @@ use crate::inspect::spelling;
 pub struct UnitReader<'a> {
     images: &'a Images,
     pub units: Units<'a>,
-    /// With the offset of the unit itself.
+    /// Each split file's units by DWO id, with the offset of the unit that has that id.
     split: HashMap<DwoId, Option<(Units<'a>, usize)>>,
 }
 

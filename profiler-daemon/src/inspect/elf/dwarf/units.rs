@@ -54,7 +54,7 @@ pub struct DwarfUnit<'a> {
     index: OnceCell<UnitIndex>,
     /// Its table of lines.
     pub sequences: OnceCell<Vec<Sequence>>,
-    /// With the offset of their function.
+    /// The inlined calls of the function that was last looked up, with that function's offset.
     pub calls: RefCell<Option<(usize, Rc<Calls>)>>,
     /// The qualified names that have been worked out, by offset.
     pub names: RefCell<HashMap<usize, Option<String>>>,

@@ -48,7 +48,7 @@ impl Architecture for Aarch64 {
         idioms::trampoline(code, at)
     }
 
-    fn in_v8(_derived: Rule) -> Rule {
+    fn assuming_frame_pointer(_derived: Rule) -> Rule {
         Rule::FramePointer
     }
 

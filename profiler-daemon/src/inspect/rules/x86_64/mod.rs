@@ -52,7 +52,7 @@ impl Architecture for X86_64 {
         idioms::trampoline(code, at)
     }
 
-    fn in_v8(derived: Rule) -> Rule {
+    fn assuming_frame_pointer(derived: Rule) -> Rule {
         match derived {
             // It has no frame here, so `rbp` would skip its caller.
             Rule::Offset { base, saved, .. } if base == Register::SP && saved.bp == Slot::Same => {

@@ -24,6 +24,8 @@ pub struct AssemblyCaches {
 
 pub struct Assembly<'a> {
     pub pe: Pe<'a>,
+    /// Where it begins in its file, which is 0 unless that is a single-file program.
+    pub origin: u32,
     /// The file that has been proved to be its PDB.
     pub pdb_file: Option<&'a [u8]>,
     pub caches: &'a AssemblyCaches,
@@ -108,7 +110,8 @@ impl<'a> Assembly<'a> {
         let method = index.and_then(|index| index.method_of(function.index));
         let Some((first, source)) = method.and_then(|(first, it)| Some((first, self.source(it)?)))
         else {
-            let name = format!("+{:#x}", offset.saturating_sub(address - start));
+            let in_file = (self.origin).saturating_add(offset.saturating_sub(address - start));
+            let name = format!("+{in_file:#x}");
             return Some(vec![(offset_of(start)..offset_of(end), named(name))]);
         };
         let bounds = source.lines.as_ref().and_then(|_| image.bounds(first));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::numbers::Numbers;
+use super::numbers::NumberReader;
 use crate::inspect::elf::Image;
 
 /// The start of the mark in the launcher's data that follows the manifest's offset.
@@ -18,8 +18,8 @@ pub fn files(image: &Image) -> Option<Vec<Range<u32>>> {
         .section(".data")
         .filter(|it| it.size <= MAX_DATA_BYTES)?;
     let mut windows = image.contents_of(data)?.windows(8 + MARK.len());
-    let offset = Numbers(windows.find(|it| it.ends_with(MARK))?).long()?;
-    let mut rest = Numbers(image.bytes().get(usize::try_from(offset).ok()?..)?);
+    let offset = NumberReader(windows.find(|it| it.ends_with(MARK))?).long()?;
+    let mut rest = NumberReader(image.bytes().get(usize::try_from(offset).ok()?..)?);
     let (version, _minor, count) = (rest.fixed(4)?, rest.fixed(4)?, rest.fixed(4)?);
     (version == VERSION).then_some(())?;
     // Its id, the places of two files of settings, and flags.
@@ -38,7 +38,7 @@ pub fn files(image: &Image) -> Option<Vec<Range<u32>>> {
 }
 
 /// Its length takes one or two bytes, of seven bits each.
-fn skip_text(rest: &mut Numbers) -> Option<()> {
+fn skip_text(rest: &mut NumberReader) -> Option<()> {
     let length = match rest.fixed(1)? {
         low @ 0x80.. => low & 0x7f | rest.fixed(1)? << 7,
         length => length,

@@ -1,6 +1,6 @@
 //! The two collections of a ReadyToRun image. Each gives the offsets of its elements in its section.
 
-use super::numbers::{Numbers, fixed};
+use super::numbers::{NumberReader, fixed};
 
 /// An array with gaps: an index of blocks, each of which is a binary tree of 16 elements.
 pub struct SparseArray<'a> {
@@ -41,7 +41,7 @@ impl<'a> SparseArray<'a> {
 
 /// A number, and the offset after it.
 pub fn number_at(section: &[u8], offset: usize) -> Option<(u32, usize)> {
-    let mut rest = Numbers(section.get(offset..)?);
+    let mut rest = NumberReader(section.get(offset..)?);
     Some((rest.native()?, section.len() - rest.0.len()))
 }
 
@@ -52,7 +52,7 @@ pub fn hashed_elements(section: &[u8]) -> Option<impl Iterator<Item = usize>> {
     let (buckets, width) = (1_usize << (header >> 2).min(31), 1 << (header & 3).min(2));
     let [start, end] = [0, buckets].map(|bucket| fixed(table, bucket * width, width));
     let (start, end) = (start? as usize + 1, end? as usize + 1);
-    let mut entries = Numbers(section.get(start..end)?);
+    let mut entries = NumberReader(section.get(start..end)?);
     Some(std::iter::from_fn(move || {
         entries.take(1)?;
         (end - entries.0.len()).checked_add_signed(entries.native_signed()? as isize)

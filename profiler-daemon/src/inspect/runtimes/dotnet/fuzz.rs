@@ -6,7 +6,7 @@ use profiler_common::page::PAGE_BYTES;
 
 use super::pdb::Pdb;
 use crate::inspect::answer;
-use crate::inspect::child::{Binary, Gauge};
+use crate::inspect::child::{Binary, MemoryUsage};
 use crate::inspect::elf::memory_file;
 use crate::inspect::protocol::{Depth, IlPlace, Reply};
 
@@ -23,7 +23,7 @@ pub fn assemblies(bytes: &[u8]) {
         return;
     };
     answer::description(Reply::Described(binary.describe())).unwrap();
-    let (gauge, length) = (Gauge::open().unwrap(), bytes.len() as u32);
+    let (gauge, length) = (MemoryUsage::open().unwrap(), bytes.len() as u32);
     let pages = Vec::from_iter(0..=length / PAGE_BYTES);
     if let Ok(rows) = binary.rules(&pages, &gauge) {
         answer::pages(Reply::Rows(rows), pages.len()).unwrap();

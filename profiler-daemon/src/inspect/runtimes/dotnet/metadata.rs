@@ -1,7 +1,7 @@
 //! The tables of ECMA-335, which an assembly and a portable PDB both hold. They are read in place.
 //! Rows count from 1.
 
-use super::numbers::{Numbers, fixed};
+use super::numbers::{NumberReader, fixed};
 use crate::inspect::protocol::MAX_TEXT;
 use Column::{Blob, Coded, Guid, Long, Row, Short, Text};
 
@@ -102,7 +102,7 @@ pub struct Metadata<'a> {
 
 impl<'a> Metadata<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let mut header = Numbers(bytes.strip_prefix(SIGNATURE)?.get(8..)?);
+        let mut header = NumberReader(bytes.strip_prefix(SIGNATURE)?.get(8..)?);
         let version_bytes = header.fixed(4)? as usize;
         header.take(version_bytes + 2)?;
         let mut streams = Vec::new();
@@ -114,7 +114,7 @@ impl<'a> Metadata<'a> {
         }
         let stream = |name: &[u8]| Some(streams.iter().find(|it| it.0 == name)?.1);
 
-        let mut rest = Numbers(stream(b"#~")?);
+        let mut rest = NumberReader(stream(b"#~")?);
         let header = rest.take(24)?;
         let mut metadata = Self {
             strings: stream(b"#Strings").unwrap_or_default(),
@@ -181,7 +181,7 @@ impl<'a> Metadata<'a> {
     }
 
     pub fn blob(&self, offset: u32) -> Option<&'a [u8]> {
-        let mut rest = Numbers(self.blobs.get(offset as usize..)?);
+        let mut rest = NumberReader(self.blobs.get(offset as usize..)?);
         let length = rest.compressed()?;
         rest.take(length as usize)
     }

@@ -3,7 +3,7 @@
 use super::metadata::{
     MEMBER_REF, METHOD_DEF, Metadata, NESTED_CLASS, TYPE_DEF, TYPE_REF, TYPE_SPEC,
 };
-use super::numbers::Numbers;
+use super::numbers::NumberReader;
 use super::spelling::spell;
 
 const MAX_NESTING: usize = 16;
@@ -62,8 +62,8 @@ fn referenced_owner(metadata: &Metadata, row: u32) -> Option<(u8, u32)> {
     let (tag, row) = match parent & 7 {
         4 => {
             let signature = metadata.blob(metadata.cell(TYPE_SPEC, parent >> 3, 0)?)?;
-            let generic =
-                Numbers(signature.strip_prefix(&[GENERIC_INSTANCE])?.get(1..)?).compressed()?;
+            let generic = NumberReader(signature.strip_prefix(&[GENERIC_INSTANCE])?.get(1..)?)
+                .compressed()?;
             (generic & 3, generic >> 2)
         }
         tag => (tag, parent >> 3),

@@ -84,7 +84,7 @@ impl Assemblies {
         &'a self,
         (file, pdb_file): (&'a [u8], Option<&'a [u8]>),
         offsets: Range<u32>,
-    ) -> impl Iterator<Item = (u32, Assembly<'a>)> {
+    ) -> impl Iterator<Item = Assembly<'a>> {
         /// So many of the smallest assemblies fill a page of rules.
         const MOST: usize = 16;
         let parts = self.parts.iter();
@@ -92,15 +92,13 @@ impl Assemblies {
         parts.take(MOST).filter_map(move |(part, caches)| {
             let pe = Pe::parse(file.get(part.start as usize..part.end as usize)?)?;
             let (pdb_file, memory) = (pdb_file.filter(|_| part.start == 0), self.memory);
-            Some((
-                part.start,
-                Assembly {
-                    pe,
-                    pdb_file,
-                    caches,
-                    memory,
-                },
-            ))
+            Some(Assembly {
+                pe,
+                origin: part.start,
+                pdb_file,
+                caches,
+                memory,
+            })
         })
     }
 
@@ -111,7 +109,7 @@ impl Assemblies {
         let mut assemblies = self.at((file, None), first..end).peekable();
         assemblies.peek()?;
         let mut spans = Spans::starting_at(first.into());
-        for (origin, image) in assemblies.filter_map(|(at, it)| Some((at, ReadyToRun::of(it.pe)?)))
+        for (origin, image) in assemblies.filter_map(|it| Some((it.origin, ReadyToRun::of(it.pe)?)))
         {
             for (address, offsets) in image.pe.sections() {
                 let [start, stop] =
@@ -145,7 +143,8 @@ impl Assemblies {
         offset: u32,
         within: Range<u32>,
     ) -> Option<(u32, Vec<(usize, Position)>)> {
-        let (origin, assembly) = self.at(files, offset..offset.checked_add(1)?).next()?;
+        let assembly = self.at(files, offset..offset.checked_add(1)?).next()?;
+        let origin = assembly.origin;
         let within = within.start.saturating_sub(origin)..within.end - origin;
         let runs = assembly.runs(offset - origin, within)?;
         let first = origin + runs.first()?.0.start;
@@ -161,7 +160,6 @@ impl Assemblies {
         let offsets = place.assembly..place.assembly.checked_add(1)?;
         self.at(files, offsets)
             .next()?
-            .1
             .method(place.row, place.il_offset)
     }
 }

@@ -7,9 +7,9 @@ pub fn fixed(bytes: &[u8], offset: usize, width: usize) -> Option<u32> {
 
 /// The bytes that are yet to be read.
 #[derive(Clone, Copy)]
-pub struct Numbers<'a>(pub &'a [u8]);
+pub struct NumberReader<'a>(pub &'a [u8]);
 
-impl<'a> Numbers<'a> {
+impl<'a> NumberReader<'a> {
     pub fn take(&mut self, length: usize) -> Option<&'a [u8]> {
         self.0.split_off(..length)
     }
@@ -95,11 +95,11 @@ mod tests {
 
     #[test]
     fn the_examples_of_the_standard_are_read() {
-        let mut unsigned = Numbers(&[0x7f, 0xae, 0x57, 0xc0, 0, 0x40, 0, 0xe0]);
+        let mut unsigned = NumberReader(&[0x7f, 0xae, 0x57, 0xc0, 0, 0x40, 0, 0xe0]);
         let read = [(); 4].map(|()| unsigned.compressed());
         assert_eq!(read, [Some(0x7f), Some(0x2e57), Some(0x4000), None]);
 
-        let mut signed = Numbers(&[0x06, 0x7b, 0x80, 0x01, 0xc0, 0, 0, 0x01]);
+        let mut signed = NumberReader(&[0x06, 0x7b, 0x80, 0x01, 0xc0, 0, 0, 0x01]);
         let read = [(); 4].map(|()| signed.compressed_signed().unwrap());
         assert_eq!(read, [3, -3, -8192, -268_435_456]);
     }

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use super::metadata::{DOCUMENT, METHOD_DEBUG_INFORMATION, Metadata};
-use super::numbers::{Numbers, fixed};
+use super::numbers::{NumberReader, fixed};
 use super::pe::Pe;
 use crate::inspect::protocol::MAX_TEXT;
 
@@ -67,7 +67,7 @@ impl<'a> Pdb<'a> {
     /// Those of a method, in ascending order, without the hidden ones of the compiler's own code.
     pub fn points(&self, row: u32) -> Option<Vec<SequencePoint>> {
         let cell = |column| self.0.cell(METHOD_DEBUG_INFORMATION, row, column);
-        let mut rest = Numbers(self.0.blob(cell(1)?)?);
+        let mut rest = NumberReader(self.0.blob(cell(1)?)?);
         let _locals = rest.compressed()?;
         let mut document = cell(0)
             .filter(|&it| it != 0)
@@ -107,7 +107,10 @@ impl<'a> Pdb<'a> {
             .blob(self.0.cell(DOCUMENT, document, 0)?)?
             .split_at_checked(1)?;
         let separator = separator.strip_prefix(&[0]).unwrap_or(separator);
-        let (mut parts, mut path) = (Numbers(parts.get(..MAX_TEXT).unwrap_or(parts)), Vec::new());
+        let (mut parts, mut path) = (
+            NumberReader(parts.get(..MAX_TEXT).unwrap_or(parts)),
+            Vec::new(),
+        );
         while let Some(part) = parts.compressed() {
             let part = self
                 .0

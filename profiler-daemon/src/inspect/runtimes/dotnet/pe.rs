@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::numbers::{Numbers, fixed};
+use super::numbers::{NumberReader, fixed};
 
 /// The loader refuses more.
 const MAX_SECTIONS: usize = 96;
@@ -34,7 +34,7 @@ impl<'a> Pe<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         bytes.starts_with(b"MZ").then_some(())?;
         let header = bytes.get(fixed(bytes, 0x3c, 4)? as usize..)?;
-        let mut rest = Numbers(header.strip_prefix(b"PE\0\0")?);
+        let mut rest = NumberReader(header.strip_prefix(b"PE\0\0")?);
         let coff = rest.take(20)?;
         let optional = rest.take(fixed(coff, 16, 2)? as usize)?;
         let is_wide = fixed(optional, 0, 2)? == 0x20b;

@@ -2,7 +2,7 @@
 //! method is wanted, so its types are skipped.
 
 use super::methods::Method;
-use super::numbers::Numbers;
+use super::numbers::NumberReader;
 
 const HAS_TYPE_ARGUMENTS: u32 = 0x04;
 const IS_SLOT: u32 = 0x08;
@@ -21,7 +21,7 @@ const MAX_BYTES: usize = 1024;
 /// The method, and the length of its signature.
 pub fn method(bytes: &[u8]) -> Option<(Method, usize)> {
     let bytes = bytes.get(..MAX_BYTES).unwrap_or(bytes);
-    let mut rest = Numbers(bytes);
+    let mut rest = NumberReader(bytes);
     let flags = rest.compressed()?;
     let has = |flag| flags & flag != 0;
     if has(HAS_MODULE) {
@@ -49,11 +49,11 @@ fn is_foreign(owner: &[u8]) -> bool {
     matches!(owner, [IN_MODULE, ..] | [GENERIC_INSTANCE, IN_MODULE, ..])
 }
 
-fn skip_numbers(rest: &mut Numbers, count: u32) -> Option<()> {
+fn skip_numbers(rest: &mut NumberReader, count: u32) -> Option<()> {
     (0..count).try_for_each(|_| rest.compressed().map(drop))
 }
 
-fn skip_types(rest: &mut Numbers, count: u32) -> Option<()> {
+fn skip_types(rest: &mut NumberReader, count: u32) -> Option<()> {
     (0..count).try_for_each(|_| match rest.take(1)?[0] {
         // Those that are built in, and the stand-in for any class.
         0x01..=0x0e | 0x16 | 0x18 | 0x19 | 0x1c | 0x3e => Some(()),

@@ -21,6 +21,7 @@ fn functions(path: &Path, step: usize) -> Vec<Vec<Position>> {
     };
     let assembly = Assembly {
         pe: image.pe,
+        origin: 0,
         pdb_file: None,
         caches: &caches,
         memory: Default::default(),

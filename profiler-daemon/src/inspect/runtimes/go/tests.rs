@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::GoTable;
 use crate::inspect::elf::Headers;
-use crate::inspect::rules::Unwinder;
+use crate::inspect::rules::RuleCompiler;
 
 struct Fixture {
     elf: Vec<u8>,
@@ -114,7 +114,10 @@ fn a_spoiled_table_gives_no_wrong_name() {
         for value in [0x80, 0xff] {
             let mut elf = fixture.elf.clone();
             elf[at..at + length].fill(value);
-            let rows = Unwinder::new(&elf).unwrap().page(&elf, None, 0).unwrap();
+            let rows = RuleCompiler::new(&elf)
+                .unwrap()
+                .page(&elf, None, 0)
+                .unwrap();
             assert!(rows.is_sorted_by(|a, b| a.offset() < b.offset()));
             for (byte, right) in [(5, &["main.outer", "main.inner"][..]), (32, &["main.leaf"])] {
                 let frame = fixture.frame(&elf, byte).unwrap_or_default();

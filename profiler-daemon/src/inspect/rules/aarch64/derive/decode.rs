@@ -185,7 +185,7 @@ fn constant(register: u32, before: &[u32]) -> Option<i32> {
 fn transfer(word: u32) -> Effect {
     let (size, is_vector) = (bits(word, 30, 2), bits(word, 26, 1) == 1);
     let register = |first| general(word, first).filter(|_| !is_vector);
-    let (registers, is_load, wants_blocks, offset, mode) = match bits(word, 27, 3) {
+    let (registers, is_load, is_64_bit, offset, mode) = match bits(word, 27, 3) {
         // A pair.
         0b101 => {
             let scale = if is_vector {
@@ -219,7 +219,7 @@ fn transfer(word: u32) -> Effect {
     Effect::Transfer(Transfer {
         registers,
         is_load,
-        wants_blocks,
+        is_64_bit,
         base: or_sp(word, 5),
         offset: if mode == POST_INDEX { 0 } else { offset },
         moves: if matches!(mode, POST_INDEX | PRE_INDEX) {

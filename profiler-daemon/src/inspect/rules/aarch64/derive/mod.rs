@@ -93,3 +93,25 @@ impl Analysis for Derived {
 fn reads_initial_stack(code: &[u8]) -> bool {
     instructions(code).take(5).any(|word| word == 0x9100_03e0)
 }
+
+#[test]
+fn a_frame_may_be_popped_without_loading_a_link_register_that_nothing_has_written() {
+    use profiler_common::aarch64::{Register, Slot};
+
+    // stp x29, x30, [sp, -16]!; mov x29, sp; BODY; ldr x29, [sp], 16; ret
+    let rules = |body: u32| {
+        let words = [0xa9bf_7bfd, 0x9100_03fd, body, 0xf841_07fd, 0xd65f_03c0];
+        let facts = search::facts(
+            &decode::sweep(words.map(u32::to_le_bytes).as_flattened()),
+            None,
+        );
+        Vec::from_iter(facts.iter().map(|fact| Some(fact.as_ref()?.state.rule())))
+    };
+    let (of_add, of_call) = (rules(0x9100_0400), rules(0x9400_1000));
+    assert!(matches!(
+        of_add[2],
+        Some(Rule::Offset { base: Register::FP, offset: 16, lr, .. }) if lr == Slot::at(-8, 16)
+    ));
+    assert_eq!([of_add[0], of_add[4]], [Some(Rule::AT_ENTRY); 2]);
+    assert_eq!(of_call[3], None);
+}

@@ -32,8 +32,7 @@ pub enum Effect {
 pub struct Transfer {
     pub registers: [Option<Tracked>; 2],
     pub is_load: bool,
-    /// Of all 64 bits.
-    pub wants_blocks: bool,
+    pub is_64_bit: bool,
     pub base: Option<Tracked>,
     pub offset: i32,
     /// What is then added to the base.
@@ -53,6 +52,8 @@ pub struct State {
     /// The depth that each register points at.
     depths: [Option<i32>; 3],
     kept: [Kept; 3],
+    /// Nothing has written `lr`, so it has the return address even if that has been saved too.
+    is_lr_unwritten: bool,
     /// The code was entered by the kernel, not called.
     pub is_outermost: bool,
 }
@@ -61,6 +62,7 @@ impl State {
     pub const ENTRY: Self = Self {
         depths: [None, None, Some(0)],
         kept: [Kept::InRegister; 3],
+        is_lr_unwritten: true,
         is_outermost: false,
     };
     pub const OUTERMOST: Self = Self {
@@ -154,6 +156,14 @@ impl State {
         if register != Sp && self.kept[number] == Kept::InRegister {
             self.kept[number] = Kept::Lost;
         }
+        self.is_lr_unwritten &= register != Lr;
+        // Assembly that makes no call may pop its frame without loading `lr`, as OpenSSL's does.
+        if let (Sp, Some(depth), Kept::AtDepth(slot)) = (register, depth, self.kept[Lr as usize])
+            && depth < slot
+            && self.is_lr_unwritten
+        {
+            self.kept[Lr as usize] = Kept::InRegister;
+        }
     }
 
     fn transfer(&mut self, transfer: Transfer) {
@@ -161,7 +171,7 @@ impl State {
         let (before, moved) = (*self, self.depth(base, transfer.moves));
         for (register, offset) in transfer.registers.into_iter().zip([offset, offset + 8]) {
             let Some(register) = register else { continue };
-            let place = before.depth(base, offset).filter(|_| transfer.wants_blocks);
+            let place = before.depth(base, offset).filter(|_| transfer.is_64_bit);
             let (place, number) = (place.map(Kept::AtDepth), register as usize);
             match (transfer.is_load, place) {
                 (true, place) => {

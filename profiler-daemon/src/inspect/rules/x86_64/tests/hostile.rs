@@ -5,7 +5,7 @@ use profiler_common::x86_64::Rule;
 
 use super::generated::file_with;
 use super::{Binary, Workshop, assert_well_formed, from_sp};
-use crate::inspect::rules::{MAX_ENTRY_BYTES_PER_PAGE, Unwinder};
+use crate::inspect::rules::{MAX_ENTRY_BYTES_PER_PAGE, RuleCompiler};
 
 struct Random(u64);
 
@@ -21,7 +21,7 @@ impl Random {
 
 /// Asks everything of a file, and says whether it passed for ELF.
 fn exercise(bytes: &[u8], debug: &[u8]) -> bool {
-    let Ok(mut unwinder) = Unwinder::new(bytes) else {
+    let Ok(mut unwinder) = RuleCompiler::new(bytes) else {
         return false;
     };
     let size = bytes.len() as u32;
@@ -100,7 +100,7 @@ fn other_files_are_refused() {
         b"#!/bin/sh\necho this is a script\n",
         b"\x7fELF\x02\x01\x01",
     ] {
-        assert!(Unwinder::new(bytes).is_err());
+        assert!(RuleCompiler::new(bytes).is_err());
     }
 }
 

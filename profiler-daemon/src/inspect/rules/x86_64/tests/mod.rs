@@ -14,20 +14,20 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use profiler_common::page::{PAGE_BYTES, Row};
 use profiler_common::x86_64::{Register, Rule, Saved, Slot};
 
-use crate::inspect::rules::Unwinder;
+use crate::inspect::rules::RuleCompiler;
 
 /// A file, asked about by address as the walker would by offset.
 struct Binary {
     bytes: Vec<u8>,
     debug: Option<Vec<u8>>,
-    unwinder: Unwinder,
+    unwinder: RuleCompiler,
     pages: HashMap<u32, Vec<Row>>,
 }
 
 impl Binary {
     fn new(bytes: Vec<u8>) -> Self {
         Self {
-            unwinder: Unwinder::new(&bytes).unwrap(),
+            unwinder: RuleCompiler::new(&bytes).unwrap(),
             bytes,
             debug: None,
             pages: HashMap::new(),
