@@ -5,6 +5,7 @@ use std::fs;
 use profiler_tests::{
     Cgroup, Daemon, Folded, Process, Program, guest, profiler, run, tool, wait_for,
 };
+use serde_json::Value;
 
 const TARGET: &str = "/sys/fs/cgroup/target";
 const BELOW: &str = "/sys/fs/cgroup/target/below";
@@ -55,16 +56,21 @@ fn labels_come_from_v1_where_it_places_a_process_and_else_from_v2() {
     ];
     let daemon = Daemon::start_on_whole_host(&[]);
     let workers = workers.map(|command| daemon.spawn(&command));
-    let found = wait_for("samples of both", || {
-        let top = daemon.top(&["--by=cgroup", "--where=comm=chain"]);
-        let values = top["labels"][0]["values"].as_array()?.iter();
-        let mut paths = Vec::from_iter(values.map(|value| value["value"].to_string()));
-        paths.sort();
-        (paths.len() >= 2).then_some(paths)
-    });
+    let paths_of = |event| {
+        wait_for("samples of both", || {
+            let flags = ["--json", event, "--by=cgroup", "--where=comm=chain"];
+            let top: Value =
+                serde_json::from_str(&run(daemon.client("top").args(flags)).stdout).ok()?;
+            let values = top["labels"][0]["values"].as_array()?.iter();
+            let mut paths = Vec::from_iter(values.map(|value| value["value"].to_string()));
+            paths.sort();
+            (paths.len() >= 2).then_some(paths)
+        })
+    };
+    let found = ["-e=cpu-clock", "-e=rss"].map(paths_of);
     let expected =
         [container.as_str(), "web.service"].map(|below| format!("\"{}/{below}\"", v2.path));
     drop((workers, daemon, v1, v2));
     run(tool("umount").arg(v1_mount)).success();
-    assert_eq!(found, expected);
+    assert_eq!(found, [expected.clone(), expected]);
 }

@@ -30,8 +30,7 @@ pub fn is_linux_5_10() -> bool {
 #[track_caller]
 pub fn load_module(name: &str) {
     require();
-    let script =
-        r#"cd /lib/modules/*; [ -e modules.dep ] || depmod; [ ! -e "$0.ko" ] || modprobe "$0""#;
+    let script = r#"cd /lib/modules/*; [ ! -e "$0.ko" ] || modprobe "$0""#;
     run(tool("sh").args(["-ec", script, name])).success();
 }
 

@@ -17,6 +17,10 @@ fn a_deployment_and_a_job_of_two_seconds_are_found_under_theirs() {
     Metrics::of_daemon().wait_for_push();
     let fleet = Fleet::forward();
     workloads.iter().for_each(|it| it.assert_labelled(&fleet));
+    wait_for("a reading of the deployment's memory", || {
+        Metrics::of_daemon().wait_for_push();
+        workloads[0].has_resident_memory(&fleet).then_some(())
+    });
 }
 
 #[test]

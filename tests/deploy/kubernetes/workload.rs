@@ -53,9 +53,9 @@ impl Workload {
         id.strip_prefix("containerd://").unwrap()
     }
 
-    /// The samples of its container that have every label that Kubernetes should give them.
-    pub fn labelled(&self, fleet: &Fleet) -> Folded {
-        fleet.export(&[
+    /// Every label that Kubernetes should give its container.
+    fn labels(&self) -> [(&str, &str); 8] {
+        [
             ("container_id", self.container_id()),
             ("service", self.name),
             ("pod", text(&self.pod["metadata"]["name"])),
@@ -64,7 +64,21 @@ impl Workload {
             ("image", IMAGE),
             ("version", "1.2"),
             ("node", "guest"),
-        ])
+        ]
+    }
+
+    /// The samples that have them all.
+    pub fn labelled(&self, fleet: &Fleet) -> Folded {
+        fleet.export(&self.labels())
+    }
+
+    /// Whether a reading of resident memory has them all.
+    pub fn has_resident_memory(&self, fleet: &Fleet) -> bool {
+        let matchers = self
+            .labels()
+            .map(|(key, value)| format!("--where={key}={value}"));
+        let table = run(fleet.client("top").arg("-e=rss").args(matchers)).stdout;
+        table.contains(&format!("iB  {}\n", self.name))
     }
 
     /// Fails unless it has samples, with whole stacks, and not one of them lacks a label.

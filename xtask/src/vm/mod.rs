@@ -103,7 +103,10 @@ fn boot(options: &Options, output: Stdio) -> Result<u8> {
         debian::assemble(&files, scratch, options)?;
     } else {
         let mut image = assemble(kernel, scratch, options)?;
-        for (name, content) in files.modules()? {
+        let modules = files.modules()?;
+        let list = modules::dependency_list(&modules).into_bytes();
+        image.add_bytes(files.module_folder().join("modules.dep"), list);
+        for (name, content) in modules {
             image.add_bytes(files.module_folder().join(format!("{name}.ko")), content);
         }
         image.write(&scratch.join("initramfs"))?;

@@ -37,6 +37,22 @@ pub fn read_all(tree: &Path) -> Result<BTreeMap<String, Vec<u8>>> {
     Ok(modules)
 }
 
+/// The text of `modules.dep`, which busybox's `depmod` leaves empty on arm64. Each line has all that
+/// a module needs, and the last of those is loaded first.
+pub fn dependency_list(modules: &BTreeMap<String, Vec<u8>>) -> String {
+    let line = |name: &String| {
+        let (mut line, mut needed) = (format!("{name}.ko:"), dependencies(&modules[name]));
+        while let Some(next) = needed.pop() {
+            if let Some(content) = modules.get(&next) {
+                line += &format!(" {next}.ko");
+                needed.extend(dependencies(content));
+            }
+        }
+        line + "\n"
+    };
+    modules.keys().map(line).collect()
+}
+
 /// In the name of a module, `-` and `_` are the same.
 fn find<'a>(list: &'a str, name: &str) -> Option<&'a str> {
     let file = format!("/{name}.ko").replace('-', "_");
