@@ -24,6 +24,7 @@ mod mutex;
 mod naming;
 mod pace;
 mod private;
+mod proc_status;
 mod process;
 mod profile;
 mod query;

@@ -13,6 +13,7 @@ use rustix::fs::{AtFlags, StatxFlags};
 use rustix::process::Pid;
 
 use crate::mutex::Mutex;
+use crate::proc_status::ProcStatus;
 
 /// How often a call is looked at.
 pub const LOOK: Duration = Duration::from_millis(50);
@@ -126,10 +127,10 @@ pub struct Watch {
 impl Watch {
     /// Call it once every [`LOOK`].
     pub fn is_stuck(&mut self, pid: u32) -> bool {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
-        let is_asleep = field("State:\t").is_some_and(|state| state.starts_with(['D', 'S']));
-        let waits = field("voluntary_ctxt_switches:").unwrap_or_default();
+        let status = ProcStatus::read(pid);
+        let field = |key| status.as_ref().and_then(|it| it.field(key));
+        let is_asleep = field("State").is_some_and(|state| state.starts_with(['D', 'S']));
+        let waits = field("voluntary_ctxt_switches").unwrap_or_default();
         if !is_asleep || waits != self.waits {
             (self.waits, self.asleep) = (waits.into(), 0);
         }

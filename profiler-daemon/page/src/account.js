@@ -46,7 +46,7 @@ export function showAccount(answer) {
       (range || seconds > 0) && el("span", "range", when),
       answer?.data.event !== "cpu-clock" && el("span", "strong", answer?.data.event),
       el("span", "samples strong", formatCount(samples, "sample")),
-      el("span", "", `${total} over ${formatDuration(seconds)}`),
+      (range || seconds > 0) && el("span", "", `${total} over ${formatDuration(seconds)}`),
       el(
         "span",
         "verdicts",

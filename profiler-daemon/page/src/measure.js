@@ -81,7 +81,7 @@ export class Measure {
     return this.absolute ? this.unit.format(amount) : formatPercent(amount);
   }
 
-  /** A growth, or without its sign a noise. @param {number} growth */
+  /** A growth, with its sign. @param {number} growth */
   formatGrowth(growth) {
     return (growth < 0 ? "−" : "+") + this.#formatChange(Math.abs(growth));
   }

@@ -12,7 +12,7 @@ import { barCell } from "./table.js";
  * A message of profiler.proto, as `--json` prints it.
  * @typedef {{path: string, origin: string, lines: {line: number, text: string}[]}} SourceFile
  *
- * @typedef {{origin: string, lines: Map<number, string>}} Quote
+ * @typedef {{origin: string, lines: Map<number, string>, isExcerpt?: boolean}} Quote
  */
 
 /** The lines that are shown above and below one that has samples. */
@@ -63,7 +63,7 @@ export class Source {
     const served = this.#served.find((file) => file.path === path);
     if (served) {
       const lines = new Map(served.lines.map(({ line, text }) => [line, text]));
-      return { origin: served.origin, lines };
+      return { origin: served.origin, lines, isExcerpt: true };
     }
     const files = [...(this.#folder.files ?? [])];
     if (files.length === 0) return "For the text, choose the folder that has the source.";
@@ -99,7 +99,10 @@ function alike(files, wanted) {
 /** @param {string} path @param {Map<number, {total: number, own: number}>} percents @param {Quote | string} found */
 function listing(path, percents, found) {
   const sampled = [...percents.keys()];
-  const isOther = typeof found !== "string" && !sampled.every((line) => found.lines.has(line));
+  const isOther =
+    typeof found !== "string" &&
+    !found.isExcerpt &&
+    !sampled.every((line) => found.lines.has(line));
   const quote = typeof found === "string" || isOther ? null : found;
   const near = (/** @type {number} */ line) => {
     return Array.from({ length: 2 * CONTEXT_LINES + 1 }, (_, at) => line - CONTEXT_LINES + at);

@@ -19,6 +19,9 @@ const TIGHT_BELOW: u64 = 96 << 20;
 pub struct MemoryLimit(Option<u64>);
 
 impl MemoryLimit {
+    /// The limit under which each [share](Self::share) is a quarter.
+    pub const QUARTER: Self = Self(Some(FIXED_BYTES + (DEFAULT_LIMIT - FIXED_BYTES) / 4));
+
     pub fn new(bytes: u64) -> Self {
         Self(Some(bytes.max(LEAST_LIMIT)))
     }

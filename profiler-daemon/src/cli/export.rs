@@ -46,7 +46,9 @@ pub fn run(args: ExportArgs) -> Result<()> {
             download(&mut args.server.connect()?, request, &output)?.summary
         }
     };
-    Ok(table::summary("", &summary, &mut io::stderr())?)
+    table::summary("", &summary, &mut io::stderr())?;
+    output.announce();
+    Ok(())
 }
 
 fn convert(

@@ -47,7 +47,7 @@ mod values;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// An always-on profiler for Linux.
 #[derive(Parser)]
@@ -107,9 +107,9 @@ pub fn main() -> ExitCode {
     }
     crate::budget::Cost::count_from_now();
     let matches = without_empty_variables(Cli::command()).try_get_matches();
-    let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches));
-    let cli = cli.unwrap_or_else(|error| exit::name_variable(error).exit());
-    let outcome = logging::start(cli.verbose).and_then(|()| dispatch(cli.command));
+    let parsed = matches.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (cli, matches) = parsed.unwrap_or_else(|error| exit::name_variable(error).exit());
+    let outcome = logging::start(cli.verbose).and_then(|()| dispatch(cli.command, &matches));
     outcome.unwrap_or_else(|error| exit::report(&error))
 }
 
@@ -124,10 +124,10 @@ fn without_empty_variables(command: clap::Command) -> clap::Command {
     })
 }
 
-fn dispatch(command: Command) -> Result<ExitCode> {
+fn dispatch(command: Command, matches: &ArgMatches) -> Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(*args)?,
-        Command::Serve(args) => serve::run(*args)?,
+        Command::Serve(args) => serve::run(*args, matches)?,
         Command::Secrets(args) => secrets::run(args)?,
         Command::Record(args) => return args.run(),
         Command::Check(args) => return args.run(),

@@ -101,6 +101,13 @@ impl OutputFile {
         matches!(self.target, OutputKind::Stdout)
     }
 
+    /// Tells the user which file has been written.
+    pub fn announce(&self) {
+        if !self.is_stdout() {
+            let _ = writeln!(io::stderr(), "Wrote {}", self.path.display());
+        }
+    }
+
     /// Keeps what `fill` writes only if it succeeds.
     pub fn write_with(&self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         let write = || {

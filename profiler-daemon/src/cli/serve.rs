@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use clap::ArgMatches;
+use clap::parser::ValueSource;
 use jiff::Timestamp;
 use tracing::info;
 
@@ -74,7 +76,8 @@ pub struct ServeArgs {
     clickhouse: ClickHouseArgs,
 }
 
-pub fn run(args: ServeArgs) -> Result<()> {
+/// `matches` are those of the whole command line.
+pub fn run(args: ServeArgs, matches: &ArgMatches) -> Result<()> {
     let mut file = Config::read(args.config.as_deref())?;
     args.log.apply(&mut file)?;
     let data_dir = file.one("data-dir", args.data_dir, values::path)?;
@@ -85,20 +88,22 @@ pub fn run(args: ServeArgs) -> Result<()> {
         ..
     } = args.listening.resolve(&mut file, &data_dir)?;
     let push_token_file = file.one("push-token-file", args.push_token_file, values::path)?;
-    let max_disk = file.one("max-disk", args.max_disk, values::size)?;
     let cluster = file.one("cluster", args.cluster, cluster)?;
     let margin = file.one("margin", args.margin, margin)?;
     let retention = file.one("retention", args.retention, values::duration)?;
     let service_metrics = file.one("service-metrics", args.service_metrics, values::series)?;
     let debuginfod = file.one("debuginfod", args.debuginfod, values::url)?;
     let remote = args.clickhouse.resolve(&mut file)?;
+    // With ClickHouse, the variable may be meant for a `run` that shares this environment.
+    let source = (matches.subcommand()).and_then(|(_, own)| own.value_source("max_disk"));
+    let applies = remote.is_none() || source != Some(ValueSource::EnvVariable);
+    let max_disk = file.one("max-disk", args.max_disk.filter(|_| applies), values::size)?;
     file.finish()?;
     let needs_clickhouse = |name| BadSetting(format!("{name}: it needs --clickhouse"));
     let (store, _lock): (Arc<dyn FleetStore>, _) = match &remote {
-        // The variable may be meant for a `run` that shares this environment.
-        Some(_) if max_disk.is_some() && std::env::var_os("PROFILER_MAX_DISK").is_none() => bail!(
-            BadSetting("max-disk: it does not apply to ClickHouse; use --retention".to_owned())
-        ),
+        Some(_) if max_disk.is_some() => bail!(BadSetting(
+            "max-disk: it does not apply to ClickHouse; use --retention".to_owned()
+        )),
         Some(remote) => {
             let settings = StoreSettings {
                 cluster,

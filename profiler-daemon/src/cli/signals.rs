@@ -3,6 +3,8 @@
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::proc_status::ProcStatus;
+
 pub struct Signals {
     interrupt: Signal,
     terminate: Signal,
@@ -44,8 +46,6 @@ pub fn catch(kind: SignalKind) -> Result<Signal> {
 }
 
 fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    let mask = ProcStatus::read("self").and_then(|status| status.mask("SigIgn"));
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::Change;
 use super::cause::{MOST, owner};
-use super::reading::Reading;
+use super::reading::SelectionReader;
 use crate::profile::{CodeOwner, Profile};
 use crate::query::{NameId, NamedStacks, OutermostCalls, Weight, name_both, ratio};
 
@@ -23,12 +23,12 @@ const NEARLY_ALL: f64 = 0.9;
 
 /// For the changes of one service, which often have the same sides.
 pub struct Callers<'a> {
-    reading: &'a Reading<'a>,
+    reading: &'a SelectionReader<'a>,
     excerpts: HashMap<Range<Timestamp>, Profile>,
 }
 
 impl<'a> Callers<'a> {
-    pub fn new(reading: &'a Reading) -> Self {
+    pub fn new(reading: &'a SelectionReader) -> Self {
         let excerpts = HashMap::new();
         Self { reading, excerpts }
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::Change;
-use super::reading::Reading;
+use super::reading::SelectionReader;
 use crate::profile::{CodeOwner, FrameKind, Profile, unnamed_parts};
 use crate::query::{
     NameId, NameTable, NamedStacks, OutermostCalls, Weight, name_both, name_of, ratio,
@@ -50,7 +50,7 @@ struct FunctionSums {
 }
 
 /// `None` if a function's new share turns out to be that of another build's unnamed function.
-pub fn find(reading: &Reading, change: &Change) -> Result<Option<Cause>> {
+pub fn find(reading: &SelectionReader, change: &Change) -> Result<Option<Cause>> {
     let excerpt = |range| {
         let mut query = reading.part(range, Some(&change.service))?;
         query.needs_files = true;

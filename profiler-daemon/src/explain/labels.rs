@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::cause::MOST;
 use super::levels::Levels;
-use super::reading::{Reading, SERVICE};
+use super::reading::{SERVICE, SelectionReader};
 use super::{Change, Shape, length};
 use crate::query::{Detail, Keys, OTHER, Pattern, Query, Weight, label_keys, ratio};
 
@@ -53,7 +53,11 @@ struct Rate {
     variance: f64,
 }
 
-pub fn find(reading: &Reading, levels: &Levels, change: &Change) -> Result<Vec<Distinction>> {
+pub fn find(
+    reading: &SelectionReader,
+    levels: &Levels,
+    change: &Change,
+) -> Result<Vec<Distinction>> {
     let most = levels.time_for(SAMPLES);
     let (before, after) = (&change.before, &change.after);
     let before = before.end - length(before).min(most)..before.end;
@@ -106,7 +110,7 @@ pub fn find(reading: &Reading, levels: &Levels, change: &Change) -> Result<Vec<D
     Ok(found)
 }
 
-fn read(reading: &Reading, query: &Query) -> Result<BTreeMap<String, Rates>> {
+fn read(reading: &SelectionReader, query: &Query) -> Result<BTreeMap<String, Rates>> {
     let (reader, mut keys) = (reading.reader(query)?, BTreeMap::new());
     let is_told = |key: &String| !UNTOLD.contains(&&**key);
     for batch in reader.batches(Keys::All)? {

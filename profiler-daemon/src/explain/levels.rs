@@ -1,16 +1,16 @@
 //! Finds the changes in how much each service uses.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::reading::{Reading, SERVICE};
-use super::series::{self, FEWEST_POINTS, Point, Shape, Shift, Size, Thresholds, median};
+use super::reading::{SERVICE, SelectionReader};
+use super::series::{self, FEWEST_POINTS, MinDifference, Point, Shape, Shift, Thresholds, median};
 use super::{Change, FALSE_ALARMS, Recurrence, length, overlaps};
-use crate::query::{Bucket, Grid, Timeline, Weight, ratio};
+use crate::query::{Bucket, Grid, Query, Timeline, Weight, ratio};
 
 /// A day of windows of 10 s.
 const MAX_POINTS: usize = 10_000;
@@ -31,12 +31,13 @@ pub struct Levels {
 }
 
 impl Levels {
-    pub fn search(reading: &Reading, window: Duration) -> Result<Self> {
+    pub fn search(reading: &SelectionReader, window: Duration) -> Result<Self> {
         let (mut timeline, end) = read(reading, window)?;
         let usual = median(timeline.buckets.iter().map(|it| it.duration.as_secs_f64()));
         // What was cut short, or lost, would pass for a dip.
+        let lossy = lossy_steps(reading, &timeline)?;
         timeline.buckets.retain(|bucket| {
-            bucket.duration.as_secs_f64() > usual / 3.0 && bucket.lost * 10 <= total(bucket).count
+            bucket.duration.as_secs_f64() > usual / 3.0 && !lossy.contains(&bucket.start)
         });
         let (first, last) = (timeline.buckets.first(), timeline.buckets.last());
         let start = first.map_or(end, |it| it.start.max(reading.query.range.start));
@@ -73,13 +74,13 @@ impl Levels {
     }
 
     fn thresholds(&self, is_time: bool) -> Thresholds {
-        // What counts has no core to be measured by.
+        // An event that counts has no cores, so its thresholds are fractions of the selection's rate.
         let core = if is_time {
             1e9
         } else {
             self.per_second(&self.span, |it| total(it).value)
         };
-        let size = |cores: f64, relative| Size {
+        let size = |cores: f64, relative| MinDifference {
             absolute: cores * core,
             relative,
         };
@@ -168,7 +169,7 @@ fn total(bucket: &Bucket) -> Weight {
 }
 
 /// With a point for each window, as far as the range allows. Returns where the range ends.
-fn read(reading: &Reading, window: Duration) -> Result<(Timeline, Timestamp)> {
+fn read(reading: &SelectionReader, window: Duration) -> Result<(Timeline, Timestamp)> {
     let reader = reading.reader(reading.query)?;
     let grid = |step| Grid {
         buckets: MAX_POINTS,
@@ -184,8 +185,31 @@ fn read(reading: &Reading, window: Duration) -> Result<(Timeline, Timestamp)> {
     Ok((timeline, reader.end()))
 }
 
+/// The starts of the steps that lost more than a tenth of their samples. Losses are those of whole
+/// hosts, so they are weighed against all that those hosts recorded, and not against the selection.
+fn lossy_steps(reading: &SelectionReader, selected: &Timeline) -> Result<HashSet<Timestamp>> {
+    let lossy = |timeline: &Timeline| {
+        let steps = (timeline.buckets.iter()).filter(|it| it.lost * 10 > total(it).count);
+        HashSet::from_iter(steps.map(|it| it.start))
+    };
+    let suspects = lossy(selected);
+    if suspects.is_empty() || !reading.query.is_filtered() {
+        return Ok(suspects);
+    }
+    let mut of_hosts = Query {
+        focus: Vec::new(),
+        ignore: Vec::new(),
+        ..reading.query.clone()
+    };
+    of_hosts.matchers.retain(|it| it.key == "node");
+    Ok(lossy(&reading.reader(&of_hosts)?.timeline(Grid {
+        buckets: MAX_POINTS,
+        ..Grid::new(selected.step, None)
+    })?))
+}
+
 /// Whether a change came an hour or a day earlier too, although the range is too short to show it.
-pub fn recurrence_before(reading: &Reading, change: &Change) -> Result<Option<Recurrence>> {
+pub fn recurrence_before(reading: &SelectionReader, change: &Change) -> Result<Option<Recurrence>> {
     let Some(kept) = reading.storage.status().kept else {
         return Ok(None);
     };

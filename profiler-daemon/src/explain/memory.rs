@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::reading::{Reading, SERVICE};
+use super::reading::{SERVICE, SelectionReader};
 use crate::profile::Event;
 use crate::query::{Detail, Grid, Keys, Query, Storage, StorageReader, Timeline, ratio};
 
@@ -61,7 +61,7 @@ pub fn growing_memory(storage: &dyn Storage, query: &Query) -> Result<Option<Vec
     if timeline.buckets.len() < 3 {
         return Ok(None);
     }
-    let reading = Reading {
+    let reading = SelectionReader {
         storage,
         query: &query,
     };
@@ -101,7 +101,11 @@ fn by_service(reader: &dyn StorageReader, step: Duration) -> Result<Timeline> {
     }
 }
 
-fn process_sizes(reading: &Reading, range: &Range<Timestamp>, service: &str) -> Result<Sizes> {
+fn process_sizes(
+    reading: &SelectionReader,
+    range: &Range<Timestamp>,
+    service: &str,
+) -> Result<Sizes> {
     let reader = reading.reader(&reading.part(range, Some(service))?)?;
     let profile = reader
         .answer(Detail::labels(Keys::only(&["node", "pid"])))?

@@ -27,7 +27,7 @@ use jiff::Timestamp;
 
 use crate::query::{Query, Storage};
 use levels::Levels;
-use reading::Reading;
+use reading::SelectionReader;
 use series::overlaps;
 
 pub use cause::Cause;
@@ -116,7 +116,7 @@ pub fn explain(
     window: Duration,
     most: usize,
 ) -> Result<Explanation> {
-    let reading = Reading { storage, query };
+    let reading = SelectionReader { storage, query };
     let levels = Levels::search(&reading, window)?;
     let shares = shares::search(&reading, &levels)?;
     // A change in cores is told in place of one in shares that comes with it.
@@ -168,7 +168,7 @@ pub fn explain(
 
 /// Adds its cause and its labels, unless those show that it is nothing to tell.
 fn describe(
-    reading: &Reading,
+    reading: &SelectionReader,
     levels: &Levels,
     shares: &[Change],
     mut change: Change,

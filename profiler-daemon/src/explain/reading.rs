@@ -11,12 +11,12 @@ use crate::runtimes::classify;
 
 pub const SERVICE: &str = "service";
 
-pub struct Reading<'a> {
+pub struct SelectionReader<'a> {
     pub storage: &'a dyn Storage,
     pub query: &'a Query,
 }
 
-impl Reading<'_> {
+impl SelectionReader<'_> {
     /// The selection in another range, and perhaps of one service.
     pub fn part(&self, range: &Range<Timestamp>, service: Option<&str>) -> Result<Query> {
         let mut query = Query {

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 
 use super::callers::Callers;
 use super::levels::Levels;
-use super::reading::{Reading, SERVICE};
-use super::series::{self, FEWEST_POINTS, Point, Shape, Shift, Size, Thresholds};
+use super::reading::{SERVICE, SelectionReader};
+use super::series::{self, FEWEST_POINTS, MinDifference, Point, Shape, Shift, Thresholds};
 use super::{Change, FALSE_ALARMS, ShareChange, length, overlaps};
 use crate::profile::Profile;
 use crate::query::{
@@ -28,12 +28,12 @@ const SLICE_SAMPLES: u64 = 30_000;
 const FEWEST_SAMPLES: u64 = 5;
 /// A share below this counts as none, which bounds the memory.
 const SMALLEST_SHARE: f64 = 0.0005;
-const SMALLEST_CHANGE: Size = Size {
+const SMALLEST_CHANGE: MinDifference = MinDifference {
     absolute: 0.005,
     relative: 0.02,
 };
 /// Shares have many small spikes that mean nothing, such as each run of a garbage collector.
-const SMALLEST_SPIKE: Size = Size {
+const SMALLEST_SPIKE: MinDifference = MinDifference {
     absolute: 0.1,
     relative: 0.2,
 };
@@ -54,7 +54,7 @@ impl Slice {
     }
 }
 
-pub fn search(reading: &Reading, levels: &Levels) -> Result<Vec<Change>> {
+pub fn search(reading: &SelectionReader, levels: &Levels) -> Result<Vec<Change>> {
     let (mut names, mut services) = (NameTable::default(), HashMap::<String, Vec<Slice>>::new());
     let folded = names.id(OTHER);
     for range in slices(levels)
@@ -204,7 +204,7 @@ impl ServiceSearch<'_> {
         functions.retain(|&function| {
             let shares = || self.slices.iter().map(|slice| slice.share(function));
             let (least, most) = (shares().fold(1.0, f64::min), shares().fold(0.0, f64::max));
-            function != self.folded && SMALLEST_CHANGE.is_between(least, most)
+            function != self.folded && SMALLEST_CHANGE.separates(least, most)
         });
         functions
     }
@@ -242,7 +242,7 @@ impl ServiceSearch<'_> {
             let if_constant = ratio(from * load_before, load_after) - from;
             unexplained -= (if_constant * (to - from).signum()).max(0.0);
         }
-        (unexplained >= (to - from).abs() / 2.0 && SMALLEST_CHANGE.is_between(from, to))
+        (unexplained >= (to - from).abs() / 2.0 && SMALLEST_CHANGE.separates(from, to))
             .then_some(())?;
         let mean = (from + to) / 2.0;
         // Where two functions trade time, it is the one that grew that people want to hear of.
@@ -273,7 +273,7 @@ impl ServiceSearch<'_> {
 
 /// A step in a share is known only to within two slices. This finds when its new label first had
 /// samples or, without one, looks at shorter slices.
-pub fn narrow(reading: &Reading, levels: &Levels, change: &mut Change) -> Result<()> {
+pub fn narrow(reading: &SelectionReader, levels: &Levels, change: &mut Change) -> Result<()> {
     const PARTS: u32 = 8;
     let Some(share) = change
         .share

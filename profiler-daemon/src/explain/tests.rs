@@ -339,3 +339,25 @@ fn a_step_in_few_and_even_samples_is_found() {
         .map(|it| (it.shape, &*it.cause.function));
     assert_eq!(Vec::from_iter(told), [(Shape::Step, "discounts")]);
 }
+
+#[test]
+fn a_small_service_is_searched_although_its_host_loses_a_few_samples() {
+    let changes = |lost_in: fn(usize) -> u64| {
+        let mut history = history(120, |at| {
+            vec![
+                ("large;main", 20_000),
+                ("small;main", if at < 60 { 150 } else { 400 }),
+            ]
+        });
+        for (at, window) in history.0.iter_mut().enumerate() {
+            window.header.ledger.lose("ring_full", lost_in(at));
+        }
+        let query = Query {
+            matchers: vec![crate::query::Matcher::exactly("service", "small").unwrap()],
+            ..Query::all(START..START + WINDOW * 120)
+        };
+        explain(&history, &query, WINDOW, 10).unwrap().changes.len()
+    };
+    assert_eq!(changes(|_| 50), 1);
+    assert_eq!(changes(|at| if at < 60 { 10_000 } else { 50 }), 0);
+}

@@ -46,12 +46,12 @@ pub fn write(
     };
     let samples: u64 = sources.iter().map(|s| Whole::of(s).total.count).sum();
     let totals: Vec<_> = sources.iter().map(|source| total(source)).collect();
-    options.subtitle = Some(format!(
-        "{samples} samples in {:.1} s from {:.0}, {}",
-        header.duration.as_secs_f64(),
-        header.start,
-        totals.join(", "),
-    ));
+    // A folded file does not say when it was taken.
+    let when = match header.duration.as_secs_f64() {
+        0.0 => String::new(),
+        seconds => format!(" in {seconds:.1} s from {:.0}", header.start),
+    };
+    options.subtitle = Some(format!("{samples} samples{when}, {}", totals.join(", ")));
     let units = sources
         .iter()
         .map(|it| match Column::drawn(&it.header.event, sources) {

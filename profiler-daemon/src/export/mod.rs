@@ -71,7 +71,7 @@ impl Format {
         match (self, &sources[..]) {
             (_, []) => write(profiles.first().unwrap_or(&Profile::default()), out),
             (Self::Pprof, _) => pprof::write_all(profiles, out),
-            (Self::Html, _) => html::write_all(profiles, out),
+            (Self::Html, _) => html::write_all(&sources, profiles, out),
             (_, [source]) => write(source, out),
             (Self::Folded, _) => write(&joined(&sources, Column::of), out),
             (Self::Svg, _) => flame::write(Sides::single(&drawn()), &sources, memory, out),

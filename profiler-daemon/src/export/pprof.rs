@@ -195,7 +195,7 @@ fn main_program(profile: &Profile) -> Option<&Module> {
 #[derive(Default)]
 struct PprofTables<'a> {
     /// Whether a mapping with unnamed functions says so, for pprof to look for their names.
-    invites_naming: bool,
+    marks_stripped: bool,
     /// By mapping id: whether it has named frames, and whether it has unnamed ones.
     naming: HashMap<u64, (bool, bool)>,
     strings: NameTable,
@@ -208,7 +208,7 @@ struct PprofTables<'a> {
 impl<'a> PprofTables<'a> {
     fn for_pprof() -> Self {
         Self {
-            invites_naming: true,
+            marks_stripped: true,
             ..Self::default()
         }
     }
@@ -343,7 +343,7 @@ impl<'a> PprofTables<'a> {
     }
 
     fn finish(mut self, header: &Header, types: &[(&str, &str)]) -> wire::Profile {
-        if self.invites_naming {
+        if self.marks_stripped {
             self.invite_naming();
         }
         let counted = self.value_type(("samples", "count"));

@@ -40,8 +40,18 @@ impl ServeClient {
             .timeout(PUSH_TIME)
             .post(&request.body)
     }
+}
 
-    fn push(&mut self, windows: &[StoredWindow]) -> Outcome {
+impl Destination for ServeClient {
+    fn name(&self) -> &'static str {
+        "serve"
+    }
+
+    fn address(&self) -> String {
+        self.client.url().to_string()
+    }
+
+    fn send(&mut self, windows: &[StoredWindow]) -> Outcome {
         // The dictionary goes on only from a push that is known to have arrived.
         let mut encoder = std::mem::take(&mut self.encoder);
         let request = match encoder.encode(windows) {
@@ -57,7 +67,7 @@ impl ServeClient {
                 self.encoder = encoder;
                 Outcome::Delivered
             }
-            UNKNOWN_DICTIONARY if request.sequence > 0 => self.push(windows),
+            UNKNOWN_DICTIONARY if request.sequence > 0 => self.send(windows),
             _ if answer.is_success() => {
                 Outcome::Retry("the answer is not that of `profiler serve`; check the URL".into())
             }
@@ -67,20 +77,6 @@ impl ServeClient {
             },
             _ => Outcome::Retry(answer.complaint()),
         }
-    }
-}
-
-impl Destination for ServeClient {
-    fn name(&self) -> &'static str {
-        "serve"
-    }
-
-    fn address(&self) -> String {
-        self.client.url().to_string()
-    }
-
-    fn send(&mut self, windows: &[StoredWindow]) -> Outcome {
-        self.push(windows)
     }
 
     fn max_windows(&self) -> usize {

@@ -5,15 +5,16 @@
 //! across restarts, and losing it only keeps partitions for longer.
 
 use std::collections::BTreeMap;
-use std::fs::{self};
+use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Catalog, SharedState};
+use super::catalog::Catalog;
 use super::extent::uptime;
 use super::folder::Folder;
+use super::state::SharedState;
 use crate::private;
 
 #[derive(Default, Deserialize, Serialize)]

@@ -17,7 +17,7 @@ pub const QUERY_BUDGET: usize = 40 << 20;
 /// also the least that it is left with.
 const STEP_BYTES: usize = 1 << 20;
 /// An answer takes about this many times its budget, as tables double and it is spelled out.
-const SWELLING: usize = 3;
+const PEAK_MEMORY_FACTOR: usize = 3;
 
 fn answer_budget(memory: MemoryLimit) -> usize {
     memory.share(QUERY_BUDGET).max(STEP_BYTES)
@@ -144,7 +144,7 @@ impl Aggregate {
     /// Call between blocks. It prunes well below the budget, so that it need not do so again soon.
     pub fn fit(&mut self) {
         self.yield_to_others(self.sums.bytes());
-        if self.sums.bytes() > self.budget && !self.prune_particulars() {
+        if self.sums.bytes() > self.budget && !self.drop_positions_and_ids() {
             self.prune_rare(self.budget / 4);
         }
     }
@@ -154,7 +154,7 @@ impl Aggregate {
         if bytes > self.measured + STEP_BYTES
             && let Some(room) = self.memory.room()
         {
-            let spare = self.sums.bytes() + room as usize / SWELLING;
+            let spare = self.sums.bytes() + room as usize / PEAK_MEMORY_FACTOR;
             self.budget = spare.clamp(STEP_BYTES, answer_budget(self.memory));
             self.measured = bytes;
         }
@@ -173,7 +173,7 @@ impl Aggregate {
         self.measured = 0;
         self.yield_to_others(self.sums.stack_bytes());
         while self.sums.stack_bytes() > self.budget && rows > 0 {
-            if !self.prune_particulars() {
+            if !self.drop_positions_and_ids() {
                 rows /= 2;
                 self.prune_rare(rows);
             }

@@ -10,19 +10,18 @@ use indexmap::IndexSet;
 use jiff::Timestamp;
 
 use super::aggregate::{Aggregate, QUERY_BUDGET};
-use super::catalog::SharedState;
 use super::coverage::{Coverage, Stretches};
 use super::database::Database;
 use super::extent::{WindowExtent, timestamp};
 use super::folder::Name;
-use super::scan::{Blocks, Scan, Snapshot, UnreadableFile};
+use super::scan::{BlockVisitor, Scan, Snapshot, UnreadableFile};
+use super::state::SharedState;
 use super::status;
 use super::symbols::{NameLookup, SymbolTables};
 use crate::budget::MemoryLimit;
 use crate::profile::{Event, Profile};
 use crate::query::{
-    self, Answer, Buckets, Detail, Grid, Keys, Query, Span, StorageReader, Timeline, UNLISTED,
-    Weight,
+    Answer, Buckets, Detail, Grid, Keys, Query, Span, StorageReader, Timeline, UNLISTED, Weight,
 };
 
 /// The sums that a short ranking of a long range is made from. It is many more than are listed,
@@ -74,11 +73,6 @@ impl StorageReader for HistoryReader {
 
     fn timeline(&self, grid: Grid) -> Result<Timeline> {
         Ok(self.read(|snapshots| self.timeline_of(snapshots, grid)).0)
-    }
-
-    fn keys(&self) -> Result<Vec<String>> {
-        let all = self.answer(Detail::labels(Keys::All))?;
-        Ok(query::label_keys(&all.profile))
     }
 
     fn has_windows(&self) -> Result<bool> {
@@ -177,7 +171,7 @@ impl HistoryReader {
         let mut buckets = Buckets::new(&totals.profile, grid, span);
         let bucket = |start: Timestamp| start.as_second().div_euclid(grid.seconds(span));
         let (mut steps, mut stretches) = (BTreeMap::<i64, Coverage>::new(), Stretches::default());
-        let blocks = Blocks {
+        let blocks = BlockVisitor {
             wants_windows: grid.wants_peaks,
             may_merge: &|it| bucket(timestamp(it.start)) == bucket(timestamp(it.last_start)),
             take: &mut |aggregate| {
@@ -212,7 +206,7 @@ impl HistoryReader {
         let ((mut answer, unlisted), left_out) = self.read(sum);
         let note = |name| format!("History file {name} cannot be read; see `profiler status`.");
         answer.notes.extend(left_out.into_iter().map(note));
-        if (self.snapshots.iter()).any(|it| !status::of(&it.shared).problems.is_empty()) {
+        if (self.snapshots.iter()).any(|it| !status::problems(&it.shared).is_empty()) {
             let note = "History has problems, so samples may be missing; see `profiler status`.";
             answer.notes.push(note.to_owned());
         }

@@ -1,26 +1,13 @@
-//! Which windows there are, on disk and on their way to it.
-//!
-//! One lock guards both, and is never held across I/O. A window leaves the queue and enters its
-//! partition in one step, so a query sees it exactly once.
+//! Which partitions are on disk, and which files cannot be used.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
-use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 
-use super::age;
 use super::database::{self, VERSION, is_damage};
 use super::extent::{WindowExtent, uptime};
 use super::folder::{FileKind, Folder, Name, list};
-use crate::budget::MemoryLimit;
-use crate::mutex::Mutex;
-use crate::profile::Profile;
-
-/// The memory of the windows that wait for the disk. The newest one always stays.
-const MAX_QUEUE_BYTES: usize = 16 << 20;
-const LEAST_QUEUE_BYTES: usize = 4 << 20;
 
 /// How many partitions are remembered once their windows are gone.
 const MAX_GONE: usize = 1024;
@@ -168,160 +155,5 @@ impl Catalog {
         } else {
             self.unreadable.insert(name, error.to_string());
         }
-    }
-}
-
-pub struct Queued {
-    pub ticket: u64,
-    pub window: Arc<Profile>,
-    bytes: usize,
-}
-
-#[derive(Default)]
-pub struct WindowQueue {
-    pub windows: VecDeque<Queued>,
-    /// The ticket of the latest window.
-    pub appended: u64,
-    /// Windows up to this ticket can be queried: they are stored, or storing them has failed.
-    pub visible: u64,
-    pub dropped: u64,
-}
-
-impl WindowQueue {
-    pub fn push(&mut self, window: Arc<Profile>, memory: MemoryLimit) {
-        let (start, event) = (window.header.start, window.header.event.clone());
-        self.appended += 1;
-        self.windows.push_back(Queued {
-            ticket: self.appended,
-            bytes: bytes(&window),
-            window,
-        });
-        // It is small, and follows a window that may be about to be stored.
-        if event.is_resident() {
-            return;
-        }
-        let mut total: usize = self.windows.iter().map(|queued| queued.bytes).sum();
-        // It does not push out the other events of its own window.
-        let is_older = |queued: &Queued| {
-            let header = &queued.window.header;
-            queued.ticket < self.appended && (header.start != start || header.event == event)
-        };
-        let room = memory.share(MAX_QUEUE_BYTES).max(LEAST_QUEUE_BYTES);
-        while total > room && self.windows.front().is_some_and(is_older) {
-            total -= self.windows.pop_front().map_or(0, |queued| queued.bytes);
-            self.dropped += 1;
-        }
-    }
-
-    pub fn stored(&mut self, ticket: u64) {
-        self.visible = self.visible.max(ticket);
-        let stored = self.windows.pop_front_if(|queued| queued.ticket == ticket);
-        if stored.is_none() {
-            // It was pushed out while it was being written.
-            self.dropped -= 1;
-        }
-    }
-
-    /// The windows that queries read from memory.
-    pub fn unstored(&self) -> impl Iterator<Item = &Arc<Profile>> {
-        let visible = self.windows.iter().take_while(|q| q.ticket <= self.visible);
-        visible.map(|queued| &queued.window)
-    }
-}
-
-/// An estimate. Frames count little, because windows share them.
-fn bytes(window: &Profile) -> usize {
-    let stacks: usize = window.stacks.iter().map(|stack| 32 + 4 * stack.len()).sum();
-    let rows = 24 * window.samples.len() + 64 * window.frames.len() + 400 * window.labels.len();
-    1024 + stacks + rows
-}
-
-#[derive(Default)]
-pub struct HistoryState {
-    pub catalog: Catalog,
-    pub queue: WindowQueue,
-    /// Why the latest window could not be stored.
-    pub write_error: Option<String>,
-    /// Why the latest roll-up or deletion failed.
-    pub upkeep_error: Option<String>,
-    /// Windows that the limit on size deleted, although they could not be rolled up.
-    pub lost_without_rollup: u64,
-    /// Whether there is something for the writer to do.
-    pub has_work: bool,
-    pub closing: bool,
-    pub writer_ended: bool,
-}
-
-/// What the writer and the queries share.
-pub struct SharedState {
-    pub folder: Folder,
-    pub memory: MemoryLimit,
-    state: Mutex<HistoryState>,
-    changed: Condvar,
-}
-
-impl SharedState {
-    pub fn open(data_dir: &Path, memory: MemoryLimit) -> Result<Self> {
-        let folder = Folder::new(data_dir)?;
-        let mut catalog = Catalog::load(&folder)?;
-        age::restore(&folder, &mut catalog);
-        let state = Mutex::new(HistoryState {
-            catalog,
-            ..HistoryState::default()
-        });
-        Ok(Self {
-            folder,
-            memory,
-            state,
-            changed: Condvar::new(),
-        })
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, HistoryState> {
-        self.state.lock()
-    }
-
-    pub fn has(&self, name: Name) -> bool {
-        self.lock().catalog.has(name)
-    }
-
-    pub fn partition(&self, number: u64) -> Option<Partition> {
-        self.lock().catalog.partitions.get(&number).copied()
-    }
-
-    /// Tells the writer of a file that a reader failed on. Returns whether the catalog had it, which
-    /// it has not once retention has deleted it.
-    pub fn reject(&self, name: Name, error: &anyhow::Error) -> bool {
-        self.update(|state| {
-            let was_there = state.catalog.has(name);
-            if was_there {
-                state.catalog.reject(name, error);
-                state.has_work = true;
-            }
-            was_there
-        })
-    }
-
-    /// The size of the files that retention may not delete.
-    pub fn foreign_bytes(&self) -> u64 {
-        let newer = self.lock().catalog.newer.clone();
-        let newer = newer.into_iter().map(|name| self.folder.bytes(name));
-        let others = [self.folder.damaged().1, self.folder.symbol_cache()].concat();
-        newer.chain(others.iter().map(|(_, bytes)| *bytes)).sum()
-    }
-
-    /// Changes the state, and wakes those who wait on it.
-    pub fn update<T>(&self, change: impl FnOnce(&mut HistoryState) -> T) -> T {
-        let result = change(&mut self.lock());
-        self.changed.notify_all();
-        result
-    }
-
-    pub fn wait_until(
-        &self,
-        holds: impl Fn(&HistoryState) -> bool,
-    ) -> MutexGuard<'_, HistoryState> {
-        let waited = self.changed.wait_while(self.lock(), |state| !holds(state));
-        waited.unwrap_or_else(PoisonError::into_inner)
     }
 }

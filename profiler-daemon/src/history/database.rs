@@ -157,7 +157,8 @@ impl Database {
             "INSERT OR REPLACE INTO rollups VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 extent.first,
-                extent.last, rollup.event,
+                extent.last,
+                rollup.event,
                 extent.start,
                 extent.last_start,
                 extent.until,

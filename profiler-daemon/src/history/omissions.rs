@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::profile::Labels;
 use crate::query::OTHER;
+use crate::query::notes;
 
 /// The labels that make every process and thread a set of its own.
 const ID_KEYS: [&str; 2] = ["pid", "tid"];
@@ -49,14 +50,12 @@ impl Omissions {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let keys = Vec::from_iter(self.keys.iter().map(|key| key.escape_debug().to_string()));
-        let (keys, has_keys) = (keys.join(", "), !keys.is_empty());
         let notes = [
-            (self.positions).then(|| "Offsets and line numbers are left out.".to_owned()),
-            has_keys.then(|| format!("These labels are left out or partly {OTHER}: {keys}.")),
+            self.positions.then(|| notes::NO_POSITIONS.to_owned()),
+            notes::partial_labels(&self.keys),
             (self.callers_below > 0)
                 .then(|| format!("Rare stacks have {OTHER} for their inner callers.")),
-            (self.stacks_below > 0).then(|| format!("Rare functions are summed up as {OTHER}.")),
+            (self.stacks_below > 0).then(notes::rare_functions),
         ];
         notes.into_iter().flatten().collect()
     }

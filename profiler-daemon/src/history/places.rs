@@ -10,23 +10,23 @@ use crate::profile::{Frame, FrameKind, Line, Module};
 
 /// A [`Frame`] whose names are numbers in some table of texts.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct InternedFrame {
     pub kind: FrameKind,
     /// The path and the build id.
     pub module: Option<(u32, u32)>,
     pub offset: u64,
-    pub lines: Box<[PlaceLine]>,
+    pub lines: Box<[InternedLine]>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct PlaceLine {
+pub struct InternedLine {
     pub function: u32,
     pub file: u32,
     pub line: u32,
     pub start_line: u32,
 }
 
-impl Place {
+impl InternedFrame {
     pub fn without_position(mut self) -> Self {
         self.offset = 0;
         for line in &mut self.lines {
@@ -37,20 +37,20 @@ impl Place {
 }
 
 #[derive(Default)]
-pub struct Places {
+pub struct FrameTable {
     /// They come from profiled processes, so they keep the keyed default hasher.
     texts: IndexSet<Arc<str>>,
-    places: IndexSet<Place, FxBuildHasher>,
+    places: IndexSet<InternedFrame, FxBuildHasher>,
     bytes: usize,
 }
 
-impl Places {
+impl FrameTable {
     /// An estimate of the memory held.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub fn get(&self, place: u32) -> &Place {
+    pub fn get(&self, place: u32) -> &InternedFrame {
         &self.places[place as usize]
     }
 
@@ -61,7 +61,7 @@ impl Places {
     /// Takes in a place whose names are numbers in another table.
     pub fn adopt<'a>(
         &mut self,
-        mut place: Place,
+        mut place: InternedFrame,
         known: &mut Renumbering,
         texts: impl Fn(u32) -> &'a Arc<str>,
     ) -> u32 {
@@ -74,17 +74,17 @@ impl Places {
     }
 
     /// The place of a frame, for [`Self::add`].
-    pub fn locate(&mut self, frame: &Frame) -> Place {
+    pub fn locate(&mut self, frame: &Frame) -> InternedFrame {
         let module = frame.module.as_ref();
         let module = module.map(|m| (self.add_text(&m.path), self.add_text(&m.build_id)));
-        let line = |line: &Line| PlaceLine {
+        let line = |line: &Line| InternedLine {
             function: self.add_text(&line.function),
             file: self.add_text(&line.file),
             line: line.line,
             start_line: line.start_line,
         };
         let lines = frame.lines.iter().map(line).collect();
-        Place {
+        InternedFrame {
             kind: frame.kind,
             module,
             offset: frame.offset,
@@ -92,7 +92,7 @@ impl Places {
         }
     }
 
-    pub fn add(&mut self, place: Place) -> u32 {
+    pub fn add(&mut self, place: InternedFrame) -> u32 {
         let bytes = 90 + size_of_val(&*place.lines);
         let (number, is_new) = self.places.insert_full(place);
         self.bytes += if is_new { bytes } else { 0 };
@@ -114,13 +114,13 @@ impl Places {
             };
             Arc::clone(modules.entry((path, build_id)).or_insert_with(new))
         };
-        let line = |line: &PlaceLine| Line {
+        let line = |line: &InternedLine| Line {
             function: self.text(line.function).clone(),
             file: self.text(line.file).clone(),
             line: line.line,
             start_line: line.start_line,
         };
-        let frame = |place: &Place| Frame {
+        let frame = |place: &InternedFrame| Frame {
             kind: place.kind,
             module: place.module.map(&mut module),
             offset: place.offset,

@@ -7,7 +7,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::aggregate::Aggregate;
-use super::places::Places;
+use super::places::FrameTable;
 use super::sums::{NO_LEAF, SumKey};
 use super::tree::{ROOT, Renumbering, TreeCopier};
 use crate::profile::{Frame, Labels};
@@ -26,7 +26,7 @@ enum Pruning {
 
 impl Aggregate {
     /// Gives up positions, and then process ids, until that leaves room to go on, if it does.
-    pub fn prune_particulars(&mut self) -> bool {
+    pub fn drop_positions_and_ids(&mut self) -> bool {
         let has_room = |this: &Self| this.sums.bytes() <= this.budget / 4 * 3;
         if self.detail.stacks == StackDetail::Full {
             self.detail.stacks = StackDetail::Functions;
@@ -200,7 +200,7 @@ impl Aggregate {
         let (old_places, mut old_tree) = (take(&mut sums.places), take(&mut sums.tree));
         old_tree.freeze();
         self.generation += 1;
-        let mut places = Places::default();
+        let mut places = FrameTable::default();
         let (mut texts, mut known) = (Renumbering::default(), Renumbering::default());
         let mut renew = |place| {
             known.get_or(place, || {

@@ -12,11 +12,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::answer::HistoryReader;
-use super::catalog::SharedState;
 use super::database::Database;
 use super::extent::WindowExtent;
 use super::folder::{Name, if_present};
 use super::retention::HistoryLimits;
+use super::state::SharedState;
 use super::status;
 use super::symbols::SymbolTables;
 use super::writer::HistoryWriter;

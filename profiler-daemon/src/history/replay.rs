@@ -10,12 +10,13 @@ use jiff::Timestamp;
 
 use super::History;
 use super::aggregate::Aggregate;
-use super::catalog::{Catalog, SharedState};
+use super::catalog::Catalog;
 use super::database::{Database, is_damage};
 use super::extent::{WindowExtent, nanoseconds, timestamp};
 use super::folder::Name;
 use super::format::Damage;
 use super::segment::SegmentReader;
+use super::state::SharedState;
 use crate::profile::{Event, Profile};
 use crate::query::{Detail, Query, StackDetail};
 
@@ -136,7 +137,7 @@ impl Replay {
         }
         let (header, block) = file.window(at.number, &event, true)?;
         let mut aggregate = Aggregate::new(&EVERYTHING, Detail::FULL, usize::MAX);
-        // The segment must not take this aggregate for the last one.
+        // A new generation makes the segment drop the ids that it cached for the previous window's aggregate.
         aggregate.generation = at.number as u64;
         segment.add(&header, block, &mut aggregate)?;
         self.decoder = Some(WindowDecoder {

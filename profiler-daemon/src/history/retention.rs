@@ -18,7 +18,7 @@ pub struct HistoryLimits {
 
 /// Why a file goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum DeletionReason {
     Age,
     Size,
 }
@@ -51,7 +51,7 @@ impl HistoryLimits {
 
     /// The next file to delete. `foreign` is the size of those that may not be deleted: they count
     /// against the limit, but cannot take more than half of it from new windows.
-    pub(super) fn excess(&self, catalog: &Catalog, foreign: u64) -> Option<(Name, Cause)> {
+    pub(super) fn excess(&self, catalog: &Catalog, foreign: u64) -> Option<(Name, DeletionReason)> {
         let oldest = uptime().saturating_sub(nanoseconds(self.retention.as_nanos() as i128));
         let limit = self.max_disk.saturating_sub(foreign).max(self.max_disk / 2);
         let count = catalog.partitions.len();
@@ -62,8 +62,8 @@ impl HistoryLimits {
             .chain(rollups)
             .filter(|(_, bytes, _)| bytes.is_some());
         match files.clone().find(|&(_, _, stored_at)| stored_at <= oldest) {
-            Some((name, ..)) => Some((name, Cause::Age)),
-            None if catalog.bytes() > limit => Some((files.next()?.0, Cause::Size)),
+            Some((name, ..)) => Some((name, DeletionReason::Age)),
+            None if catalog.bytes() > limit => Some((files.next()?.0, DeletionReason::Size)),
             None => None,
         }
     }

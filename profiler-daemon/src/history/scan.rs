@@ -7,12 +7,13 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::aggregate::Aggregate;
-use super::catalog::{Partition, SharedState};
+use super::catalog::Partition;
 use super::database::{Database, Rollup, WindowRow};
 use super::extent::WindowExtent;
 use super::folder::Name;
 use super::format::Damage;
 use super::segment::{SegmentReader, needs_stacks};
+use super::state::SharedState;
 use super::sums::SumKey;
 use crate::profile::Profile;
 use crate::query::{Keys, Query, StackDetail};
@@ -61,7 +62,7 @@ pub struct Scan<'a> {
     pub query: &'a Query,
     pub aggregate: Aggregate,
     /// For a caller that tells windows apart.
-    pub blocks: Option<Blocks<'a>>,
+    pub blocks: Option<BlockVisitor<'a>>,
     /// Whether speed counts for more than the callers of rare stacks.
     pub takes_folded: bool,
     /// Whether the partition at hand is read window by window, although it has roll-ups.
@@ -71,7 +72,7 @@ pub struct Scan<'a> {
 }
 
 /// A caller that takes the sums of each window or roll-up on their own.
-pub struct Blocks<'a> {
+pub struct BlockVisitor<'a> {
     /// Whether a roll-up may stand for these windows.
     pub may_merge: &'a dyn Fn(&WindowExtent) -> bool,
     /// Whether it would rather have single windows, where those are quick to read.

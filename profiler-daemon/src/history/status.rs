@@ -1,11 +1,11 @@
 //! What history says of itself.
 
-use super::catalog::SharedState;
 use super::extent::WindowExtent;
+use super::state::SharedState;
 use crate::query::{Span, StorageStatus};
 
-pub fn of(shared: &SharedState) -> StorageStatus {
-    let (foreign, (aside, damaged)) = (shared.foreign_bytes(), shared.folder.damaged());
+pub fn problems(shared: &SharedState) -> Vec<String> {
+    let (aside, damaged) = shared.folder.damaged();
     let (folder, aside) = (shared.folder.root().display(), aside.display());
     let state = shared.lock();
     let (catalog, queue) = (&state.catalog, &state.queue);
@@ -57,7 +57,13 @@ pub fn of(shared: &SharedState) -> StorageStatus {
             catalog.newer.len(),
         ));
     }
+    problems
+}
 
+pub fn of(shared: &SharedState) -> StorageStatus {
+    let (foreign, problems) = (shared.foreign_bytes(), problems(shared));
+    let state = shared.lock();
+    let (catalog, queue) = (&state.catalog, &state.queue);
     let unstored = || {
         queue
             .unstored()

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
-use super::places::Places;
+use super::places::FrameTable;
 use super::tree::{ROOT, Renumbering, Tree};
 use crate::profile::{FrameId, Header, Labels, LabelsId, Profile, StackId};
 use crate::query::Weight;
@@ -34,7 +34,7 @@ impl SumKey {
 
 #[derive(Default)]
 pub struct Sums {
-    pub places: Places,
+    pub places: FrameTable,
     pub tree: Tree,
     pub labels: IndexSet<Labels>,
     pub weights: FxHashMap<SumKey, Weight>,

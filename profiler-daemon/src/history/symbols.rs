@@ -212,7 +212,7 @@ impl NameLookup {
         name.map(Arc::from)
     }
 
-    /// They name no build, which might be of another user's program.
+    /// The notes give no build id, because that could reveal another user's program.
     pub fn notes(&self) -> Vec<String> {
         let note = "Some symbols that were added cannot be read; the daemon's log says which.";
         Vec::from_iter(self.has_failed.then(|| note.to_owned()))

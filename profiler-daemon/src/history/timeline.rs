@@ -11,7 +11,7 @@ use super::aggregate::Aggregate;
 use super::database::Database;
 use super::extent::WindowExtent;
 use super::format::TimelineEncoder;
-use super::scan::{Blocks, Scan};
+use super::scan::{BlockVisitor, Scan};
 use crate::profile::{Labels, Profile};
 use crate::query::{Detail, Keys, Query, label_keys};
 
@@ -37,7 +37,7 @@ pub fn store(
     };
     // The keys bound its size, and pruning would renumber the sets.
     let mut scan = Scan::new(&query, Aggregate::new(&query, detail, usize::MAX));
-    scan.blocks = Some(Blocks {
+    scan.blocks = Some(BlockVisitor {
         may_merge: &|_| false,
         wants_windows: true,
         take: &mut take,

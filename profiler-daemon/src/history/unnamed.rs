@@ -7,10 +7,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use lru::LruCache;
 
-use super::catalog::SharedState;
 use super::database::Database;
 use super::folder::Name;
 use super::format::StackTable;
+use super::state::SharedState;
 use crate::mutex::Mutex;
 use crate::profile::{Event, Frame};
 use crate::query::BuildOffset;

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::catalog::{Partition, SharedState};
+use super::catalog::Partition;
 use super::database::{Database, is_damage};
 use super::folder::{FileKind, Name};
 use super::format::Encoder;
-use super::retention::{Cause, HistoryLimits};
+use super::retention::{DeletionReason, HistoryLimits};
 use super::rollup::{roll_up_partition, roll_up_segments};
+use super::state::SharedState;
 
 /// Making a roll-up is too costly to try with every window while it keeps failing.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -194,7 +195,7 @@ impl Upkeep {
         let foreign = self.shared.foreign_bytes();
         let next = || self.limits.excess(&self.shared.lock().catalog, foreign);
         while let Some((name, cause)) = next() {
-            if (name.kind, cause) == (FileKind::Windows, Cause::Size) {
+            if (name.kind, cause) == (FileKind::Windows, DeletionReason::Size) {
                 self.roll_up_or_count_as_lost(name.partition);
                 // They may have been found damaged, and are then to be set aside.
                 if !self.shared.has(name) {

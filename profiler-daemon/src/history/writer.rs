@@ -6,16 +6,18 @@
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
 use super::age;
-use super::catalog::{Partition, SharedState};
+use super::catalog::Partition;
 use super::database::{Database, VERSION, is_damage};
 use super::extent::{WindowExtent, uptime};
 use super::folder::Name;
 use super::format::Encoder;
 use super::retention::HistoryLimits;
+use super::state::SharedState;
 use super::upkeep::{OpenPartition, Upkeep};
 use crate::budget::MemoryLimit;
 use crate::profile::Profile;
@@ -24,6 +26,7 @@ use crate::profile::Profile;
 /// window by window at each end of its range, and each segment repeats the names that it uses.
 const SEGMENT_SPAN: i64 = 240 * 1_000_000_000;
 const LOG_ROOM: u64 = 128 << 10;
+const SAVE_AGES_EVERY: Duration = Duration::from_hours(1);
 
 pub struct HistoryWriter {
     shared: Arc<SharedState>,
@@ -34,6 +37,8 @@ pub struct HistoryWriter {
     latest_start: i64,
     /// Whether a window must outlive a power cut, because whoever sent it will not do so again.
     is_durable: bool,
+    /// When [`Self::tidy`] last saved the ages.
+    ages_saved: Option<Instant>,
 }
 
 impl HistoryWriter {
@@ -45,6 +50,7 @@ impl HistoryWriter {
             open: None,
             latest_start: 0,
             is_durable: false,
+            ages_saved: None,
         }
     }
 
@@ -52,7 +58,7 @@ impl HistoryWriter {
     pub fn durable(shared: Arc<SharedState>, limits: HistoryLimits) -> Self {
         let mut writer = Self::new(shared, limits);
         // There is one for each node, so its dictionaries get a quarter of the usual room.
-        writer.limits.memory = MemoryLimit::new(106 << 20);
+        writer.limits.memory = MemoryLimit::QUARTER;
         (writer.is_durable, writer.upkeep.has_seen_window) = (true, true);
         writer
     }
@@ -73,6 +79,14 @@ impl HistoryWriter {
         (self.limits.max_disk, self.upkeep.limits.max_disk) = (max_disk, max_disk);
         self.shared.lock().has_work = false;
         self.upkeep.run(&mut self.open);
+        // A node that has left stores no more windows, and must go on ageing across restarts.
+        if self
+            .ages_saved
+            .is_none_or(|at| at.elapsed() >= SAVE_AGES_EVERY)
+        {
+            self.save_ages();
+            self.ages_saved = Some(Instant::now());
+        }
     }
 
     pub fn run(mut self) {

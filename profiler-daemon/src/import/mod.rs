@@ -14,7 +14,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
 
-use crate::profile::{Builder, Frame, FrameId, FrameKind, Header, Labels, Profile, Sample};
+use crate::profile::{Builder, Frame, FrameId, FrameKind, Header, Labels, Ledger, Profile, Sample};
 use crate::query::Weight;
 
 /// The most bytes in a file, and in what it unpacks to. Reading takes a few times as much memory.
@@ -62,7 +62,8 @@ pub fn parse(mut bytes: Vec<u8>, event: Option<&str>) -> Result<Profile> {
         true => pprof::parse(&bytes, event)?,
         false => folded::parse(&encoding_rs::UTF_8.decode(&bytes).0, event)?,
     };
-    ensure!(!profile.samples.is_empty(), "it has no samples");
+    let has_samples = !profile.samples.is_empty() || !profile.header.ledger.lost.is_empty();
+    ensure!(has_samples, "it has no samples");
     Ok(profile)
 }
 
@@ -133,25 +134,44 @@ impl Imported {
         Ok(())
     }
 
-    /// A file has no ledger, so it gets that of the samples that it holds.
+    /// A file has no ledger, so it gets that of the samples that it holds. Those that stand for
+    /// losses become losses again.
     fn finish(self, header: Header) -> Profile {
         let (mut profile, truncated) = (self.builder.finish(header), Frame::truncated());
-        let mut ledger = std::mem::take(&mut profile.header.ledger);
-        for sample in &profile.samples {
-            match profile
-                .stack(sample.stack)
-                .take(2)
-                .any(|it| **it == truncated)
+        let (mut ledger, mut lost_value) = (Ledger::default(), 0);
+        let mut samples = std::mem::take(&mut profile.samples);
+        samples.retain(|sample| {
+            let roots = Vec::from_iter(profile.stack(sample.stack).take(2));
+            ledger.fired += sample.count;
+            if let ([only], 1..) = (&roots[..], sample.count)
+                && let Some(reason) = reason_of_loss(only)
             {
+                ledger.lose(reason, sample.count);
+                lost_value += sample.value;
+                return false;
+            }
+            match roots.iter().any(|it| ***it == truncated) {
                 true => ledger.walks.cut("unknown", sample.count),
                 false => ledger.walks.whole += sample.count,
             }
             ledger.recorded += sample.count;
-        }
-        ledger.fired = ledger.recorded;
-        profile.header.ledger = ledger;
+            true
+        });
+        let at_period = ledger.total_lost().saturating_mul(profile.header.period);
+        ledger.lost_surplus = lost_value.wrapping_sub(at_period) as i64;
+        (profile.samples, profile.header.ledger) = (samples, ledger);
         profile
     }
+}
+
+/// The reverse of [`Frame::lost`], for a reason that is spelled as ours are.
+fn reason_of_loss(frame: &Frame) -> Option<&str> {
+    let name = &frame.lines.first()?.function;
+    let reason = name.strip_prefix("[lost: ")?.strip_suffix(']')?;
+    let is_plain = reason
+        .bytes()
+        .all(|it| it.is_ascii_lowercase() || it == b'_');
+    (is_plain && (1..=32).contains(&reason.len())).then_some(reason)
 }
 
 /// Whether a name is one of our statements about a stack, like `[truncated]`.

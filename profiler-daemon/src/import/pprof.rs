@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use prost::Message;
-use prost::encoding::{DecodeContext, decode_key, skip_field};
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
 use super::{Imported, is_marker};
 use crate::export::{STRIPPED, pprof_wire as wire};
@@ -16,16 +16,47 @@ use crate::profile::{Event, Frame, FrameKind, Header, Labels, Line, Module, Prof
 const DAMAGED: &str = "it is not a whole pprof file";
 /// Samples, locations, functions and strings together. One takes 2 bytes in a file, and 70 decoded.
 const MAX_ENTRIES: usize = 10_000_000;
+/// What samples and locations hold, such as labels and lines. One takes 2 bytes in a file, and 32 decoded.
+const MAX_INNER_ENTRIES: usize = 40_000_000;
 
-fn check_entries(mut bytes: &[u8]) -> Result<()> {
-    for _ in 0..MAX_ENTRIES {
-        if bytes.is_empty() {
-            return Ok(());
-        }
+fn check_entries(bytes: &[u8]) -> Result<()> {
+    const SAMPLE: u32 = 2;
+    const LOCATION: u32 = 4;
+    let (mut entries, mut inner_entries) = (0, 0);
+    each_message(bytes, |tag, body| {
+        entries += 1;
+        ensure!(
+            entries <= MAX_ENTRIES,
+            "it is over the limit of 10 million samples, locations, functions and strings"
+        );
+        let body = if [SAMPLE, LOCATION].contains(&tag) {
+            body
+        } else {
+            &[]
+        };
+        each_message(body, |_, _| {
+            inner_entries += 1;
+            ensure!(
+                inner_entries <= MAX_INNER_ENTRIES,
+                "it is over the limit of 40 million labels and lines"
+            );
+            Ok(())
+        })
+    })
+}
+
+/// Visits the tag and the bytes of each field that has a length. The others are single numbers.
+fn each_message(mut bytes: &[u8], mut visit: impl FnMut(u32, &[u8]) -> Result<()>) -> Result<()> {
+    while !bytes.is_empty() {
         let (tag, kind) = decode_key(&mut bytes).context(DAMAGED)?;
+        let mut field = bytes;
         skip_field(kind, tag, &mut bytes, DecodeContext::default()).context(DAMAGED)?;
+        if kind == WireType::LengthDelimited {
+            let length = decode_varint(&mut field).context(DAMAGED)?;
+            visit(tag, &field[..length as usize])?;
+        }
     }
-    bail!("it is over the limit of 10 million samples, locations, functions and strings")
+    Ok(())
 }
 
 pub fn parse(bytes: &[u8], event: Option<&str>) -> Result<Profile> {

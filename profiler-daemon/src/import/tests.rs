@@ -16,8 +16,15 @@ fn written(profile: &Profile, format: Format) -> Vec<u8> {
     bytes
 }
 
+/// As an answer without a filter has it.
+fn with_losses(bytes: Vec<u8>) -> Profile {
+    let mut profile = parse(bytes, None).unwrap();
+    crate::query::add_losses(&mut profile);
+    profile
+}
+
 fn folded(bytes: impl Into<Vec<u8>>) -> String {
-    String::from_utf8(written(&parse(bytes.into(), None).unwrap(), Format::Folded)).unwrap()
+    String::from_utf8(written(&with_losses(bytes.into()), Format::Folded)).unwrap()
 }
 
 fn complaint(bytes: impl Into<Vec<u8>>, event: Option<&str>) -> String {
@@ -35,7 +42,7 @@ proptest! {
         };
         let text = written(&profile, Format::Folded);
         prop_assert_eq!(lines(folded(text.clone())), lines(String::from_utf8(text).unwrap()));
-        let read = parse(written(&profile, Format::Pprof), None).unwrap();
+        let read = with_losses(written(&profile, Format::Pprof));
         prop_assert_eq!(Weight::of(&read), Weight::of(&profile));
         prop_assert_eq!(read.header.span(), profile.header.span());
     }
@@ -162,4 +169,36 @@ fn what_cannot_be_read_is_named() {
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(MAX_BYTES + 1).unwrap();
     assert!(format!("{:#}", read(huge.path(), None).unwrap_err()).ends_with("limit of 512 MiB"));
+}
+
+#[test]
+fn lost_samples_are_lost_ones_again() {
+    let mut original = crate::query::synthetic::losing(profile(&[("a;f", 2)]), 5);
+    original.header.ledger.lost_surplus = 77;
+    crate::query::add_losses(&mut original);
+    for format in [Format::Folded, Format::Pprof] {
+        let read = with_losses(written(&original, format));
+        let Ledger {
+            fired,
+            recorded,
+            lost,
+            walks,
+            ..
+        } = &read.header.ledger;
+        assert_eq!(
+            [*fired, *recorded, walks.whole, lost["map_full"]],
+            [7, 2, 2, 5]
+        );
+        let text = |profile| written(profile, Format::Folded);
+        assert_eq!(text(&read), text(&original));
+        assert!(format == Format::Folded || Weight::of(&read) == Weight::of(&original));
+    }
+}
+
+#[test]
+fn entries_inside_a_sample_count_towards_the_limit() {
+    let mut bytes = vec![0x12];
+    prost::encoding::encode_varint(2 * 50_000_000, &mut bytes);
+    bytes.extend([0x1a, 0].repeat(50_000_000));
+    assert!(complaint(bytes, None).contains("over the limit"));
 }

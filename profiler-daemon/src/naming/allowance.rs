@@ -8,14 +8,14 @@ use std::time::Duration;
 const SHARE: f64 = 0.005;
 const BURST: f64 = 10.0;
 
-pub struct Allowance {
+pub struct DwarfBudget {
     share: f64,
     burst: f64,
     /// When all that was spent will have been earned back.
     full_at: u64,
 }
 
-impl Allowance {
+impl DwarfBudget {
     pub fn new(max_cores: Option<f64>) -> Self {
         let third = max_cores.unwrap_or(f64::INFINITY) / 3.0;
         Self {
@@ -45,7 +45,7 @@ mod tests {
 
     #[test]
     fn endless_work_gets_the_burst_and_then_its_share() {
-        let (mut allowance, work) = (Allowance::new(None), Duration::from_millis(100));
+        let (mut allowance, work) = (DwarfBudget::new(None), Duration::from_millis(100));
         let mut done_in = |seconds: std::ops::Range<u64>| {
             let mut done = Duration::ZERO;
             for now in seconds.map(|second| second * 1_000_000_000) {

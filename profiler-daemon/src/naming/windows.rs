@@ -6,7 +6,7 @@ use std::sync::Arc;
 use profiler_common::{FileId, Place};
 use rustc_hash::FxHashMap;
 
-use super::allowance::Allowance;
+use super::allowance::DwarfBudget;
 use super::frames::{NamesQuestion, NativeFrames};
 use crate::budget::MemoryLimit;
 use crate::inspect::{Depth, Inspector, Named};
@@ -44,7 +44,7 @@ impl Naming {
         (is_rationed, max_cores): (bool, Option<f64>),
         memory: MemoryLimit,
     ) -> Self {
-        let allowance = is_rationed.then(|| Allowance::new(max_cores));
+        let allowance = is_rationed.then(|| DwarfBudget::new(max_cores));
         Self {
             frames: NativeFrames::new(symbols.downloads, allowance, memory),
             symbols,
@@ -68,7 +68,7 @@ impl Naming {
 
     /// Whether questions about symbols may be put off until the next drain.
     pub fn gather(&mut self, may_gather: bool) {
-        self.frames.gathers = may_gather;
+        self.frames.batches_symbols = may_gather;
     }
 
     /// Takes answers and asks questions. Files are opened through `processes`.
@@ -76,13 +76,13 @@ impl Naming {
         loop {
             let answered = self.answers.next();
             for file in self.symbols.dwarf.take_downloaded() {
-                self.frames.rename(file, Depth::Dwarf);
+                self.frames.name_again(file, Depth::Dwarf);
             }
             let Some(answered) = answered else { break };
             let file = FileId(answered.question.file.id);
             if self.frames.has_new_debug_file(&answered) {
                 self.symbols.dwarf.forget(file);
-                self.frames.rename(file, Depth::Symbols);
+                self.frames.name_again(file, Depth::Symbols);
             }
             self.frames.answer(answered, processes);
         }

@@ -14,6 +14,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::space::MAX_MAPPINGS;
 use crate::kernel::side_band::{Inode, Map};
+use crate::proc_status::ProcStatus;
 
 /// A process as it is now.
 pub struct Process {
@@ -54,21 +55,14 @@ pub fn start_stack(tid: u32) -> Option<u64> {
 
 /// The process that a thread belongs to.
 pub fn process_of(tid: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    let mut lines = status.split(|&byte| byte == b'\n');
-    let value = lines.find_map(|line| line.strip_prefix(b"Tgid:"))?;
-    std::str::from_utf8(value).ok()?.trim().parse().ok()
+    Some(ProcStatus::read(tid)?.numbers("Tgid").next()? as u32)
 }
 
 /// The id of a thread's process in its own PID namespace, and the user that its files belong to.
 pub fn inner_pid_and_uid(tid: u32) -> Option<(u32, u32)> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let last = |key| {
-        let values = status.lines().find_map(|line| line.strip_prefix(key))?;
-        values.split_whitespace().next_back()?.parse().ok()
-    };
-    Some((last("NStgid:").or_else(|| last("Tgid:"))?, last("Uid:")?))
+    let status = ProcStatus::read(tid)?;
+    let last = |key| Some(status.numbers(key).last()? as u32);
+    Some((last("NStgid").or_else(|| last("Tgid"))?, last("Uid")?))
 }
 
 /// At most so many bytes of its `cmdline` or its `environ`, with a NUL after each word. It reads the
@@ -81,11 +75,15 @@ pub fn words(tid: u32, name: &str, most: u64) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// The name of the file that it runs.
-pub fn program(tid: u32) -> Option<String> {
+/// The path of the file that it runs, also if that has been deleted.
+pub fn program_path(tid: u32) -> Option<String> {
     let path = fs::read_link(format!("/proc/{tid}/exe")).ok()?;
-    let name = path.file_name()?.to_string_lossy();
-    Some(name.trim_end_matches(" (deleted)").to_owned())
+    Some(path.to_string_lossy().trim_end_matches(" (deleted)").into())
+}
+
+/// The last name of that path.
+pub fn program(tid: u32) -> Option<String> {
+    Some(program_path(tid)?.rsplit('/').next()?.to_owned())
 }
 
 /// The time since its fork, up to a clock tick too long.

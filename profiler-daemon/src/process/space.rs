@@ -16,13 +16,13 @@ pub const MAX_MAPPINGS: usize = 8192;
 const SETTLING: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
-struct Dated {
+struct TimedMapping {
     mapping: Mapping,
     since: u64,
     is_replacement: bool,
 }
 
-impl Dated {
+impl TimedMapping {
     fn is_settled(&self, time: u64) -> bool {
         !self.is_replacement || self.since + SETTLING <= time
     }
@@ -41,9 +41,9 @@ impl Dated {
 #[derive(Debug, Default)]
 pub struct AddressSpace {
     /// Sorted. Shared with forks until one of them maps something.
-    current: Arc<Vec<Dated>>,
+    current: Arc<Vec<TimedMapping>>,
     /// With the time of their replacement, in that order.
-    replaced: Vec<(Dated, u64)>,
+    replaced: Vec<(TimedMapping, u64)>,
 }
 
 impl AddressSpace {
@@ -96,7 +96,7 @@ impl AddressSpace {
                 is_replacement = true;
             }
         }
-        let new = Dated {
+        let new = TimedMapping {
             mapping: new,
             since: time,
             is_replacement,
@@ -173,7 +173,7 @@ impl AddressSpace {
 
     /// The places that were mapped at `published` and replaced by `time`, each with the moment.
     pub fn replaced(&self, published: u64, time: u64) -> impl Iterator<Item = (Range<Place>, u64)> {
-        let stale = move |(old, until): &&(Dated, u64)| {
+        let stale = move |(old, until): &&(TimedMapping, u64)| {
             old.since <= published
                 && old.is_settled(published)
                 && (published..=time).contains(until)
@@ -195,7 +195,7 @@ impl AddressSpace {
 
     pub fn renew(&mut self, old: FileId, new: FileId) {
         if self.files().any(|file| file == old) {
-            for Dated { mapping, .. } in Arc::make_mut(&mut self.current) {
+            for TimedMapping { mapping, .. } in Arc::make_mut(&mut self.current) {
                 if mapping.place.file() == old {
                     mapping.place = Place::new(new, mapping.place.offset());
                 }
@@ -209,9 +209,10 @@ impl AddressSpace {
 }
 
 /// A JIT maps its code a few pages at a time.
-fn join_anonymous(later: &mut Dated, earlier: &mut Dated) -> bool {
-    let is_plain =
-        |dated: &Dated| dated.mapping.place.file() == FileId::ANONYMOUS && !dated.is_replacement;
+fn join_anonymous(later: &mut TimedMapping, earlier: &mut TimedMapping) -> bool {
+    let is_plain = |dated: &TimedMapping| {
+        dated.mapping.place.file() == FileId::ANONYMOUS && !dated.is_replacement
+    };
     let joins = is_plain(earlier) && is_plain(later) && earlier.mapping.end == later.mapping.start;
     if joins {
         earlier.mapping.end = later.mapping.end;

@@ -41,7 +41,7 @@ impl Unreadable {
         files: &mut Files,
         tracker: &Tracker,
     ) -> Option<MappedFile> {
-        if self.is_resting(id, Instant::now()) {
+        if self.is_backing_off(id, Instant::now()) {
             return None;
         }
         let was_stalled = files.is_stalled(id);
@@ -82,13 +82,13 @@ impl Unreadable {
         }
     }
 
-    fn is_resting(&mut self, id: FileId, now: Instant) -> bool {
+    fn is_backing_off(&mut self, id: FileId, now: Instant) -> bool {
         (self.failures.get(&id)).is_some_and(|(retry, _)| now < *retry)
     }
 
     /// An answer that comes during a rest was asked for before the failure, and proves nothing.
     fn recover(&mut self, id: FileId, now: Instant) {
-        if !self.is_resting(id, now) {
+        if !self.is_backing_off(id, now) {
             self.failures.pop(&id);
         }
     }
@@ -96,11 +96,11 @@ impl Unreadable {
     fn fail(&mut self, id: FileId, files: &Files, error: &anyhow::Error) {
         self.log(id, files, error);
         let is_stall = error.is::<Stalled>() || files.is_stalled(id);
-        self.rest(id, is_stall, Instant::now());
+        self.back_off(id, is_stall, Instant::now());
     }
 
-    fn rest(&mut self, id: FileId, is_stall: bool, now: Instant) {
-        if self.is_resting(id, now) {
+    fn back_off(&mut self, id: FileId, is_stall: bool, now: Instant) {
+        if self.is_backing_off(id, now) {
             return;
         }
         let (least, most) = match is_stall {
@@ -132,10 +132,10 @@ mod tests {
             if is_read {
                 unreadable.recover(id, now);
             }
-            unreadable.rest(id, is_stall, now);
+            unreadable.back_off(id, is_stall, now);
             unreadable.recover(id, now);
             let mut seconds = 0;
-            while unreadable.is_resting(id, now) {
+            while unreadable.is_backing_off(id, now) {
                 (now, seconds) = (now + Duration::from_secs(1), seconds + 1);
             }
             seconds

@@ -33,7 +33,7 @@ impl Event {
         Self(name.into())
     }
 
-    /// That of a file which says only how many samples each stack has.
+    /// The event of an imported file that has only counts of samples.
     pub fn samples() -> Self {
         Self::named("samples")
     }
@@ -47,7 +47,7 @@ impl Event {
         self.name() == RESIDENT
     }
 
-    /// How long its windows are, in a daemon whose own have this length.
+    /// The length of this event's windows, given the daemon's `--window`.
     pub fn window(&self, usual: Duration) -> Duration {
         match self.is_resident() {
             true => usual.max(Duration::from_mins(1).min(6 * usual)),

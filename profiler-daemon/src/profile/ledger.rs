@@ -45,7 +45,7 @@ impl Ledger {
         self.lost.values().sum()
     }
 
-    /// Those that have no reasons. The order is that of ClickHouse's columns, and so a stored format.
+    /// The counts that are not split by reason. The order is that of ClickHouse's columns, and so a stored format.
     pub fn counts(&self) -> [u64; 9] {
         [
             self.fired,

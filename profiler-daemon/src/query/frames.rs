@@ -73,7 +73,7 @@ impl FrameFilter {
 
     /// A marker says what a stack lacks, so it stays unless it is hidden by name.
     fn keeps(&self, frame: &Frame, line: &Line, classify: Classify) -> bool {
-        let matches = |pattern: &Pattern| pattern.is_in_place(frame, line);
+        let matches = |pattern: &Pattern| pattern.matches_function_or_file(frame, line);
         let is_own = || classify(frame, line).is_some_and(|it| it.owner == CodeOwner::Application);
         let is_shown = || self.show.is_empty() || self.show.iter().any(matches);
         !self.hide.iter().any(matches)

@@ -9,7 +9,6 @@ use jiff::Timestamp;
 
 use super::amount::Weight;
 use super::detail::{Detail, Keys, StackDetail};
-use super::labels::label_keys;
 use super::late_names::{BuildOffset, LateNames};
 use super::selection::Query;
 use super::storage::{Answer, Span, Storage, StorageReader, StorageStatus};
@@ -118,10 +117,6 @@ impl StorageReader for MemoryReader<'_> {
             buckets.add(&window.header, self.selected(window).map(weight));
         }
         Ok(buckets.finish())
-    }
-
-    fn keys(&self) -> Result<Vec<String>> {
-        Ok(label_keys(&self.answer(Detail::labels(Keys::All))?.profile))
     }
 
     fn has_windows(&self) -> Result<bool> {

@@ -28,21 +28,7 @@ pub fn label_keys(profile: &Profile) -> Vec<String> {
 
 pub fn by_label(profile: &Profile, key: &str, limit: Limit) -> Ranking<LabelValue> {
     let sums = Weight::by_label(profile, key);
-    let whole = Whole::of(profile);
-    let rows = by_weight(sums).into_iter().map(|(value, weight)| {
-        let (value, amount) = (shorten(value), whole.amount(weight));
-        let (bytes, parts) = (value.len(), Vec::new());
-        (
-            weight,
-            bytes,
-            LabelValue {
-                value,
-                parts,
-                amount,
-            },
-        )
-    });
-    Ranking::take(rows, whole, limit)
+    rank(profile, sums, limit, |value| (shorten(value), Vec::new()))
 }
 
 /// By the values of all these keys together. A row's value is its parts, with commas between them.
@@ -54,20 +40,29 @@ pub fn by_combination(profile: &Profile, keys: &[String], limit: Limit) -> Ranki
             .map(|key| profile.labels(sample.labels).get(key));
         *sums.entry(values.collect()).or_default() += sample.into();
     }
-    let whole = Whole::of(profile);
-    let rows = by_weight(sums).into_iter().map(|(values, weight)| {
+    rank(profile, sums, limit, |values| {
         let parts = Vec::from_iter(values.into_iter().map(shorten));
-        let (value, amount) = (parts.join(","), whole.amount(weight));
-        let bytes = 2 * (value.len() + parts.len());
-        (
-            weight,
-            bytes,
-            LabelValue {
-                value,
-                parts,
-                amount,
-            },
-        )
+        (parts.join(","), parts)
+    })
+}
+
+/// `describe` gives a row its value and its parts.
+fn rank<T: Ord>(
+    profile: &Profile,
+    sums: HashMap<T, Weight>,
+    limit: Limit,
+    describe: impl Fn(T) -> (String, Vec<String>),
+) -> Ranking<LabelValue> {
+    let whole = Whole::of(profile);
+    let rows = by_weight(sums).into_iter().map(|(key, weight)| {
+        let ((value, parts), amount) = (describe(key), whole.amount(weight));
+        let bytes = value.len() + parts.iter().map(|part| part.len() + 3).sum::<usize>();
+        let row = LabelValue {
+            value,
+            parts,
+            amount,
+        };
+        (weight, bytes, row)
     });
     Ranking::take(rows, whole, limit)
 }
@@ -91,6 +86,6 @@ pub fn by_labels(
     mut limit: Limit,
 ) -> Vec<(String, Ranking<LabelValue>)> {
     limit.bytes /= keys.len().max(1);
-    let rank = |key: String| (shorten(&key), by_label(profile, &key, limit));
-    keys.into_iter().map(rank).collect()
+    let ranked = |key: String| (shorten(&key), by_label(profile, &key, limit));
+    keys.into_iter().map(ranked).collect()
 }

@@ -70,7 +70,7 @@ impl Pattern {
 
     /// Whether it is found in one function of a frame, in its source file, or in the name of its
     /// program or library.
-    pub(super) fn is_in_place(&self, frame: &Frame, line: &Line) -> bool {
+    pub(super) fn matches_function_or_file(&self, frame: &Frame, line: &Line) -> bool {
         let module = frame
             .module
             .as_ref()

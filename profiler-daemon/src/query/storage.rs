@@ -12,13 +12,11 @@ use jiff::Timestamp;
 
 use super::amount::Weight;
 use super::detail::{Detail, Keys};
+use super::labels::label_keys;
 use super::late_names::{BuildOffset, LateNames};
 use super::selection::Query;
 use super::timeline::{Grid, Timeline};
 use crate::profile::{Event, Profile, Symbol};
-
-/// The note of a ranking that has only the heaviest stacks.
-pub const UNLISTED: &str = "More stacks are left out than were counted; their sum is exact.";
 
 pub trait Storage: Send + Sync {
     fn reader(&self, query: &Query) -> Result<Box<dyn StorageReader + '_>>;
@@ -62,7 +60,9 @@ pub trait StorageReader {
     fn timeline(&self, grid: Grid) -> Result<Timeline>;
 
     /// The keys of the labels that selected samples have, sorted.
-    fn keys(&self) -> Result<Vec<String>>;
+    fn keys(&self) -> Result<Vec<String>> {
+        Ok(label_keys(&self.answer(Detail::labels(Keys::All))?.profile))
+    }
 
     /// Splits `keys` into those that are best summed up in one answer.
     fn batches(&self, keys: Keys) -> Result<Vec<Keys>> {

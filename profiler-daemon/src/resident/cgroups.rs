@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use crate::kernel::cgroups;
 use crate::process::Cgroup;
 
 /// The kernel gives the first cgroup namespace this number.
@@ -25,14 +26,10 @@ enum Hierarchy {
 impl Hierarchy {
     /// From the text of `/proc/PID/cgroup`.
     fn path(self, text: &str) -> Option<&str> {
-        text.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            let is_ours = match self {
-                Self::Pids => controllers.split(',').any(|name| name == "pids"),
-                Self::Unified => controllers.is_empty(),
-            };
-            is_ours.then(|| path.trim_end_matches(" (deleted)"))
-        })
+        match self {
+            Self::Pids => cgroups::path_in(text, "pids"),
+            Self::Unified => cgroups::path_in(text, ""),
+        }
     }
 
     /// The root of our namespace.
@@ -40,7 +37,7 @@ impl Hierarchy {
         if fs::metadata("/proc/self/ns/cgroup").ok()?.ino() == HOST_NAMESPACE {
             return Some("/".into());
         }
-        let depth = Path::new(self.path(&text_of("self")?)?).iter().count() - 1;
+        let depth = Path::new(self.path(&cgroups::of("self"))?).iter().count() - 1;
         let folders: &[&str] = match self {
             Self::Pids => &["pids"],
             Self::Unified => &["unified", ""],
@@ -71,7 +68,7 @@ impl Default for CgroupPaths {
 
 impl CgroupPaths {
     pub fn of(&self, tid: u32) -> Cgroup {
-        self.parse(&text_of(tid).unwrap_or_default())
+        self.parse(&cgroups::of(tid))
     }
 
     fn parse(&self, text: &str) -> Cgroup {
@@ -91,11 +88,6 @@ impl CgroupPaths {
         }
         cgroup
     }
-}
-
-fn text_of(process: impl std::fmt::Display) -> Option<String> {
-    let bytes = fs::read(format!("/proc/{process}/cgroup")).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn resolve(root: &Path, relative: &str) -> PathBuf {

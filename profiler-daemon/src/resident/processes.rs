@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use super::cgroups::CgroupPaths;
+use crate::proc_status::ProcStatus;
 use crate::process::{Cgroup, procfs};
 use crate::profile::{Labels, Module};
 use crate::runtimes::read_service;
@@ -42,30 +42,49 @@ impl Process {
     }
 }
 
-/// The labels of each process's latest sample, by its id.
+/// The service of each process's latest sample, by its id.
 #[derive(Default)]
-pub struct SampledServices(HashMap<u32, Labels>);
+pub struct SampledServices(HashMap<u32, SampledService>);
+
+/// With what tells its process from a later one that has the same id.
+struct SampledService {
+    service: Arc<str>,
+    exe: Arc<str>,
+    cgroup: Arc<str>,
+}
 
 impl SampledServices {
     pub fn learn(&mut self, sets: &[Labels]) {
         for labels in sets {
-            let is_of_program = labels.get("exe").rsplit('/').next() == Some(labels.get("service"));
+            let [service, exe, cgroup] = ["service", "exe", "cgroup"].map(|key| labels.get(key));
             // The other sources of a name are all in `/proc` too.
-            let is_telling = !is_of_program && !labels.get("exe").is_empty();
+            let is_telling = !exe.is_empty() && exe.rsplit('/').next() != Some(service);
+            let is_known = |it: &SampledService| {
+                [&*it.service, &*it.exe, &*it.cgroup] == [service, exe, cgroup]
+            };
             if let Ok(pid) = labels.get("pid").parse()
                 && is_telling
                 && self.0.len() < MAX_SAMPLED
+                && !self.0.get(&pid).is_some_and(is_known)
             {
-                self.0.insert(pid, labels.clone());
+                let [service, exe, cgroup] = [service, exe, cgroup].map(Arc::from);
+                self.0.insert(
+                    pid,
+                    SampledService {
+                        service,
+                        exe,
+                        cgroup,
+                    },
+                );
             }
         }
     }
 
     fn of(&self, process: &Process) -> Option<Arc<str>> {
-        let labels = self.0.get(&process.pid)?;
-        let is_same = labels.get("exe") == &*process.program.path
-            && [&*process.cgroup.path, ""].contains(&labels.get("cgroup"));
-        is_same.then(|| labels.get("service").into())
+        let sampled = self.0.get(&process.pid)?;
+        let is_same = sampled.exe == process.program.path
+            && [&*process.cgroup.path, ""].contains(&&*sampled.cgroup);
+        is_same.then(|| sampled.service.clone())
     }
 }
 
@@ -123,17 +142,16 @@ impl Processes {
     }
 
     fn describe(&self, pid: u32, tid: u32, last: Option<Process>) -> Option<Process> {
-        let status = Status::read(tid)?;
+        let status = ProcStatus::read(tid)?;
         let kibibytes = |key| status.numbers(key).next();
-        let anonymous = kibibytes("RssAnon:")?;
-        let path = fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
+        let anonymous = kibibytes("RssAnon")?;
         let program = Module {
-            path: path.to_string_lossy().trim_end_matches(" (deleted)").into(),
+            path: procfs::program_path(tid).unwrap_or_default().into(),
             build_id: Arc::default(),
         };
         let comm = fs::read(format!("/proc/{pid}/comm")).ok()?;
         let comm: Arc<str> = String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into();
-        let (uid, cgroup) = (status.numbers("Uid:").next()? as u32, self.cgroups.of(tid));
+        let (uid, cgroup) = (status.numbers("Uid").next()? as u32, self.cgroups.of(tid));
         let (service, sampled_service) = match last {
             Some(last) if last.comm == comm && last.cgroup == cgroup => {
                 (last.service, last.sampled_service)
@@ -143,10 +161,10 @@ impl Processes {
         Some(Process {
             pid,
             anonymous,
-            shared: kibibytes("RssFile:")? + kibibytes("RssShmem:")?,
+            shared: kibibytes("RssFile")? + kibibytes("RssShmem")?,
             comm,
             uid,
-            is_private: uid != 0 && status.has_more_rights_than(uid),
+            is_private: uid != 0 && has_more_rights_than(uid, &status),
             program,
             cgroup,
             service,
@@ -162,37 +180,8 @@ fn sizes(tid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&text[..length]).into_owned())
 }
 
-/// `/proc/TID/status`.
-struct Status {
-    text: String,
-    /// The kernel gives the file to root if the process is undumpable.
-    owner: u32,
-}
-
-impl Status {
-    fn read(tid: u32) -> Option<Self> {
-        let path = format!("/proc/{tid}/status");
-        Some(Self {
-            text: String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned(),
-            owner: fs::metadata(path).ok()?.uid(),
-        })
-    }
-
-    fn words(&self, key: &str) -> impl Iterator<Item = &str> {
-        let line = self.text.lines().find_map(|line| line.strip_prefix(key));
-        line.unwrap_or_default().split_whitespace()
-    }
-
-    fn numbers(&self, key: &str) -> impl Iterator<Item = u64> {
-        self.words(key).map_while(|word| word.parse().ok())
-    }
-
-    /// As for samples, but that capabilities count also in a user namespace that the user has made.
-    fn has_more_rights_than(&self, uid: u32) -> bool {
-        let differ = |key| self.numbers(key).min() != self.numbers(key).max();
-        let has_capabilities = self
-            .words("CapPrm:")
-            .any(|it| it.bytes().any(|b| b != b'0'));
-        self.owner != uid || differ("Uid:") || differ("Gid:") || has_capabilities
-    }
+/// As for samples, but that capabilities count also in a user namespace that the user has made.
+fn has_more_rights_than(uid: u32, status: &ProcStatus) -> bool {
+    let has_other_ids = ["Uid", "Gid"].iter().any(|it| status.only_id(it).is_none());
+    status.owner != uid || has_other_ids || status.mask("CapPrm") != Some(0)
 }

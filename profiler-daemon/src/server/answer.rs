@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::view::{Profiles, View};
-use super::{hints, own, waits, window};
+use super::{confine, hints, waits, window};
 use crate::profile::{Header, Profile, WAITS};
 use crate::query::{
     self, Answer, BadQuery, Detail, HotStack, Keys, LabelValue, Limit, Query, Ranking, Span,
@@ -237,7 +237,7 @@ fn finish(view: &View, answer: Answer, losses: bool) -> Result<Selected> {
         query::add_losses(&mut profile);
     }
     if view.profiles.is_own() {
-        notes.extend(own::confine_ledger(&mut profile));
+        notes.extend(confine::confine_ledger(&mut profile));
     }
     query.frames.apply(&mut profile, classify);
     let mut summary = Summary::of(&profile, query.range.clone());

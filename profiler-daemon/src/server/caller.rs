@@ -5,10 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::confine;
 use super::daemon::{Daemon, DaemonStatus};
 use super::limits::CallLimits;
 use super::listen::Peer;
-use super::own;
 use super::refusal::Refusal;
 use super::view::Profiles;
 
@@ -99,7 +99,7 @@ impl Caller {
     pub async fn status(&self) -> Result<DaemonStatus, Refusal> {
         let mut status = self.daemon.status(&self.limits().quick).await?;
         if let CallerRole::User(_) = self.role {
-            own::confine_status(&mut status);
+            confine::confine_status(&mut status);
         }
         Ok(status)
     }

@@ -278,7 +278,7 @@ impl Daemon {
         progress.recorder.live.captures = self.captures.count() as u64;
         let mut fleet = None;
         if let Some(Fleet { store, .. }) = &self.fleet {
-            // The page asks again whenever this number changes.
+            // A fleet seals no windows, but the page asks again whenever this number changes.
             let age = Timestamp::now().duration_since(self.identity.started);
             progress.windows = age.unsigned_abs().as_secs() / self.identity.window.as_secs();
             fleet = Some(store.fleet_status());

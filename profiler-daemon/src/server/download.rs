@@ -28,7 +28,7 @@ pub struct Contents {
 }
 
 /// What its writer must be given.
-pub struct Needs {
+pub struct ReadOptions {
     pub detail: Detail,
     /// The numbers of waits, which only the page shows.
     pub waits: bool,
@@ -51,7 +51,7 @@ impl Contents {
     fn find(
         &self,
         profiles: &Profiles,
-        Needs { detail, waits }: Needs,
+        ReadOptions { detail, waits }: ReadOptions,
     ) -> anyhow::Result<FileSamples> {
         let own = (profiles, &self.query);
         match &self.base {
@@ -79,13 +79,20 @@ pub async fn start<T: Send + 'static>(
     let (detail, memory) = (detail_of(Some(format), by), caller.daemon.identity.memory);
     let waits = format == Format::Html;
     let write = move |found: &FileSamples, out: &mut dyn Write| found.write(format, memory, out);
-    start_with(caller, Needs { detail, waits }, contents, describe, write).await
+    start_with(
+        caller,
+        ReadOptions { detail, waits },
+        contents,
+        describe,
+        write,
+    )
+    .await
 }
 
 /// As [`start`], for what is not a format.
 pub async fn start_with<T: Send + 'static>(
     caller: &Caller,
-    needs: Needs,
+    needs: ReadOptions,
     contents: impl FnOnce() -> Result<Contents, BadQuery> + Send + 'static,
     describe: impl FnOnce(&FileSamples) -> T + Send + 'static,
     write: impl FnOnce(&FileSamples, &mut dyn Write) -> io::Result<()> + Send + 'static,

@@ -72,12 +72,21 @@ pub fn require_event(profiles: &Profiles, event: &Event) -> Result<()> {
     };
     let events = profiles.storage.events(&(kept.since..kept.until))?;
     if !events.contains(event) {
-        let (name, known) = (event.name(), listed(events.iter().map(Event::name)));
+        let (name, known) = (event.name(), listed(shown_events(profiles, &events)));
         bail!(BadQuery(format!(
             "event: {name:?} is not recorded (see `profiler run -e`); history has {known}"
         )));
     }
     Ok(())
+}
+
+/// The name of a uprobe holds a path, which a user without a grant is not told.
+pub fn shown_events<'a>(
+    profiles: &Profiles,
+    events: impl IntoIterator<Item = &'a Event>,
+) -> impl Iterator<Item = &'a str> {
+    let is_own = profiles.is_own();
+    (events.into_iter().map(Event::name)).filter(move |name| !is_own || !name.contains("uprobe:"))
 }
 
 /// For keys that samples were grouped by, each with the values that were found.

@@ -53,8 +53,9 @@ pub fn render(status: &DaemonStatus, services: &[(String, f64)]) -> String {
     page.by_reason("stacks_cut_total", "Recorded stacks whose walk stopped early.", &ledger.walks.cut);
     page.one("side_band_lost_total", "Records of processes and mappings that the kernel dropped.", recorder.side_band_lost);
     page.one("inspector_restarts_total", "Times that the reader of profiled files was replaced.", recorder.inspector_restarts);
-    page.one("symbol_table_reads_total", "Times that the symbols of a profiled file were indexed.", status.reads.0);
-    page.one("dwarf_reads_total", "Times that the DWARF of a profiled file was opened.", status.reads.1);
+    let (symbol_tables, dwarf) = status.reads;
+    page.one("symbol_table_reads_total", "Times that the symbols of a profiled file were indexed.", symbol_tables);
+    page.one("dwarf_reads_total", "Times that the DWARF of a profiled file was opened.", dwarf);
 
     page.one("live_processes", "Processes tracked.", recorder.live.processes);
     page.one("live_mappings", "Executable mappings of those processes.", recorder.live.mappings);

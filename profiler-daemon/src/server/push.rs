@@ -38,7 +38,7 @@ const REQUEST_BYTES: usize = 8 << 10;
 const BODY_TIME: Duration = Duration::from_secs(30);
 const MAX_NAME_BYTES: usize = 256;
 
-struct Intake {
+struct PushReceiver {
     /// The nodes that have a push under way.
     pushing: Mutex<HashSet<String>>,
     bodies: Arc<Semaphore>,
@@ -48,16 +48,16 @@ struct Intake {
     batcher: Batcher,
 }
 
-/// A node's place in [`Intake::pushing`]. Free again when dropped.
-struct Turn(Arc<Intake>, String);
+/// A node's place in [`PushReceiver::pushing`]. Free again when dropped.
+struct NodeLock(Arc<PushReceiver>, String);
 
 pub fn routes(batcher: Batcher) -> Router {
-    let intake = Intake::new(batcher, BODIES_BYTES, WINDOWS_BYTES);
+    let intake = PushReceiver::new(batcher, BODIES_BYTES, WINDOWS_BYTES);
     Router::new().route(protocol::PATH, post(push).with_state(intake))
 }
 
 async fn push(
-    State(intake): State<Arc<Intake>>,
+    State(intake): State<Arc<PushReceiver>>,
     Extension(caller): Extension<Caller>,
     parameters: Result<Query<Parameters>, QueryRejection>,
     body: Body,
@@ -71,7 +71,11 @@ async fn push(
 }
 
 /// Returns once the windows are stored.
-async fn take(intake: Arc<Intake>, parameters: Parameters, body: Body) -> Result<(), Refusal> {
+async fn take(
+    intake: Arc<PushReceiver>,
+    parameters: Parameters,
+    body: Body,
+) -> Result<(), Refusal> {
     check_names(&parameters)?;
     check_clock(&parameters)?;
     check_length(body.size_hint().lower() as usize)?;
@@ -134,7 +138,7 @@ fn broke_off() -> Refusal {
     Refusal::Unavailable("the push broke off, or came too slowly".to_owned())
 }
 
-impl Intake {
+impl PushReceiver {
     fn new(batcher: Batcher, bodies_bytes: usize, windows_bytes: usize) -> Arc<Self> {
         Arc::new(Self {
             pushing: Mutex::default(),
@@ -145,9 +149,9 @@ impl Intake {
         })
     }
 
-    fn turn_of(self: &Arc<Self>, node: &str) -> Result<Turn, Refusal> {
+    fn turn_of(self: &Arc<Self>, node: &str) -> Result<NodeLock, Refusal> {
         match self.pushing.lock().insert(node.to_owned()) {
-            true => Ok(Turn(self.clone(), node.to_owned())),
+            true => Ok(NodeLock(self.clone(), node.to_owned())),
             false => Err(Refusal::Busy(
                 "a push of this node is under way; each host needs a --node of its own".to_owned(),
             )),
@@ -177,7 +181,7 @@ impl Intake {
     }
 }
 
-impl Drop for Turn {
+impl Drop for NodeLock {
     fn drop(&mut self) {
         self.0.pushing.lock().remove(&self.1);
     }
@@ -210,7 +214,7 @@ mod tests {
         let store = EmbeddedStore::open(folder.path(), Default::default()).unwrap();
         // Each has room for three of these pushes.
         let room = 4 * REQUEST_BYTES;
-        let intake = Intake::new(Batcher::start(store.clone()).unwrap(), room, room);
+        let intake = PushReceiver::new(Batcher::start(store.clone()).unwrap(), room, room);
         let (hang, mut pushes) = (store.hang(), JoinSet::new());
         let mut send = |node: String| {
             let windows = push(&node, [busy(0, 1)]).windows;

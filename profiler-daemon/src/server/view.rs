@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{own, window};
+use super::{confine, window};
 use crate::profile::Profile;
 use crate::query::{BuildOffset, Grid, Query, Span, Storage, StorageReader, Timeline};
 
@@ -52,7 +52,7 @@ impl Profiles {
     /// Narrows a query to the samples that may be seen.
     pub fn confine(&self, query: &Query) -> Result<Query> {
         Ok(match self.only_uid {
-            Some(uid) => own::confine_query(query, uid)?,
+            Some(uid) => confine::confine_query(query, uid)?,
             None => query.clone(),
         })
     }

@@ -17,7 +17,7 @@ fn of_waits(query: &Query) -> Query {
     }
 }
 
-/// Whether any part of the range has them. A file has not, and neither has history of the first release.
+/// Whether any window in the range has numbers of waits. A file never has.
 pub fn are_stored(profiles: &Profiles, query: &Query) -> Result<bool> {
     if !query.event.counts_waits() {
         return Ok(false);

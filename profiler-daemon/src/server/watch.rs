@@ -13,8 +13,9 @@ use super::caller::Caller;
 use super::daemon::{Daemon, Sealed};
 use super::refusal::Refusal;
 use super::stream::{Items, Sender, channel};
+use super::view::Profiles;
 use super::wire::{self, WatchResponse};
-use super::{hints, own, upcoming};
+use super::{confine, fleet_watch, hints};
 use crate::history::select_from;
 use crate::profile::{Event, Profile, WAITS};
 use crate::query::{self, Detail, Limit, Query, Selection, Sort};
@@ -42,7 +43,7 @@ pub async fn resolve(caller: &Caller, selection: Selection) -> Result<Query, Ref
             events.extend(source.counts_waits().then(|| source.counter(WAITS)));
         }
         if !events.contains(&query.event) {
-            return Err(not_sampled(&query, &events));
+            return Err(not_sampled(&caller.profiles(), &query, &events));
         }
     } else if caller.daemon.fleet.is_some() {
         let event = query.event.clone();
@@ -52,8 +53,12 @@ pub async fn resolve(caller: &Caller, selection: Selection) -> Result<Query, Ref
     Ok(query)
 }
 
-fn not_sampled<'a>(query: &Query, sampled: impl IntoIterator<Item = &'a Event>) -> Refusal {
-    let sampled = Vec::from_iter(sampled.into_iter().map(Event::name)).join(", ");
+fn not_sampled<'a>(
+    profiles: &Profiles,
+    query: &Query,
+    sampled: impl IntoIterator<Item = &'a Event>,
+) -> Refusal {
+    let sampled = Vec::from_iter(hints::shown_events(profiles, sampled)).join(", ");
     Refusal::Invalid(format!(
         "event: {:?} is not recorded (see `profiler run -e`); the daemon records {sampled}",
         query.event.name()
@@ -79,7 +84,7 @@ pub async fn hot_functions(
         let forwarding = async {
             match windows {
                 Some(windows) => forward(&caller, windows, &sender, query, sort, limit).await,
-                None => upcoming::forward(&caller, &sender, query, sort, limit).await,
+                None => fleet_watch::forward(&caller, &sender, query, sort, limit).await,
             }
         };
         let outcome = caller.unless_revoked(forwarding).await;
@@ -109,11 +114,11 @@ async fn forward(
                 }
             },
         };
+        let profiles = caller.profiles();
         let events = window.iter().map(|profile| &profile.header.event);
         let at = events.clone().position(|event| *event == query.event);
-        let window = window[at.ok_or_else(|| not_sampled(&query, events))?].clone();
+        let window = window[at.ok_or_else(|| not_sampled(&profiles, &query, events))?].clone();
         let (query, skipped) = (query.clone(), std::mem::take(&mut missed));
-        let profiles = caller.profiles();
         let rank = move || {
             let mut query = profiles.confine(&query)?;
             query.range = window.header.start..Timestamp::MAX;
@@ -125,7 +130,9 @@ async fn forward(
                 query::add_losses(&mut profile);
             }
             let kept = profiles.kept();
-            let note = profiles.is_own().then(|| own::confine_ledger(&mut profile));
+            let note = profiles
+                .is_own()
+                .then(|| confine::confine_ledger(&mut profile));
             notes.extend(note.flatten());
             query.frames.apply(&mut profile, classify);
             query::separate_builds(&mut [&mut profile]);
@@ -155,7 +162,7 @@ pub async fn next(caller: &Caller, length: Duration) -> Result<Range<Timestamp>,
 
 async fn wait_for_next(daemon: &Daemon, length: Duration) -> Result<Range<Timestamp>, Refusal> {
     if daemon.fleet.is_some() {
-        return upcoming::next(daemon, length).await;
+        return fleet_watch::next(daemon, length).await;
     }
     let mut windows = daemon.subscribe()?;
     let asked = Timestamp::now();

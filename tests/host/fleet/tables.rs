@@ -46,7 +46,9 @@ fn nodes_and_servers_of_other_releases_work_together() {
     let folder = TempDir::new().unwrap();
     let refused = |args: &[&str]| {
         let mut serve = profiler();
+        // As if it were meant for a `run`. It is no reason to refuse, and hides none.
         serve
+            .env("PROFILER_MAX_DISK", "2GiB")
             .args(["serve", "--listen=127.0.0.1:0", "--data-dir"])
             .arg(folder.path());
         run(serve
@@ -59,6 +61,10 @@ fn nodes_and_servers_of_other_releases_work_together() {
     refused(&["--margin=1%"]).assert_fails(2, &["margin", "--clickhouse"]);
     refused(&[url, "--margin=0.2"]).assert_fails(2, &["margin", "0.1% to 2%"]);
     refused(&[url, "--max-disk=1GiB"]).assert_fails(2, &["max-disk", "--retention"]);
+    let config = folder.path().join("serve.toml");
+    std::fs::write(&config, "max-disk = '1GiB'").unwrap();
+    refused(&[url, &format!("--config={}", config.display())])
+        .assert_fails(2, &["max-disk", "--retention"]);
     refused(&[url, "--cluster=a`b"]).assert_fails(2, &["cluster"]);
     refused(&[url, "--cluster=other"]).assert_fails(1, &["no cluster \"other\"", "fleet"]);
     refused(&[url, "--cluster=fleet"]).assert_fails(1, &["without --cluster"]);

@@ -48,9 +48,7 @@ impl FormatFiles {
         let finish = |(output, file): (OutputFile, Option<io::Result<Writing>>)| {
             let file = file.unwrap_or_else(|| output.begin());
             output.explain(file.and_then(Writing::finish).map_err(Into::into))?;
-            if !output.is_stdout() {
-                let _ = writeln!(io::stderr(), "Wrote {}", output.path().display());
-            }
+            output.announce();
             Ok(())
         };
         let finished: Vec<_> = self.files.into_iter().map(finish).collect();

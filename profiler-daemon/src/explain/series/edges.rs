@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::regression::{Regression, critical_score};
-use super::{Batch, FEWEST_POINTS, FITTED, Series, Size, median};
+use super::{Batch, FEWEST_POINTS, FITTED, MinDifference, Series, median};
 
 /// Up to a random walk, against which only a sudden jump stands out.
 const CORRELATIONS: [f64; 5] = [0.0, 0.3, 0.6, 0.85, 0.99];
@@ -23,7 +23,12 @@ pub struct Edge {
 }
 
 /// Adds those that are new to `edges`, which stay in order.
-pub fn add(series: &Series, (scale, chance): (usize, f64), size: Size, edges: &mut Vec<Edge>) {
+pub fn add(
+    series: &Series,
+    (scale, chance): (usize, f64),
+    size: MinDifference,
+    edges: &mut Vec<Edge>,
+) {
     let groups = Vec::from_iter(series.kept.chunks(scale));
     let batches = Vec::from_iter(groups.iter().map(|points| series.batch(points)));
     let count = batches.len();
@@ -106,9 +111,9 @@ pub fn running_sums(values: impl Iterator<Item = f64>) -> Vec<f64> {
 }
 
 /// The batches before which the piece jumps, in order.
-fn fit(piece: &[Batch], critical: f64, size: Size) -> Vec<usize> {
+fn fit(piece: &[Batch], critical: f64, size: MinDifference) -> Vec<usize> {
     let rates = || piece.iter().map(|batch| batch.root * batch.root);
-    if !size.is_between(
+    if !size.separates(
         rates().fold(f64::MAX, f64::min),
         rates().fold(0.0, f64::max),
     ) {

@@ -36,23 +36,23 @@ pub struct Point {
 pub struct Thresholds {
     /// The chance of a false alarm in this series.
     pub chance: f64,
-    pub step: Size,
-    pub climb: Size,
-    pub spike: Size,
+    pub step: MinDifference,
+    pub climb: MinDifference,
+    pub spike: MinDifference,
     /// The least that a spike's height times its seconds must come to.
     pub spike_area: f64,
 }
 
 /// The least difference between two rates.
 #[derive(Clone, Copy, Debug)]
-pub struct Size {
+pub struct MinDifference {
     pub absolute: f64,
     /// As a part of the higher one.
     pub relative: f64,
 }
 
-impl Size {
-    pub fn is_between(self, a: f64, b: f64) -> bool {
+impl MinDifference {
+    pub fn separates(self, a: f64, b: f64) -> bool {
         (a - b).abs() >= self.absolute.max(self.relative * a.max(b))
     }
 }
@@ -135,7 +135,7 @@ pub fn search(points: &[Point], thresholds: &Thresholds) -> Findings {
             thresholds.climb
         };
         let has_sides = !shift.before.is_empty() && !shift.after.is_empty();
-        let is_told = has_sides && size.is_between(shift.from, shift.to);
+        let is_told = has_sides && size.separates(shift.from, shift.to);
         findings.shifts.extend(is_told.then_some(shift));
     }
     let mut spikes = Vec::from_iter(
@@ -145,7 +145,7 @@ pub fn search(points: &[Point], thresholds: &Thresholds) -> Findings {
     );
     spikes.retain(|spike| {
         let area = (spike.to - spike.from) * spike.during.len() as f64 * series.step;
-        area >= thresholds.spike_area && thresholds.spike.is_between(spike.from, spike.to)
+        area >= thresholds.spike_area && thresholds.spike.separates(spike.from, spike.to)
     });
     findings.recurrences = recurrence::take_out(&series, &mut spikes);
     findings.shifts.extend(

@@ -35,7 +35,7 @@ pub fn find(
         batches.iter().map(|it| it.root * it.root).sum::<f64>() / batches.len() as f64
     };
     let [from, to] = [&batches[..ramp.start], &batches[ramp.end..]].map(rate);
-    thresholds.step.is_between(from, to).then_some(())?;
+    thresholds.step.separates(from, to).then_some(())?;
 
     // One swing of a cycle is a ramp too, but a whole cycle ends where it began.
     (net / (to - from) > 0.5).then_some(())?;

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::edges::Edge;
-use super::{Series, Size};
+use super::{MinDifference, Series};
 
 /// An excursion is brief if it takes at most this part of the series.
 const BRIEF: usize = 16;
@@ -15,7 +15,7 @@ pub fn take_out(
     series: &mut Series,
     edges: &mut Vec<Edge>,
     spikes: &mut Vec<Range<usize>>,
-    size: Size,
+    size: MinDifference,
 ) {
     let (count, brief) = (series.points.len(), (series.points.len() / BRIEF).max(2));
     // A jump within a point gives an edge on each side of it. That of the higher side stays.
@@ -50,7 +50,7 @@ pub fn take_out(
         };
         let (first, second) = (edges[at], edges[at + 1]);
         let (from, to) = (jumps[at][0], jumps[at + 1][1]);
-        let rest = (!returns && size.is_between(from, to)).then_some(Edge {
+        let rest = (!returns && size.separates(from, to)).then_some(Edge {
             is_rise: to > from,
             ..first
         });

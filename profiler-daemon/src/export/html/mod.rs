@@ -62,13 +62,16 @@ pub(super) fn write(sides: Sides, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Writes the sources of a capture. Those that measure time share a graph, and each of the others
-/// has its own, since its values are in a unit of its own.
-pub(super) fn write_all(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
-    let sources = Vec::from_iter(profiles.iter().filter(|it| it.is_source()));
+/// has its own, since its values are in a unit of its own. `profiles` has their counters.
+pub(super) fn write_all(
+    sources: &[&Profile],
+    profiles: &[Profile],
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let is_timed = |source: &&Profile| source.header.event.measures_time();
     let timed = Vec::from_iter(sources.iter().copied().filter(is_timed));
     let joined = (timed.len() > 1).then(|| joined_as(&timed, Profile::clone));
-    let mut graphs = sources.clone();
+    let mut graphs = sources.to_vec();
     if let Some((joined, first)) = joined.as_ref().zip(sources.iter().position(is_timed)) {
         graphs.retain(|source| !is_timed(source));
         graphs.insert(first, joined);
@@ -86,9 +89,8 @@ fn write_document<'a>(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     out.write_all(start("'none'").as_bytes())?;
-    for (at, data) in profiles.into_iter().enumerate() {
-        let id = if at == 0 { r#" id="data""# } else { "" };
-        write!(out, r#"<script type="application/json"{id}>"#)?;
+    for data in profiles {
+        out.write_all(br#"<script type="application/json">"#)?;
         serde_json::to_writer(ScriptEscaper(out), &data)?;
         out.write_all(b"</script>\n")?;
     }

@@ -12,7 +12,9 @@ use crate::query::{Limit, Sort, Weight, hot_functions};
 
 fn embedded(html: &[u8]) -> Value {
     let html = str::from_utf8(html).unwrap();
-    let (_, rest) = html.split_once(r#"id="data">"#).unwrap();
+    let (_, rest) = html
+        .split_once(r#"<script type="application/json">"#)
+        .unwrap();
     // As far as a browser could take the element to run.
     serde_json::from_str(rest.split('<').next().unwrap()).unwrap()
 }

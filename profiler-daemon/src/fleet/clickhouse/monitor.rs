@@ -16,7 +16,7 @@ use crate::fleet::store::{ClickHouseServer, FleetStatus, Node};
 use crate::mutex::Mutex;
 use crate::query::Span;
 
-pub const LOOK_EVERY: Duration = Duration::from_secs(5);
+pub const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// Fewer minutes without their summaries than this are not worth a warning.
 const NOTABLE_BACKLOG: usize = 10;
 
@@ -53,7 +53,7 @@ impl FleetMonitor {
                 status.backlog
             )
         });
-        let overdue = LOOK_EVERY + Duration::from_secs(3);
+        let overdue = POLL_INTERVAL + Duration::from_secs(3);
         FleetStatus {
             clickhouse: Some(status.server.clone()),
             nodes: status.nodes.clone(),
@@ -109,7 +109,7 @@ impl FleetMonitor {
         Ok(pending.iter().map(|minute| minute.number).collect())
     }
 
-    pub fn has(&self, span: Span) {
+    pub fn extend_kept(&self, span: Span) {
         let kept = &mut self.status.lock().kept;
         *kept = Some(kept.map_or(span, |kept| kept.join(span)));
     }
@@ -149,7 +149,7 @@ impl FleetMonitor {
         ))?;
         if windows > 0 {
             let [since, until] = [since, until].map(sql::timestamp);
-            self.has(Span { since, until });
+            self.extend_kept(Span { since, until });
         }
         Ok(())
     }

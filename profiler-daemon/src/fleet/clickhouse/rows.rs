@@ -15,7 +15,7 @@ use crate::fleet::push::StoredWindow;
 use crate::profile::{Frame, FrameId, Labels, Profile, StackId};
 use crate::query::Weight;
 
-const HOUR: u64 = 3600 * sql::NANOSECONDS;
+const HOUR: u64 = 3600 * sql::SECOND;
 
 /// Who writes the rows.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -182,7 +182,7 @@ impl Rows {
 
 impl WindowEncoder<'_> {
     /// The columns `day` and `shard` of a frame or a stack, unless it has been sent.
-    fn place_if_new(&mut self, id: u64) -> Option<[u16; 2]> {
+    fn day_and_shard_if_new(&mut self, id: u64) -> Option<[u16; 2]> {
         let shard = match self.sent.writer {
             Writer::Node => self.shard,
             Writer::Serve => id as u16,
@@ -203,7 +203,7 @@ impl WindowEncoder<'_> {
                 let exact = || callers.iter().map(|id| of(id).0);
                 let path = ids::of_chain(callers.iter().map(|id| of(id).1), &mut self.scratch);
                 let id = ids::of_chain(exact(), &mut self.scratch);
-                if let Some(place) = self.place_if_new(id).filter(|_| id != NONE) {
+                if let Some(place) = self.day_and_shard_if_new(id).filter(|_| id != NONE) {
                     let out = &mut self.rows.stacks;
                     place.iter().for_each(|number| number.encode(out));
                     [path, id].iter().for_each(|id| id.encode(out));
@@ -236,7 +236,7 @@ impl WindowEncoder<'_> {
         self.scratch.clear();
         ids::frame_content(frame, &mut self.scratch);
         let id = ids::of_bytes(&self.scratch);
-        if let Some(place) = self.place_if_new(id) {
+        if let Some(place) = self.day_and_shard_if_new(id) {
             let out = &mut self.rows.frames;
             place.iter().for_each(|number| number.encode(out));
             id.encode(out);
@@ -260,7 +260,7 @@ impl WindowEncoder<'_> {
         let numbers = position.into_iter().chain(times).chain(counts);
         let id = ids::of_chain(numbers, &mut self.scratch);
         let out = &mut self.rows.windows;
-        sql::write_place(self.start, self.shard, header.event.name(), out);
+        sql::write_row_prefix(self.start, self.shard, header.event.name(), out);
         node.encode(out);
         id.encode(out);
         times.iter().for_each(|number| number.encode(out));

@@ -66,13 +66,13 @@ pub struct TableSchema {
     pub is_read_in_runs: bool,
 }
 
-const PLACE: [(&[&str], &str); 2] = [(&["day"], "Date"), (&["shard"], "UInt16")];
+const DAY_AND_SHARD: [(&[&str], &str); 2] = [(&["day"], "Date"), (&["shard"], "UInt16")];
 
 pub const FRAMES: TableSchema = TableSchema {
     name: "frames",
     sent: &[
-        PLACE[0],
-        PLACE[1],
+        DAY_AND_SHARD[0],
+        DAY_AND_SHARD[1],
         (&["id", "function"], "UInt64"),
         (&["kind"], "UInt8"),
         (&["module", "build_id"], "String"),
@@ -93,8 +93,8 @@ pub const FRAMES: TableSchema = TableSchema {
 pub const STACKS: TableSchema = TableSchema {
     name: "stacks",
     sent: &[
-        PLACE[0],
-        PLACE[1],
+        DAY_AND_SHARD[0],
+        DAY_AND_SHARD[1],
         (&["path", "id"], "UInt64"),
         (&["frames"], "Array(UInt64)"),
     ],
@@ -109,8 +109,8 @@ pub const STACKS: TableSchema = TableSchema {
 pub const WINDOWS: TableSchema = TableSchema {
     name: "windows",
     sent: &[
-        PLACE[0],
-        PLACE[1],
+        DAY_AND_SHARD[0],
+        DAY_AND_SHARD[1],
         (&["time"], "DateTime"),
         (&["event", "node"], "String"),
         (&["id", "start", "duration", "period"], "UInt64"),
@@ -147,7 +147,7 @@ pub const WINDOWS: TableSchema = TableSchema {
 pub const SYMBOLS: TableSchema = TableSchema {
     name: "symbols",
     sent: &[
-        PLACE[1],
+        DAY_AND_SHARD[1],
         (&["id", "precedence"], "UInt64"),
         (&["build_id"], "String"),
         (&["starts", "ends"], "Array(UInt32)"),
@@ -165,8 +165,8 @@ pub const SYMBOLS: TableSchema = TableSchema {
 pub const TIERS: TableSchema = TableSchema {
     name: "tiers",
     sent: &[
-        PLACE[0],
-        PLACE[1],
+        DAY_AND_SHARD[0],
+        DAY_AND_SHARD[1],
         (&["time"], "DateTime"),
         (&["event", "node"], "String"),
         (&["start"], "UInt64"),
@@ -189,8 +189,8 @@ pub const NODES: TableSchema = TableSchema {
     name: "nodes",
     sent: &[],
     filled: &[
-        PLACE[0],
-        PLACE[1],
+        DAY_AND_SHARD[0],
+        DAY_AND_SHARD[1],
         (&["node", "release"], "String"),
         (&["heard"], "DateTime"),
         (&["seconds", "until"], "UInt64"),
@@ -211,8 +211,8 @@ pub const NODES: TableSchema = TableSchema {
 pub const ARRIVALS: TableSchema = TableSchema {
     name: "arrivals",
     sent: &[
-        PLACE[0],
-        PLACE[1],
+        DAY_AND_SHARD[0],
+        DAY_AND_SHARD[1],
         (&["minute", "arrived"], "UInt32"),
         // The digest keeps a replicated table from taking two inserts for copies of each other.
         (&["arrivals", "digest"], "UInt64"),
@@ -235,8 +235,8 @@ pub const ARRIVALS: TableSchema = TableSchema {
 pub const SUMS: TableSchema = TableSchema {
     name: "sums",
     sent: &[
-        PLACE[0],
-        PLACE[1],
+        DAY_AND_SHARD[0],
+        DAY_AND_SHARD[1],
         (&["time"], "DateTime"),
         (&["event"], "String"),
         (&["stamp", "windows", "sampled", "last_start"], "UInt64"),

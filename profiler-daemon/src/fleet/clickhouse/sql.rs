@@ -8,7 +8,8 @@ use std::ops::Range;
 use super::binary::Encode;
 pub use crate::fleet::time::{nanoseconds, timestamp};
 
-pub const NANOSECONDS: u64 = 1_000_000_000;
+/// In nanoseconds.
+pub const SECOND: u64 = 1_000_000_000;
 pub const LAST_SECOND: u32 = 4_260_000_000;
 pub const DAY_SECONDS: u64 = 86_400;
 /// The most ids in one statement.
@@ -63,7 +64,7 @@ pub fn starting(starts: &Range<u64>) -> String {
 }
 
 /// The columns `day`, `shard`, `time` and `event`, with which most rows begin.
-pub fn write_place(start: u64, shard: u16, event: &str, out: &mut Vec<u8>) {
+pub fn write_row_prefix(start: u64, shard: u16, event: &str, out: &mut Vec<u8>) {
     day(start).encode(out);
     shard.encode(out);
     second(start).encode(out);
@@ -72,12 +73,12 @@ pub fn write_place(start: u64, shard: u16, event: &str, out: &mut Vec<u8>) {
 
 /// Within what every server's `DateTime` and `Date` hold.
 pub fn second(nanoseconds: u64) -> u32 {
-    (nanoseconds / NANOSECONDS).min(LAST_SECOND.into()) as u32
+    (nanoseconds / SECOND).min(LAST_SECOND.into()) as u32
 }
 
 /// Of a minute since the Unix epoch, in nanoseconds.
 pub fn start_of(minute: u32) -> u64 {
-    u64::from(minute) * 60 * NANOSECONDS
+    u64::from(minute) * 60 * SECOND
 }
 
 pub fn day(nanoseconds: u64) -> u16 {

@@ -133,7 +133,7 @@ impl Storage for Store {
         query.range.end = reported::end(self, &query)?;
         let reader = FleetReader::new(&self.monitor, self.cache.clone(), self.margin, &query)?;
         match reader.span() {
-            Some(span) => self.monitor.has(span),
+            Some(span) => self.monitor.extend_kept(span),
             None if self.monitor.kept().is_none() => self.monitor.report(self.monitor.measure()),
             None => {}
         }

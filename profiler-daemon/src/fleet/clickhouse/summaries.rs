@@ -17,7 +17,7 @@ use tracing::{info, warn};
 use super::binary::Encode;
 use super::connection::{INSERT_TIME, SqlConnection};
 use super::minutes::{self, MINUTE, PendingMinute};
-use super::monitor::{FleetMonitor, LOOK_EVERY};
+use super::monitor::{FleetMonitor, POLL_INTERVAL};
 use super::schema::{ARRIVALS, VERSION};
 use super::{backfill, sql, sums};
 
@@ -44,7 +44,7 @@ pub fn run(monitor: &Weak<FleetMonitor>) {
             warn!("cannot summarize windows: {error}");
         }
         drop(monitor);
-        thread::sleep(LOOK_EVERY);
+        thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -88,13 +88,13 @@ fn catch_up(monitor: &FleetMonitor, failures: &mut Failures) -> Result<()> {
 
 fn summarize(connection: &SqlConnection, minutes: &[PendingMinute]) -> Result<()> {
     // Arrivals have been lost, with a shard say. New sums would never replace those with a higher stamp.
-    let mut lifts = Vec::new();
+    let mut missing_arrivals = Vec::new();
     for minute in minutes.iter().filter(|it| it.stamp > it.arrivals) {
         let missing = minute.stamp - minute.arrivals + 1;
-        write_arrivals(minute.number, missing, minute.stamp, &mut lifts);
+        write_arrivals(minute.number, missing, minute.stamp, &mut missing_arrivals);
     }
-    if !lifts.is_empty() {
-        return connection.insert(&ARRIVALS, &lifts);
+    if !missing_arrivals.is_empty() {
+        return connection.insert(&ARRIVALS, &missing_arrivals);
     }
     backfill::add_tiers(connection, minutes)?;
     // The sums go last, since their stamps say that all is done.

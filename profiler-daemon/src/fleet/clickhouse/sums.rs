@@ -141,7 +141,7 @@ fn read(connection: &SqlConnection, selected: &str) -> Result<BTreeMap<Key, Sum>
 
 impl Sum {
     fn write(&self, (event, second, period): &Key, stamp: u64, out: &mut Vec<u8>) {
-        sql::write_place(u64::from(*second) * sql::NANOSECONDS, SHARD, event, out);
+        sql::write_row_prefix(u64::from(*second) * sql::SECOND, SHARD, event, out);
         let numbers = [&[stamp][..], &self.times, &[*period], &self.ledger].concat();
         numbers.iter().for_each(|number| number.encode(out));
         write_reasons([&self.reasons[0], &self.reasons[1]], out);

@@ -94,7 +94,7 @@ impl Drawn {
 
 fn shared_columns(window: TieredWindow, set: &SetRows) -> Vec<u8> {
     let mut out = Vec::new();
-    sql::write_place(
+    sql::write_row_prefix(
         window.start,
         ids::shard_of(window.node),
         window.event,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracing::{info, warn};
 
-use super::monitor::{FleetMonitor, LOOK_EVERY};
+use super::monitor::{FleetMonitor, POLL_INTERVAL};
 use super::retention::Retention;
 use super::setup::TableLayout;
 use crate::fleet::push::LONGEST_ARRIVAL;
@@ -33,7 +33,7 @@ impl TableUpkeep {
     /// Ends once the store is dropped.
     pub fn run(mut self, monitor: &Weak<FleetMonitor>) {
         loop {
-            thread::sleep(LOOK_EVERY);
+            thread::sleep(POLL_INTERVAL);
             let Some(monitor) = monitor.upgrade() else {
                 return;
             };

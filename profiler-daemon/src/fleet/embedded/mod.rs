@@ -47,7 +47,7 @@ pub struct EmbeddedStore {
     limits: HistoryLimits,
     symbols: Arc<SymbolTables>,
     nodes: Mutex<BTreeMap<String, Arc<EmbeddedNode>>>,
-    /// Held while a node is added or removed.
+    /// Held while a push is stored and while a node is removed, so that no push goes to one that is being deleted.
     membership: Mutex<()>,
     /// The folders that could not be opened, and why.
     unopened: Vec<(PathBuf, String)>,

@@ -118,6 +118,23 @@ fn a_node_goes_with_its_last_window() {
 }
 
 #[test]
+fn a_node_that_has_left_ages_across_restarts() {
+    let (folder, retention) = (tempfile::tempdir().unwrap(), Duration::from_millis(200));
+    let store = open(folder.path());
+    store_all(&*store, [push("a", [busy(0, 1), busy(10, 1)])]);
+    store.tidy();
+    drop(store);
+    thread::sleep(2 * retention);
+    let limits = HistoryLimits {
+        retention,
+        ..HistoryLimits::default()
+    };
+    let store = EmbeddedStore::open(folder.path(), limits).unwrap();
+    store.tidy();
+    assert!(store.all().is_empty());
+}
+
+#[test]
 fn status_says_when_it_is_time_for_clickhouse() {
     let advises = |store: &EmbeddedStore| {
         store

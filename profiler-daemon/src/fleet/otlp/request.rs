@@ -15,7 +15,8 @@ use prost::Message;
 
 use crate::fleet::parts;
 use crate::fleet::push::StoredWindow;
-use crate::profile::{FrameId, FrameKind, Labels, Module, Profile, Sample, StackId};
+use crate::profile::{Frame, FrameId, Labels, Language, Module, Profile, Sample, StackId};
+use crate::runtimes::classify;
 
 /// A URL that ends in this takes HTTP.
 pub const HTTP_PATH: &str = "/v1development/profiles";
@@ -248,11 +249,7 @@ impl<'a> Dictionary<'a> {
             return known;
         }
         let frame = self.profile.frame(id);
-        let kind = Attribute::Text(match frame.kind {
-            FrameKind::User => "native",
-            FrameKind::Kernel => "kernel",
-            FrameKind::Marker => "",
-        });
+        let kind = Attribute::Text(frame_type(frame));
         let lines = frame.lines.iter().rev().map(|line| wire::Line {
             function_index: self.function(&line.function, &line.file),
             line: line.line.into(),
@@ -307,4 +304,53 @@ impl<'a> Dictionary<'a> {
 
 fn signed(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
+}
+
+/// The value of `profile.frame.type` in OpenTelemetry's conventions. A marker has none.
+fn frame_type(frame: &Frame) -> &'static str {
+    let kind = frame.lines.first().and_then(|line| classify(frame, line));
+    match kind.map(|kind| kind.language) {
+        None => "",
+        Some(Language("python")) => "cpython",
+        Some(Language("java")) => "jvm",
+        Some(Language("javascript")) => "v8js",
+        Some(Language::GENERATED) => "native",
+        Some(Language(same)) => same,
+    }
+}
+
+#[test]
+fn a_frame_has_the_type_of_its_runtime() {
+    use crate::query::synthetic::frame;
+
+    let of = |path: &str| {
+        let module = Module {
+            path: path.into(),
+            build_id: "".into(),
+        };
+        frame_type(&Frame {
+            module: Some(module.into()),
+            ..Frame::clone(&frame("f"))
+        })
+    };
+    assert_eq!(
+        [
+            "[python]",
+            "[java]",
+            "[javascript]",
+            "[ruby]",
+            "[php]",
+            "[perl]",
+            "[dotnet]",
+            "/bin/app"
+        ]
+        .map(of),
+        [
+            "cpython", "jvm", "v8js", "ruby", "php", "perl", "dotnet", "native"
+        ]
+    );
+    assert_eq!(
+        [&*frame("k:read"), &Frame::truncated()].map(frame_type),
+        ["kernel", ""]
+    );
 }

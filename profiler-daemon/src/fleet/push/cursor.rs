@@ -67,8 +67,7 @@ impl Cursor {
         }
         let file = private::file().open(&self.path)?;
         let WindowPosition { partition, number } = self.position;
-        // The format's third number is not used.
-        let line = format!("{partition:020} {number:020} 0000000000\n");
+        let line = format!("{partition:020} {number:020}\n");
         file.write_all_at(line.as_bytes(), 0)?;
         file.set_len(line.len() as u64)
     }

@@ -13,7 +13,7 @@ use super::{Destination, Outcome, PushStatus, Pushers, StoredWindow};
 use crate::history::{History, HistoryLimits};
 use crate::profile::{Frame, FrameId, Labels, Profile, Sample, StackId};
 use crate::query::Storage;
-use crate::query::synthetic::{frame, losing, profile, starting};
+use crate::query::synthetic::{frame, losing, profile, starting, valued};
 
 type Judge = Box<dyn FnMut(&[StoredWindow]) -> Outcome + Send>;
 
@@ -21,6 +21,7 @@ struct Scripted {
     name: &'static str,
     address: &'static str,
     max_age: Option<Duration>,
+    takes_resident_memory: bool,
     judge: Judge,
     taken: Taken,
 }
@@ -38,6 +39,7 @@ impl Taken {
             name,
             address: "",
             max_age: None,
+            takes_resident_memory: true,
             judge: Box::new(judge),
             taken: self.clone(),
         })
@@ -68,6 +70,10 @@ impl Destination for Scripted {
 
     fn max_age(&self) -> Option<Duration> {
         self.max_age
+    }
+
+    fn takes_resident_memory(&self) -> bool {
+        self.takes_resident_memory
     }
 
     fn max_windows(&self) -> usize {
@@ -185,6 +191,29 @@ fn a_new_destination_starts_at_now_and_goes_on_across_restarts() {
         let sealed = window(number(sent));
         assert_eq!((&sent.header, rows(sent)), (&sealed.header, rows(&sealed)));
     }
+}
+
+#[test]
+fn a_reading_of_memory_is_no_delivery_to_a_backend_of_stacks() {
+    let (dir, all, stacks) = (TempDir::new().unwrap(), Taken::default(), Taken::default());
+    let mut of_stacks = stacks.by("stacks", up);
+    of_stacks.takes_resident_memory = false;
+    let host = Host::start(
+        &dir,
+        HistoryLimits::default(),
+        vec![all.by("all", up), of_stacks],
+    );
+    for number in 0..6 {
+        let event = ["cpu-clock", "rss"][number as usize % 2];
+        host.history
+            .append(Arc::new(valued(window(number), event, &[])));
+    }
+    host.history.flush();
+    let is_over =
+        |it: &[PushStatus]| it[0].delivered == 6 && it[1].delivered >= 3 && it[1].lag().is_zero();
+    assert_eq!(host.until(is_over)[1].delivered, 3);
+    host.stop();
+    assert_eq!((all.numbers().len(), stacks.numbers()), (6, vec![0, 2, 4]));
 }
 
 #[test]

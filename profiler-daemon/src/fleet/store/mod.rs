@@ -79,7 +79,7 @@ pub struct Node {
     pub name: String,
     /// Empty for the first release, which did not send it.
     pub version: String,
-    /// Since a window of its last arrived.
+    /// The time since its latest window arrived.
     pub silence: Duration,
     /// From the end of that window until it arrived.
     pub lag: Duration,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::columns::{ColumnReader, split, unpack};
 use super::{Damage, NO_FUNCTION, OTHER_FUNCTION, USER_WITH_START_LINES, USUAL_FUNCTION};
-use crate::history::places::{Place, PlaceLine};
+use crate::history::places::{InternedFrame, InternedLine};
 use crate::profile::{Frame, FrameKind, Labels, Line, Module};
 use crate::query::Weight;
 
@@ -100,7 +100,7 @@ pub struct FrameRef {
 }
 
 struct DecodedFunction {
-    place: Place,
+    place: InternedFrame,
     /// Of the frame before.
     offset: u64,
     line: u32,
@@ -163,7 +163,7 @@ impl StackTable {
     }
 
     /// Names are numbers in [`Self::texts`].
-    fn function(&self, function: u32) -> &Place {
+    fn function(&self, function: u32) -> &InternedFrame {
         &self.functions[function as usize].place
     }
 
@@ -189,7 +189,7 @@ impl StackTable {
         (0..self.functions.len() as u32).map(|function| self.frame(function))
     }
 
-    pub fn place(&self, place: u32) -> Place {
+    pub fn place(&self, place: u32) -> InternedFrame {
         if !self.has_positions {
             return self.function(place).clone();
         }
@@ -297,7 +297,7 @@ impl StackTable {
         &mut self,
         column: &mut ColumnReader,
         texts: &mut ColumnReader,
-    ) -> Result<Place, Damage> {
+    ) -> Result<InternedFrame, Damage> {
         let code = column.number()?;
         let kind = match code {
             0 | USER_WITH_START_LINES => FrameKind::User,
@@ -312,7 +312,7 @@ impl StackTable {
         };
         let module = has_module.then(&mut pair).transpose()?;
         let line = |_| {
-            pair().map(|(function, file)| PlaceLine {
+            pair().map(|(function, file)| InternedLine {
                 function,
                 file,
                 line: 0,
@@ -323,7 +323,7 @@ impl StackTable {
         for line in lines.iter_mut().filter(|_| code == USER_WITH_START_LINES) {
             line.start_line = column.number()? as u32;
         }
-        Ok(Place {
+        Ok(InternedFrame {
             kind,
             module,
             offset: 0,

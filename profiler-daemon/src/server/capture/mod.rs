@@ -31,7 +31,7 @@ use crate::export::Format;
 use crate::query::shorten;
 use crate::recording::{Options, Scope};
 use crate::source::BadSource;
-use order::Order;
+use order::CaptureSpec;
 use slots::CaptureSlot;
 
 /// The target of the log's lines about captures that ran, of which none may be left out.
@@ -66,7 +66,7 @@ async fn serve(
     let first = timeout(limits::FIRST_REQUEST_TIME, requests.message()).await;
     let first = first.map_err(|_| Refusal::Invalid("no request came in time".to_owned()))?;
     // A client that has nothing to say may send no request at all.
-    let order = Order::try_from(first.map_err(unreadable)?.unwrap_or_default())?;
+    let order = CaptureSpec::try_from(first.map_err(unreadable)?.unwrap_or_default())?;
     let description = order.to_string();
     let opening = (caller.clone(), sender.feed());
     let opened = off_thread(move || open(&opening.0, order, options, opening.1)).await;
@@ -102,7 +102,7 @@ async fn off_thread<T: Send + 'static>(
 struct RunningCapture {
     capture: Capture<File>,
     slot: CaptureSlot,
-    order: Order,
+    order: CaptureSpec,
     targets: Targets,
     started: wire::CaptureStarted,
 }
@@ -110,7 +110,7 @@ struct RunningCapture {
 /// Blocks until sampling runs.
 fn open(
     caller: &Caller,
-    order: Order,
+    order: CaptureSpec,
     options: Options,
     feed: Feed<Response>,
 ) -> Result<RunningCapture, Refusal> {
@@ -252,7 +252,7 @@ async fn finish(
 fn deliver(
     caller: &Caller,
     feed: &Feed<Response>,
-    order: &Order,
+    order: &CaptureSpec,
     ending: Ending,
     outcome: CaptureOutcome<File>,
 ) -> Result<wire::CaptureResult, Refusal> {

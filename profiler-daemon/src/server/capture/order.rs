@@ -19,7 +19,7 @@ const DEFAULT_TIME: Duration = Duration::from_secs(10);
 const MAX_TEXT: usize = 4096;
 const MAX_ITEMS: usize = 64;
 
-pub struct Order {
+pub struct CaptureSpec {
     pub wanted: Wanted,
     pub thread_labels: ThreadLabels,
     pub target: CaptureTarget,
@@ -37,7 +37,7 @@ pub enum CaptureTarget {
     Children,
 }
 
-impl TryFrom<wire::CaptureRequest> for Order {
+impl TryFrom<wire::CaptureRequest> for CaptureSpec {
     type Error = Refusal;
 
     fn try_from(request: wire::CaptureRequest) -> Result<Self, Refusal> {
@@ -137,7 +137,7 @@ fn formats(numbers: &[i32]) -> Result<Vec<Format>, Refusal> {
 }
 
 /// For the log, with the caller's texts quoted.
-impl fmt::Display for Order {
+impl fmt::Display for CaptureSpec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.wanted.events[..] {
             [] => write!(f, "{:?}", ["cpu-clock"])?,
@@ -168,7 +168,7 @@ mod tests {
 
     #[test]
     fn an_empty_request_is_ten_seconds_of_the_timer_as_pprof() {
-        let order = Order::try_from(wire::CaptureRequest::default()).unwrap();
+        let order = CaptureSpec::try_from(wire::CaptureRequest::default()).unwrap();
         assert_eq!(
             order.to_string(),
             r#"["cpu-clock"] of all that the caller may see, for up to 10s"#

@@ -7,8 +7,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::order::{CaptureTarget, Order};
+use super::order::{CaptureSpec, CaptureTarget};
 use crate::capture::check_process;
+use crate::proc_status::ProcStatus;
 use crate::process::procfs;
 use crate::recording::{Owner, Scope};
 use crate::server::caller::{Caller, CallerRole};
@@ -32,7 +33,7 @@ pub struct Permit {
 }
 
 /// Blocks.
-pub fn permit(caller: &Caller, order: &Order) -> Result<Permit, Refusal> {
+pub fn permit(caller: &Caller, order: &CaptureSpec) -> Result<Permit, Refusal> {
     crate::failpoint::check("authorize a capture").map_err(anyhow::Error::from)?;
     let (wanted, user) = (&order.wanted, caller.peer.ordinary_user());
     if caller.role == CallerRole::Token && !wanted.only_measures_time() {
@@ -111,23 +112,13 @@ fn check_target(role: CallerRole, owner: Option<Owner>, pid: u32) -> Result<(), 
 
 /// `None` if it has ended.
 fn is_open_to(Owner { uid, gid }: Owner, pid: u32) -> Option<bool> {
-    let path = format!("/proc/{}/status", procfs::live_thread(pid)?);
-    // The kernel gives the files of an undumpable process to root.
-    let is_dumpable = fs::metadata(&path).ok()?.uid() == uid;
-    let status = fs::read(&path).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
-    let are_all = |ids: &str, wanted| ids.split_whitespace().all(|id| id.parse() == Ok(wanted));
+    let status = ProcStatus::read(procfs::live_thread(pid)?)?;
     // In a user namespace, what counts is who made that, which is left to the BPF program.
     let namespace = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/user")).ok();
-    let has_capabilities = field("CapPrm:")?.trim().bytes().any(|digit| digit != b'0')
-        && namespace(&pid.to_string()) == namespace("self");
-    Some(
-        is_dumpable
-            && !has_capabilities
-            && are_all(field("Uid:")?, uid)
-            && are_all(field("Gid:")?, gid),
-    )
+    let has_capabilities =
+        status.mask("CapPrm")? != 0 && namespace(&pid.to_string()) == namespace("self");
+    let has_ids = [status.only_id("Uid"), status.only_id("Gid")] == [Some(uid), Some(gid)];
+    Some(status.owner == uid && has_ids && !has_capabilities)
 }
 
 /// The daemon can look anywhere. So for anyone but root it looks only inside a cgroup hierarchy,

@@ -25,14 +25,15 @@ use serde_json::json;
 
 use super::answer::{self, Selected};
 use super::caller::Caller;
-use super::download::{self, Contents, Needs};
+use super::download::{self, Contents, ReadOptions};
 use super::file_samples::FileSamples;
 use super::http::Parameters;
 use super::refusal::Refusal;
 use super::token::Token;
 use super::{explain, source, timeline, wire};
 use crate::export::{Format, PageData, SERVED_PAGE};
-use crate::query::{self, BadQuery, Base, Detail, Keys, Limit, Measure, StackDetail};
+use crate::query::{self, BadQuery, Base, Detail, Keys, Limit, Measure, Selection, StackDetail};
+use crate::server::Profiles;
 
 const TIMELINE_STEPS: u64 = 240;
 /// For each key, to complete from.
@@ -89,21 +90,34 @@ async fn status(Extension(caller): Extension<Caller>) -> Result<Json<PageStatus>
     Ok(Json(PageStatus { status, stale }))
 }
 
+/// Answers about the selection in the parameters.
+async fn ask<T: Send + 'static>(
+    caller: &Caller,
+    parameters: Parameters,
+    answer: impl FnOnce(&Profiles, &Selection, &query::Query) -> anyhow::Result<T> + Send + 'static,
+) -> Result<Json<T>, Refusal> {
+    let caller = caller.asking(parameters.selection.exact);
+    let answered = caller.query(move |profiles| {
+        let query = parameters.selection.resolve(&browser_time(&parameters))?;
+        Ok(answer(profiles, &parameters.selection, &query)?)
+    });
+    answered.await.map(Json)
+}
+
 /// The events that the range has, and the keys of the selection's labels.
 async fn choices(
     Extension(caller): Extension<Caller>,
     Query(parameters): Query<Parameters>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let answered = caller.query(move |profiles| {
-        let query = parameters.selection.resolve(&browser_time(&parameters))?;
-        let keys = profiles.view(&query)?.reader.keys()?;
+    ask(&caller, parameters, |profiles, _, query| {
+        let keys = profiles.view(query)?.reader.keys()?;
         let mut events = profiles.storage.events(&query.range)?;
         // The name of an event may hold a path, which status does not show to every user either.
         events.retain(|e| !profiles.is_own() && !e.is_cpu_clock() && e.as_counter().is_none());
         let events = Vec::from_iter(events.iter().map(|event| event.name()));
         Ok(json!({ "events": events, "keys": keys }))
-    });
-    answered.await.map(Json)
+    })
+    .await
 }
 
 async fn timeline(
@@ -113,13 +127,10 @@ async fn timeline(
     let by = parameters.values("by").last().filter(|by| !by.is_empty());
     by.as_deref().map_or(Ok(()), query::check_key)?;
     let window = caller.daemon.identity.window;
-    let answered = caller.query(move |profiles| {
-        let query = parameters.selection.resolve(&browser_time(&parameters))?;
-        let (by, steps) = (by.as_deref(), TIMELINE_STEPS);
-        let found = timeline::timeline(profiles, &query, by, None, window, steps)?;
-        Ok(found)
-    });
-    answered.await.map(Json)
+    ask(&caller, parameters, move |profiles, _, query| {
+        timeline::timeline(profiles, query, by.as_deref(), None, window, TIMELINE_STEPS)
+    })
+    .await
 }
 
 async fn explain(
@@ -127,22 +138,17 @@ async fn explain(
     Query(parameters): Query<Parameters>,
 ) -> Result<Json<wire::ExplainResponse>, Refusal> {
     let window = caller.daemon.identity.window;
-    let answered = caller.query(move |profiles| {
-        let query = parameters.selection.resolve(&browser_time(&parameters))?;
-        Ok(explain::explain(
-            profiles,
-            (&parameters.selection, &query),
-            window,
-            0,
-        )?)
-    });
-    answered.await.map(Json)
+    ask(&caller, parameters, move |profiles, selection, query| {
+        explain::explain(profiles, (selection, query), window, 0)
+    })
+    .await
 }
 
 async fn source(
     Extension(caller): Extension<Caller>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Json<wire::SourceResponse>, Refusal> {
+    let caller = caller.asking(parameters.selection.exact);
     let function = parameters.values("function").last().unwrap_or_default();
     let query = move || parameters.selection.resolve(&browser_time(&parameters));
     source::answer(&caller, function, query).await.map(Json)
@@ -152,13 +158,12 @@ async fn labels(
     Extension(caller): Extension<Caller>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Json<Vec<wire::Label>>, Refusal> {
-    let answered = caller.query(move |profiles| {
-        let query = parameters.selection.resolve(&browser_time(&parameters))?;
-        let view = profiles.view(&query)?;
-        let (_, labels) = answer::labels(&view, Keys::All, Limit::rows(LABEL_VALUES))?;
+    ask(&caller, parameters, |profiles, _, query| {
+        let (_, labels) =
+            answer::labels(&profiles.view(query)?, Keys::All, Limit::rows(LABEL_VALUES))?;
         Ok(labels.into_iter().map(Into::into).collect())
-    });
-    answered.await.map(Json)
+    })
+    .await
 }
 
 async fn profile(
@@ -170,6 +175,7 @@ async fn profile(
         data: PageData<'a>,
         summaries: Vec<wire::Summary>,
     }
+    let caller = caller.asking(parameters.selection.exact);
     let detail = Detail {
         stacks: StackDetail::Full,
         labels: Keys::Only(vec!["comm".to_owned()]),
@@ -197,7 +203,7 @@ async fn profile(
     };
     let ((), pieces) = download::start_with(
         &caller,
-        Needs {
+        ReadOptions {
             detail,
             waits: true,
         },
@@ -216,6 +222,7 @@ async fn pprof(
     Extension(caller): Extension<Caller>,
     Query(parameters): Query<Parameters>,
 ) -> Result<impl IntoResponse, Refusal> {
+    let caller = caller.asking(parameters.selection.exact);
     let contents = move || contents(&parameters);
     let samples_of = |side: &Selected| side.summary.whole.total.count;
     let count = move |found: &FileSamples| found.sides().map(samples_of).sum::<u64>();

@@ -1,7 +1,11 @@
+use std::time::Duration;
+
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Reply, Running, ago, get};
-use crate::query::synthetic::profile;
+use crate::query::Storage;
+use crate::query::synthetic::{profile, starting, valued};
 use crate::server::wire;
 
 fn json(reply: &Reply) -> Value {
@@ -133,6 +137,37 @@ async fn the_range_of_an_answer_takes_in_no_later_window() {
     for (until, samples) in [(until, 3), ("now", 7)] {
         let reply = running.get(&format!("/page/pprof?until={until}")).await;
         assert!(reply.head.contains(&format!("x-samples: {samples}\r\n")));
+    }
+}
+
+#[tokio::test]
+async fn nor_a_later_reading_of_memory_that_began_before_its_end() {
+    let (mut running, minute) = (Running::start().await, ago(300).as_second() / 60 * 60);
+    let at = |second| Timestamp::from_second(minute + second).unwrap();
+    let read = |running: &Running, second, count| {
+        let mut reading = starting(
+            valued(profile(&[("app;app", count)]), "rss", &[]),
+            at(second),
+        );
+        reading.header.duration = Duration::from_mins(1);
+        running.history.append(reading.into());
+        running.history.flush();
+    };
+    running.seal(at(50), profile(&[("app;main", 1)]));
+    read(&running, 0, 3);
+    running.seal(at(80), profile(&[("app;main", 1)]));
+    let answer = json(&running.get("/page/profile?event=rss").await);
+    let until = answer["summaries"][0]["range"]["until"].as_str().unwrap();
+    read(&running, 60, 4);
+    for (until, samples) in [(until, 3), ("now", 7)] {
+        let reply = running
+            .get(&format!("/page/pprof?event=rss&until={until}"))
+            .await;
+        assert!(
+            reply.head.contains(&format!("x-samples: {samples}\r\n")),
+            "{}",
+            reply.head
+        );
     }
 }
 

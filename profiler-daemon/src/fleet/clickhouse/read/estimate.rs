@@ -11,10 +11,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::labels::{Groups, REST, group_of};
 use super::names::{FrameRows, GAPS, other};
-use super::samples::{LAST_KEYS, left_out};
+use super::samples::LAST_KEYS;
 use super::statement::FleetReader;
 use super::tier::Tier;
 use crate::profile::{Builder, Labels, Sample, StackId};
+use crate::query::notes::partial_labels;
 use crate::query::{Answer, Detail, Keys, StackDetail, Weight};
 
 /// Groups with fewer rows than this are scaled together. On its own, a group can make up neither
@@ -43,12 +44,12 @@ impl FleetReader {
                 let keys = self.read_keys()?.into_iter();
                 let (kept, dropped): (_, Vec<_>) =
                     keys.partition(|key| LAST_KEYS.contains(&&**key));
-                (kept, Vec::from_iter(left_out(dropped.iter())))
+                (kept, Vec::from_iter(partial_labels(dropped.iter())))
             }
         };
         let (tiered, mut builder) = (self.tiered(tier), Builder::default());
         let groups = tiered.groups(&keys, self.by_patterns(tier))?;
-        notes.extend(left_out(keys.iter().filter(|_| groups.is_cut)));
+        notes.extend(partial_labels(keys.iter().filter(|_| groups.is_cut)));
         let mut by_group = match detail.stacks {
             StackDetail::None => HashMap::new(),
             stacks => {

@@ -171,7 +171,7 @@ impl FleetReader {
                 "SELECT sum(windows), max(windows), sum(recorded), groupUniqArrayIf({MINUTE}, \
              start < {start} AND last_start >= {start} OR start < {end} AND last_start >= {end}) \
              FROM profiler.sums WHERE event = {event} AND {}",
-                sql::starting(&(start.saturating_sub(sql::NANOSECONDS)..end))
+                sql::starting(&(start.saturating_sub(sql::SECOND)..end))
             ))?;
         if windows.max(samples / 100) <= FEW_WINDOWS && nodes <= FEW_NODES {
             return Ok(None);

@@ -13,6 +13,7 @@ use super::statement::{FleetReader, STACK, rows_of};
 use crate::fleet::clickhouse::ids::FOLDED;
 use crate::fleet::clickhouse::sql;
 use crate::profile::Builder;
+use crate::query::notes::{NO_POSITIONS, partial_labels, rare_functions};
 use crate::query::{Answer, Detail, Keys, OTHER, StackDetail, UNLISTED, Weight};
 
 /// The most combinations of stack and labels in an answer.
@@ -77,19 +78,19 @@ impl FleetReader {
 
         let mut notes = Vec::new();
         if stacks != detail.stacks && self.needs_files {
-            notes.push("Offsets and line numbers are left out.".to_owned());
+            notes.push(NO_POSITIONS.to_owned());
         } else if stacks != detail.stacks {
             notes.push("Modules, files, offsets and line numbers are left out.".to_owned());
         }
         let dropped = asked.iter().filter(|k| groups.is_cut || !keys.contains(k));
-        notes.extend(left_out(dropped));
+        notes.extend(partial_labels(dropped));
         if sums.iter().any(|sum| sum.callers.0 == FOLDED) {
             notes.push(format!("Rare stacks have {OTHER} for their callers."));
         }
         let (mut builder, rest) = self.build(&sums, &groups, &mut notes)?;
         let has_stacks = stacks != StackDetail::None;
         if has_stacks && !rest.is_empty() {
-            notes.push(format!("Rare functions are summed up as {OTHER}."));
+            notes.push(rare_functions());
         }
         for (group, weight) in rest {
             let frames = Vec::from_iter(has_stacks.then(|| builder.frame(Arc::new(other()))));
@@ -202,10 +203,4 @@ impl FleetReader {
         rest.retain(|_, weight| weight.count > 0);
         Ok((builder, rest.into_iter().collect()))
     }
-}
-
-/// The note for labels that an answer does not have in full, if there are any.
-pub fn left_out<'a>(keys: impl Iterator<Item = &'a String>) -> Option<String> {
-    let keys = Vec::from_iter(keys.map(|key| key.escape_debug().to_string())).join(", ");
-    (!keys.is_empty()).then(|| format!("These labels are left out or partly {OTHER}: {keys}."))
 }

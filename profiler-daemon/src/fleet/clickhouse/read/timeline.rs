@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::labels::value_of;
 use super::statement::FleetReader;
-use super::windows::SECOND;
 use crate::fleet::clickhouse::sql;
+use crate::fleet::clickhouse::sql::SECOND;
 use crate::profile::{Header, Labels};
 use crate::query::{Buckets, Detail, Grid, Keys, OTHER, Peak, StorageReader, Timeline, Weight};
 
@@ -23,7 +23,7 @@ impl FleetReader {
         let spanned = sql::second(self.starts.end) - sql::second(self.starts.start);
         let seconds = grid.seconds(spanned.into());
         let mut buckets = Buckets::new(&totals.profile, grid, spanned.into());
-        let length = (seconds as u64).saturating_mul(1_000_000_000);
+        let length = (seconds as u64).saturating_mul(SECOND);
 
         // The server sums up the values that have no series, under a number that none has.
         let series = Vec::from_iter(buckets.series().iter().map(|value| sql::text(value)));

@@ -14,7 +14,6 @@ use crate::profile::Header;
 
 /// The most pieces in which the time of several nodes is read. A shorter gap may go unnoticed.
 const GRAINS: u64 = 5000;
-pub const SECOND: u64 = 1_000_000_000;
 
 /// The windows that start within one step.
 pub struct StepTotals {
@@ -22,7 +21,7 @@ pub struct StepTotals {
     pub lost: u64,
 }
 
-/// The same, as the nodes have them.
+/// One step's totals, worked out node by node.
 pub struct NodeTotals {
     pub step: u64,
     has_several: bool,
@@ -113,7 +112,7 @@ impl FleetReader {
         let (by_nodes, step) = (self.by_nodes(length)?, length.unwrap_or(u64::MAX));
         let mut unions = BTreeMap::<u64, (u64, u64)>::new();
         if by_nodes.iter().any(|totals| totals.has_several) {
-            let grain = SECOND.max((self.starts.end - self.starts.start) / GRAINS);
+            let grain = sql::SECOND.max((self.starts.end - self.starts.start) / GRAINS);
             let stretches = format!(
                 "SELECT intDiv(start, {step}) AS step, min(start) AS since, \
                  max(start + duration) {} GROUP BY step, intDiv(start, {grain}) ORDER BY since",

@@ -1,12 +1,14 @@
 //! Names places, once each: first from the symbol table, then better from DWARF where there is some.
 
+mod retry;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use profiler_common::{FileId, Place};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::allowance::Allowance;
+use super::allowance::DwarfBudget;
 use super::queue::OffsetQueue;
 use crate::budget::MemoryLimit;
 use crate::handle::MappedFile;
@@ -15,6 +17,7 @@ use crate::kernel::now;
 use crate::process::{Files, Processes};
 use crate::profile::{Frame, FrameKind, Line, Module, printable};
 use crate::symbols::{Answered, MAX_JOBS};
+use retry::Retry;
 
 /// Names are kept for this many windows after their last use, or for fewer if there would be
 /// more than [`MAX_FRAMES`] beyond those of unsealed windows.
@@ -24,19 +27,8 @@ const MAX_FRAMES: usize = 50_000;
 const MAX_QUEUED: usize = 50_000;
 /// Fewer offsets than this can all be left for a window's deadline.
 const MANY_GATHERED: usize = 256;
-/// A file whose DWARF failed is tried again in the next window, and then ever more rarely. One that
-/// seems to be at fault itself starts at the longer wait.
-const WINDOWS_AFTER_A_LASTING_FAULT: u64 = 64;
-const MAX_RETRY_WINDOWS: u64 = 4096;
 /// How often the debug file of a file in use is looked for again, in nanoseconds.
 const SEARCH_EVERY: u64 = 30_000_000_000;
-
-/// When a file's DWARF may be read again, in windows.
-struct Retry {
-    from: u64,
-    wait: u64,
-    is_logged: bool,
-}
 
 struct Cached<T> {
     /// `None` while it is being asked for.
@@ -69,16 +61,16 @@ pub struct NativeFrames {
     symbols: OffsetQueue,
     dwarf: OffsetQueue,
     /// Files that an earlier window had too. DWARF costs much the same for one offset as for many,
-    /// so theirs gather for it until they are [due](Self::flush). A new file may not last that long.
-    lasting: FxHashSet<FileId>,
+    /// so their offsets are batched until they are [due](Self::flush). A new file may not last that long.
+    seen_before: FxHashSet<FileId>,
     is_due: bool,
-    /// Whether theirs gather for the symbol table too, since waking a worker costs more than a name.
-    pub gathers: bool,
+    /// Whether those are batched for the symbol table too, since waking a worker costs more than a name.
+    pub batches_symbols: bool,
     ticket: u64,
     /// With debuginfod, any file may turn out to have DWARF.
     downloads: bool,
     /// `None` for a capture, which takes whatever time DWARF needs.
-    allowance: Option<Allowance>,
+    allowance: Option<DwarfBudget>,
     memory: MemoryLimit,
 }
 
@@ -98,7 +90,7 @@ fn touch<K: Eq + std::hash::Hash, T>(
 }
 
 impl NativeFrames {
-    pub fn new(downloads: bool, allowance: Option<Allowance>, memory: MemoryLimit) -> Self {
+    pub fn new(downloads: bool, allowance: Option<DwarfBudget>, memory: MemoryLimit) -> Self {
         Self {
             memory,
             downloads,
@@ -177,11 +169,10 @@ impl NativeFrames {
         self.is_due &= self.symbols.tickets().next().is_some() || !self.dwarf.waiting.is_empty();
         let waiting = (self.dwarf.waiting.values()).chain(self.symbols.waiting.values());
         self.is_due |= waiting.map(|(_, all)| all.len()).sum::<usize>() >= MANY_GATHERED;
-        let is_held = |file: &FileId| !self.is_due && self.lasting.contains(file);
+        let is_held = |file: &FileId| !self.is_due && self.seen_before.contains(file);
         match depth {
-            Depth::Symbols => {
-                (self.symbols).next(|file| self.gathers && is_held(file) && will_keep(*file))
-            }
+            Depth::Symbols => (self.symbols)
+                .next(|file| self.batches_symbols && is_held(file) && will_keep(*file)),
             Depth::Dwarf => self.dwarf.next(is_held),
         }
     }
@@ -262,12 +253,12 @@ impl NativeFrames {
     }
 
     /// Asks for a file's names again, now that it has a debug file.
-    pub fn rename(&mut self, file: FileId, depth: Depth) {
+    pub fn name_again(&mut self, file: FileId, depth: Depth) {
         let places = self.frames.keys().filter(|place| place.file() == file);
         let offsets: Vec<_> = places.map(|place| place.offset()).collect();
         let oldest = self.dwarf.tickets().min().unwrap_or(self.ticket);
         self.retries.remove(&file);
-        self.lasting.remove(&file);
+        self.seen_before.remove(&file);
         match depth {
             Depth::Symbols => self.symbols.push(file, oldest, &offsets),
             Depth::Dwarf => self.ask_for_lines(file, oldest, &offsets),
@@ -280,8 +271,8 @@ impl NativeFrames {
             .waiting
             .get(&file)
             .map_or(0, |(_, offsets)| offsets.len());
-        let is_resting = (self.retries.get(&file)).is_some_and(|retry| self.window < retry.from);
-        if is_resting || queued >= MAX_QUEUED || self.memory.is_tight() {
+        let is_backing_off = (self.retries.get(&file)).is_some_and(|it| !it.is_due(self.window));
+        if is_backing_off || queued >= MAX_QUEUED || self.memory.is_tight() {
             self.drop_unanswered(file, offsets, Depth::Dwarf);
         } else if !offsets.is_empty() {
             self.dwarf.push(file, ticket, offsets);
@@ -290,25 +281,14 @@ impl NativeFrames {
 
     /// Returns whether the fault is one to tell of.
     fn fail_dwarf(&mut self, file: FileId, offsets: &[u32], may_pass: bool) -> bool {
-        let least = if may_pass {
-            1
-        } else {
-            WINDOWS_AFTER_A_LASTING_FAULT
-        };
-        let last = self.retries.get(&file);
-        let wait = last
-            .map_or(0, |last| 4 * last.wait)
-            .clamp(least, MAX_RETRY_WINDOWS);
-        let was_logged = last.is_some_and(|last| last.is_logged);
-        let retry = Retry {
-            from: self.window + wait,
-            wait,
-            is_logged: was_logged || !may_pass,
-        };
-        self.retries.insert(file, retry);
+        let is_news = self
+            .retries
+            .entry(file)
+            .or_default()
+            .fail(self.window, may_pass);
         let gathered = self.dwarf.waiting.shift_remove(&file).unwrap_or_default().1;
         self.drop_unanswered(file, &[offsets, &gathered].concat(), Depth::Dwarf);
-        !may_pass && !was_logged
+        is_news
     }
 
     /// A later window will ask again.
@@ -408,82 +388,10 @@ impl NativeFrames {
             .retain(|file, _| self.modules.contains_key(file));
         self.searches
             .retain(|file, _| self.modules.contains_key(file));
-        self.lasting = self.modules.keys().copied().collect();
+        self.seen_before = self.modules.keys().copied().collect();
         self.strings.retain(|text| Arc::strong_count(text) > 1);
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn dwarf_that_failed_is_asked_for_again_ever_more_rarely() {
-        let windows_that_ask = |may_pass| {
-            let (mut names, file) = (NativeFrames::default(), FileId(5));
-            names.want_frame(Place::new(file, 1), 0);
-            let mut told = usize::from(names.fail_dwarf(file, &[1], may_pass));
-            let asks = |&window: &u64| {
-                names.want_frame(Place::new(file, 1), window);
-                names.flush();
-                let asked = names.next(Depth::Dwarf, |_| true);
-                if let Some((_, (_, offsets))) = &asked {
-                    assert_eq!(offsets, &[1]);
-                    told += usize::from(names.fail_dwarf(file, offsets, may_pass));
-                }
-                names.release_window(window);
-                asked.is_some()
-            };
-            (Vec::from_iter((0..100).filter(asks)), told)
-        };
-        assert_eq!(windows_that_ask(true), (vec![1, 5, 21, 85], 0));
-        assert_eq!(windows_that_ask(false), (vec![64], 1));
-    }
-
-    #[test]
-    fn symbols_gather_only_for_a_lasting_file_that_will_keep() {
-        let (mut names, file) = (NativeFrames::default(), FileId(5));
-        names.gathers = true;
-        let mut ask = |offset, will_keep| {
-            names.want_frame(Place::new(file, offset), 1);
-            let asked = names.next(Depth::Symbols, |_| will_keep);
-            names.release_window(0);
-            asked.map(|(_, (_, offsets))| offsets)
-        };
-        assert_eq!(ask(1, true), Some(vec![1]));
-        assert_eq!(ask(2, true), None);
-        assert_eq!(ask(3, false), Some(vec![2, 3]));
-        assert_eq!(ask(4, true), None);
-        names.flush();
-        assert!(names.next(Depth::Symbols, |_| true).is_some());
-    }
-
-    #[test]
-    fn only_a_lasting_file_gathers_and_only_for_dwarf_until_it_is_due() {
-        let (mut names, old, new) = (NativeFrames::default(), FileId(5), FileId(6));
-        let next = |names: &mut NativeFrames, depth| {
-            names.next(depth, |_| true).map(|(file, it)| (file, it.1))
-        };
-        names.want_frame(Place::new(old, 1), 0);
-        names.release_window(0);
-        assert_eq!(next(&mut names, Depth::Symbols), Some((old, vec![1])));
-
-        for (file, offset) in [(old, 1), (new, 2), (old, 3)] {
-            names.ask_for_lines(file, 0, &[offset]);
-        }
-        assert_eq!(next(&mut names, Depth::Dwarf), Some((new, vec![2])));
-        assert_eq!(next(&mut names, Depth::Dwarf), None);
-        names.symbols.asked.push((old, 0));
-        names.flush();
-        assert_eq!(next(&mut names, Depth::Dwarf), Some((old, vec![1, 3])));
-        assert_eq!(next(&mut names, Depth::Dwarf), None);
-
-        // What follows from the answer that was open is due too, and nothing after it.
-        names.symbols.asked.clear();
-        names.ask_for_lines(old, 0, &[4]);
-        assert_eq!(next(&mut names, Depth::Dwarf), Some((old, vec![4])));
-        assert_eq!(next(&mut names, Depth::Dwarf), None);
-        names.ask_for_lines(old, 0, &[5]);
-        assert_eq!(next(&mut names, Depth::Dwarf), None);
-    }
-}
+mod tests;
