@@ -62,11 +62,6 @@ pub fn lookup_key(owner: impl Hash, place: impl Hash) -> Device {
     )
 }
 
-/// The same for any other call that no one device is behind.
-pub fn key(owner: impl Hash) -> Device {
-    lookup_key(owner, ())
-}
-
 fn is_lookup(device: Device) -> bool {
     device.0 & LOOKUP != 0
 }

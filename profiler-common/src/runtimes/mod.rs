@@ -24,6 +24,8 @@ pub use walkers::Walker;
 
 /// The names of a sample's frames were sent at most 2 to this power nanoseconds before it: 34 seconds.
 pub const RESEND_BITS: u32 = 35;
+/// One and a half of those periods, by when the kernel has sent again whatever is still in use.
+pub const KEPT_NANOSECONDS: u64 = 3 << (RESEND_BITS - 1);
 
 /// The numbers of the runtimes whose frames have [places](crate::Place::of_runtime) of their own.
 pub mod id {

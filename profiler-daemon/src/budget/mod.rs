@@ -12,7 +12,7 @@ mod usage;
 pub use captures::ActiveCapture;
 pub use children::Child;
 pub use memory::MemoryLimit;
-pub use rest::Rest;
+pub use rest::MemoryTrimmer;
 pub use throttle::Throttle;
 pub use usage::{Charge, Cost, Meter};
 

@@ -11,7 +11,7 @@ use crate::kernel::{release_code, trim_heap};
 const CODE_SLACK: u64 = 8 << 20;
 const HEAP_SLACK: u64 = 256 << 10;
 
-pub struct Rest {
+pub struct MemoryTrimmer {
     /// Under a tight limit, all is given back after every window.
     is_tight: bool,
     /// The resident bytes of files, and the others, when they were last given back.
@@ -19,7 +19,7 @@ pub struct Rest {
     heap: u64,
 }
 
-impl Rest {
+impl MemoryTrimmer {
     pub fn within(memory: MemoryLimit) -> Self {
         Self {
             is_tight: memory.is_tight(),

@@ -7,14 +7,14 @@ use rustc_hash::FxHashMap;
 use crate::profile::{Allocation, Builder, Frame, Labels, Profile, Sample, Window};
 
 /// A stack and its labels, apart from the window that had them.
-struct Place {
+struct AllocationSite {
     frames: Box<[Arc<Frame>]>,
     labels: Labels,
 }
 
 struct Held {
     allocation: Allocation,
-    place: Arc<Place>,
+    place: Arc<AllocationSite>,
     bytes_left: u64,
 }
 
@@ -27,7 +27,7 @@ impl Heap {
         let mut places = FxHashMap::default();
         for &(allocation, stack, labels) in window.allocations.iter().filter(|it| it.0.size > 0) {
             let place = places.entry((stack, labels)).or_insert_with(|| {
-                Arc::new(Place {
+                Arc::new(AllocationSite {
                     frames: profile.stack(stack).cloned().collect(),
                     labels: profile.labels(labels).clone(),
                 })

@@ -26,7 +26,7 @@ impl Targets {
     /// One that was seen gone is forgotten, since its id may come again.
     pub fn have_exited(&mut self) -> bool {
         self.0.as_mut().is_some_and(|pids| {
-            while pids.pop_if(|&mut pid| !procfs::is_running(pid)).is_some() {}
+            pids.retain(|&pid| procfs::is_running(pid));
             pids.is_empty()
         })
     }

@@ -10,11 +10,12 @@ use jiff::Timestamp;
 use super::reading::{SERVICE, SelectionReader};
 use super::series::{self, FEWEST_POINTS, MinDifference, Point, Shape, Shift, Thresholds, median};
 use super::{Change, FALSE_ALARMS, Recurrence, length, overlaps};
-use crate::query::{Bucket, Grid, Query, Timeline, Weight, ratio};
+use crate::query::{Bucket, Detail, Grid, Keys, Matcher, OTHER, Query, Timeline, Weight, ratio};
 
 /// A day of windows of 10 s.
 const MAX_POINTS: usize = 10_000;
 const MAX_SERVICES: usize = 50;
+const NODE: &str = "node";
 const HOUR: Duration = Duration::from_hours(1);
 const DAY: Duration = Duration::from_hours(24);
 
@@ -186,7 +187,7 @@ fn read(reading: &SelectionReader, window: Duration) -> Result<(Timeline, Timest
 }
 
 /// The starts of the steps that lost more than a tenth of their samples. Losses are those of whole
-/// hosts, so they are weighed against all that those hosts recorded, and not against the selection.
+/// hosts, so they are weighed against all that the selection's hosts recorded, and not against the selection.
 fn lossy_steps(reading: &SelectionReader, selected: &Timeline) -> Result<HashSet<Timestamp>> {
     let lossy = |timeline: &Timeline| {
         let steps = (timeline.buckets.iter()).filter(|it| it.lost * 10 > total(it).count);
@@ -201,7 +202,14 @@ fn lossy_steps(reading: &SelectionReader, selected: &Timeline) -> Result<HashSet
         ignore: Vec::new(),
         ..reading.query.clone()
     };
-    of_hosts.matchers.retain(|it| it.key == "node");
+    of_hosts.matchers.retain(|it| it.key == NODE);
+    let by_node = Detail::labels(Keys::only(&[NODE]));
+    let by_node = reading.reader(reading.query)?.answer(by_node)?.profile;
+    let nodes = Vec::from_iter(Weight::by_label(&by_node, NODE).into_keys());
+    // One that runs on too many nodes to name them is weighed against the fleet.
+    if !nodes.contains(&"") && !nodes.contains(&OTHER) {
+        of_hosts.matchers.extend(Matcher::any_of(NODE, &nodes).ok());
+    }
     Ok(lossy(&reading.reader(&of_hosts)?.timeline(Grid {
         buckets: MAX_POINTS,
         ..Grid::new(selected.step, None)

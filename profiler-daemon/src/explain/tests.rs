@@ -361,3 +361,27 @@ fn a_small_service_is_searched_although_its_host_loses_a_few_samples() {
     assert_eq!(changes(|_| 50), 1);
     assert_eq!(changes(|at| if at < 60 { 10_000 } else { 50 }), 0);
 }
+
+#[test]
+fn nor_does_the_rest_of_a_fleet_hide_the_losses_of_a_services_own_node() {
+    let on = |node: &str, mut history: InMemory| {
+        for labels in history.0.iter_mut().flat_map(|it| &mut it.labels) {
+            *labels = [("service", labels.get("service")), ("node", node)]
+                .into_iter()
+                .collect();
+        }
+        history.0
+    };
+    let halved = |at| vec![("small;main", if at < 60 { 1000 } else { 500 })];
+    let mut windows = on("a", history(120, halved));
+    (windows[60..].iter_mut()).for_each(|it| it.header.ledger.lose("ring_full", 500));
+    windows.extend(on("b", history(120, |_| vec![("large;main", 20_000)])));
+    let query = Query {
+        matchers: vec![crate::query::Matcher::exactly("service", "small").unwrap()],
+        ..Query::all(START..START + WINDOW * 120)
+    };
+    let changes = explain(&InMemory(windows), &query, WINDOW, 10)
+        .unwrap()
+        .changes;
+    assert!(changes.is_empty(), "{changes:?}");
+}

@@ -139,26 +139,29 @@ impl Imported {
     fn finish(self, header: Header) -> Profile {
         let (mut profile, truncated) = (self.builder.finish(header), Frame::truncated());
         let (mut ledger, mut lost_value) = (Ledger::default(), 0);
+        let period = profile.header.period;
         let mut samples = std::mem::take(&mut profile.samples);
         samples.retain(|sample| {
-            let roots = Vec::from_iter(profile.stack(sample.stack).take(2));
+            let roots = Vec::from_iter(profile.stack(sample.stack).take(3));
             ledger.fired += sample.count;
-            if let ([only], 1..) = (&roots[..], sample.count)
-                && let Some(reason) = reason_of_loss(only)
+            let lost = ledger.fired - ledger.recorded;
+            // In a file of several events, the event's name comes first.
+            if let ([last] | [_, last], 1..) = (&roots[..], sample.count)
+                && let Some(reason) = reason_of_loss(last)
+                && lost.saturating_mul(period) <= i64::MAX as u64
             {
                 ledger.lose(reason, sample.count);
                 lost_value += sample.value;
                 return false;
             }
-            match roots.iter().any(|it| ***it == truncated) {
+            match roots.iter().take(2).any(|it| ***it == truncated) {
                 true => ledger.walks.cut("unknown", sample.count),
                 false => ledger.walks.whole += sample.count,
             }
             ledger.recorded += sample.count;
             true
         });
-        let at_period = ledger.total_lost().saturating_mul(profile.header.period);
-        ledger.lost_surplus = lost_value.wrapping_sub(at_period) as i64;
+        ledger.lost_surplus = lost_value as i64 - (ledger.total_lost() * period) as i64;
         (profile.samples, profile.header.ledger) = (samples, ledger);
         profile
     }

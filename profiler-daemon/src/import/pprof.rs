@@ -16,45 +16,62 @@ use crate::profile::{Event, Frame, FrameKind, Header, Labels, Line, Module, Prof
 const DAMAGED: &str = "it is not a whole pprof file";
 /// Samples, locations, functions and strings together. One takes 2 bytes in a file, and 70 decoded.
 const MAX_ENTRIES: usize = 10_000_000;
-/// What samples and locations hold, such as labels and lines. One takes 2 bytes in a file, and 32 decoded.
-const MAX_INNER_ENTRIES: usize = 40_000_000;
+/// What samples and locations hold. A label or a line takes 2 bytes in a file, and 32 decoded.
+const MAX_LABELS_AND_LINES: usize = 40_000_000;
+/// Above all, the frames of all stacks. One takes 1 byte in a file, and 8 decoded.
+const MAX_NUMBERS: usize = 200_000_000;
 
 fn check_entries(bytes: &[u8]) -> Result<()> {
     const SAMPLE: u32 = 2;
     const LOCATION: u32 = 4;
-    let (mut entries, mut inner_entries) = (0, 0);
-    each_message(bytes, |tag, body| {
-        entries += 1;
-        ensure!(
-            entries <= MAX_ENTRIES,
-            "it is over the limit of 10 million samples, locations, functions and strings"
-        );
-        let body = if [SAMPLE, LOCATION].contains(&tag) {
-            body
-        } else {
-            &[]
-        };
-        each_message(body, |_, _| {
-            inner_entries += 1;
+    const COMMENTS: u32 = 13;
+    const LABEL_OF_SAMPLE: u32 = 3;
+    const LINE_OF_LOCATION: u32 = 4;
+    let (mut entries, mut labels_and_lines, mut numbers) = (0, 0, 0);
+    let numbers_in = |packed: &[u8]| packed.iter().filter(|&&byte| byte < 0x80).count().max(1);
+    each_field(bytes, |tag, body| {
+        entries += if tag == COMMENTS { numbers_in(body) } else { 1 };
+        if [SAMPLE, LOCATION].contains(&tag) {
+            each_field(body, |inner, body| {
+                match (tag, inner) {
+                    (SAMPLE, LABEL_OF_SAMPLE) | (LOCATION, LINE_OF_LOCATION) => {
+                        labels_and_lines += 1
+                    }
+                    _ => numbers += numbers_in(body),
+                }
+                Ok(())
+            })?;
+        }
+        for (count, limit, what) in [
+            (
+                entries,
+                MAX_ENTRIES,
+                "samples, locations, functions and strings",
+            ),
+            (labels_and_lines, MAX_LABELS_AND_LINES, "labels and lines"),
+            (numbers, MAX_NUMBERS, "frames and values"),
+        ] {
             ensure!(
-                inner_entries <= MAX_INNER_ENTRIES,
-                "it is over the limit of 40 million labels and lines"
+                count <= limit,
+                "it is over the limit of {} million {what}",
+                limit / 1_000_000
             );
-            Ok(())
-        })
+        }
+        Ok(())
     })
 }
 
-/// Visits the tag and the bytes of each field that has a length. The others are single numbers.
-fn each_message(mut bytes: &[u8], mut visit: impl FnMut(u32, &[u8]) -> Result<()>) -> Result<()> {
+/// Visits the tag and the bytes of each field. A single number has no bytes.
+fn each_field(mut bytes: &[u8], mut visit: impl FnMut(u32, &[u8]) -> Result<()>) -> Result<()> {
     while !bytes.is_empty() {
         let (tag, kind) = decode_key(&mut bytes).context(DAMAGED)?;
         let mut field = bytes;
         skip_field(kind, tag, &mut bytes, DecodeContext::default()).context(DAMAGED)?;
-        if kind == WireType::LengthDelimited {
-            let length = decode_varint(&mut field).context(DAMAGED)?;
-            visit(tag, &field[..length as usize])?;
-        }
+        let length = match kind {
+            WireType::LengthDelimited => decode_varint(&mut field).context(DAMAGED)?,
+            _ => 0,
+        };
+        visit(tag, &field[..length as usize])?;
     }
     Ok(())
 }

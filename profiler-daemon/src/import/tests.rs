@@ -196,9 +196,20 @@ fn lost_samples_are_lost_ones_again() {
 }
 
 #[test]
+fn also_in_a_file_of_several_events() {
+    let text = b"[cpu-clock];a;f 2\n[cpu-clock];[lost: ring_full] 5\n";
+    let ledger = parse(text.to_vec(), None).unwrap().header.ledger;
+    assert_eq!([ledger.recorded, ledger.lost["ring_full"]], [2, 5]);
+}
+
+#[test]
 fn entries_inside_a_sample_count_towards_the_limit() {
-    let mut bytes = vec![0x12];
-    prost::encoding::encode_varint(2 * 50_000_000, &mut bytes);
-    bytes.extend([0x1a, 0].repeat(50_000_000));
-    assert!(complaint(bytes, None).contains("over the limit"));
+    let in_a_sample = |fields: Vec<u8>| {
+        let mut bytes = vec![0x12];
+        prost::encoding::encode_varint(fields.len() as u64, &mut bytes);
+        [bytes, fields].concat()
+    };
+    let labels = in_a_sample([0x1a, 0].repeat(40_000_001));
+    assert!(complaint(labels, None).contains("40 million labels"));
+    assert!(complaint([0x68, 0].repeat(10_000_001), None).contains("10 million samples"));
 }

@@ -83,9 +83,9 @@ fn index(address: u64) -> u64 {
 
 /// By slot, since the records of several interleave.
 #[derive(Default)]
-pub(super) struct Arriving(FxHashMap<u32, Slot>);
+pub(super) struct CopyAssembler(FxHashMap<u32, Slot>);
 
-impl Arriving {
+impl CopyAssembler {
     pub fn piece(&mut self, piece: &PieceRecord) {
         let slot = self.0.entry(piece.slot).or_default();
         if std::mem::replace(&mut slot.time, piece.time) != piece.time {

@@ -22,9 +22,10 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use super::attach::Program;
 use super::features::Features;
 use super::maps::map_data;
-use super::memory::{release_code, signature_bits, trim_heap};
+use super::memory::signature_bits;
 use super::plan::{Counter, Kind};
-use super::resumption::{Choosing, Hook};
+use super::resumption::{Hook, WaitSampling};
+use super::trim::{release_code, trim_heap};
 use super::{Sampling, Sizes, btf, cgroups, host, online_cpus, perf};
 use crate::failpoint;
 use crate::handle::OPEN_CALLS;
@@ -57,7 +58,7 @@ impl Programs {
     pub fn load(
         sampling: &Sampling,
         sizes: &Sizes,
-        choosing: &Choosing,
+        choosing: &WaitSampling,
         only_frame_pointers: bool,
     ) -> Result<Self> {
         let Sampling { plan, scope, .. } = sampling;
@@ -239,7 +240,7 @@ fn loader_without_types() -> Result<EbpfLoader<'static>> {
 fn load_programs(
     object: &mut Ebpf,
     sampling: &Sampling,
-    choosing: &Choosing,
+    choosing: &WaitSampling,
     sends_blocked: bool,
 ) -> Result<()> {
     let (plan, launches) = (&sampling.plan, sampling.announces_launches);

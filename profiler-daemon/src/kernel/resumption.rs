@@ -23,7 +23,7 @@ pub enum Hook {
 }
 
 /// Which of a recording's sources have their waits [chosen](profiler_common::waits).
-pub struct Choosing {
+pub struct WaitSampling {
     pub off_cpu: Option<u32>,
     pub run_queue: Option<u32>,
     /// Present if either is.
@@ -32,7 +32,7 @@ pub struct Choosing {
     pub warning: Option<String>,
 }
 
-impl Choosing {
+impl WaitSampling {
     /// A capture takes every wait of `off-cpu`. So does a recording with `wall`, which needs them all.
     pub fn new(sampling: &Sampling, only_frame_pointers: bool) -> Result<Self> {
         let (plan, features) = (&sampling.plan, Features::of_kernel()?);

@@ -14,7 +14,7 @@ use profiler_common::records::{
 use profiler_common::runtimes::FrameRecord;
 use profiler_common::thread_labels::{Label, LabelsRecord};
 
-use super::copies::{Arriving, StackCopy};
+use super::copies::{CopyAssembler, StackCopy};
 
 pub enum Record {
     /// The callers that an id stands for, innermost first.
@@ -42,7 +42,7 @@ pub enum Record {
 pub struct Ring {
     buffer: RingBuf<MapData>,
     capacity: usize,
-    arriving: Arriving,
+    arriving: CopyAssembler,
 }
 
 impl Ring {
@@ -50,7 +50,7 @@ impl Ring {
         Ok(Self {
             capacity: bytes as usize,
             buffer: map.try_into()?,
-            arriving: Arriving::default(),
+            arriving: CopyAssembler::default(),
         })
     }
 
@@ -77,7 +77,7 @@ impl Ring {
     }
 }
 
-fn parse(bytes: &[u8], arriving: &mut Arriving) -> Option<Record> {
+fn parse(bytes: &[u8], arriving: &mut CopyAssembler) -> Option<Record> {
     match u32::from_ne_bytes(*bytes.first_chunk()?) {
         records::STACK => {
             let (header, frames) = bytes.split_at_checked(size_of::<StackRecord>())?;

@@ -6,7 +6,7 @@ use super::features::Features;
 use super::group::Group;
 use super::plan::Kind;
 use super::programs::Programs;
-use super::resumption::{Choosing, Hook};
+use super::resumption::{Hook, WaitSampling};
 use super::sampling::{Sampling, ThreadLabels};
 use super::scan::{Retake, Scanner};
 use super::triggers::Triggers;
@@ -38,7 +38,7 @@ pub struct Sampler {
     triggers: Triggers,
     missed_hits: u64,
     scanner: Scanner,
-    choosing: Choosing,
+    choosing: WaitSampling,
     programs: Programs,
 }
 
@@ -53,7 +53,7 @@ impl Sampler {
         let (cpus, plan) = (online_cpus()?, &sampling.plan);
         let any_cpu = *cpus.first().context("no CPU is online")?;
         let is_baseline = Features::of_kernel()?.is_baseline;
-        let choosing = Choosing::new(&sampling, only_frame_pointers)?;
+        let choosing = WaitSampling::new(&sampling, only_frame_pointers)?;
         let sizes = Sizes::new(&sampling, &choosing, cpus.len(), memory, is_baseline)?;
         let mut programs = Programs::load(&sampling, &sizes, &choosing, only_frame_pointers)?;
         Ok(Self {

@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// In the whole process. One that is stuck keeps the maps of its recording after that has ended.
 const MAX_SCANS: usize = 8;
 
-/// Each scan holds it.
+/// Each running scan holds a clone, so its count of references tells how many there are.
 static SCANS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 /// The waits whose stacks a scan takes once more.

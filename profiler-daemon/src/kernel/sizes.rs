@@ -11,7 +11,7 @@ use rustix::param::page_size;
 use super::Sampling;
 use super::host::Diagnostic;
 use super::plan::Kind;
-use super::resumption::Choosing;
+use super::resumption::WaitSampling;
 use crate::failpoint;
 
 const KIB: u64 = 1 << 10;
@@ -80,7 +80,7 @@ impl Sizes {
     /// With a limit on `memory`, the largest shrink until all fit in a quarter of it, if they can.
     pub fn new(
         sampling: &Sampling,
-        choosing: &Choosing,
+        choosing: &WaitSampling,
         cpus: usize,
         memory: Option<u64>,
         is_baseline: bool,
@@ -266,7 +266,7 @@ mod tests {
     /// As for a capture, or for the timer alone. It asks no kernel.
     fn sizes_of(sampling: &Sampling, cpus: usize, memory: u64, is_baseline: bool) -> Result<Sizes> {
         let run_queue = sampling.plan.source_of(|it| matches!(it, Kind::RunQueue));
-        let choosing = Choosing {
+        let choosing = WaitSampling {
             off_cpu: None,
             run_queue,
             hook: run_queue.map(|_| Hook::Tracepoint),

@@ -2,10 +2,8 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::LazyLock;
 
 use bytemuck::Pod;
-use rustix::time::{ClockId, clock_gettime};
 
 const MAP_CREATE: u32 = 0;
 const MAP_UPDATE: u32 = 2;
@@ -209,25 +207,4 @@ pub fn inode_generation(file: BorrowedFd) -> Option<u32> {
         )
     };
     (failed == 0).then_some(generation as u32)
-}
-
-/// The time in nanoseconds, by the clock of samples and side-band records.
-pub fn now() -> u64 {
-    /// Those are not shifted by a time namespace, as our own clock may be.
-    static SHIFT: LazyLock<i64> = LazyLock::new(|| {
-        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        let line = offsets
-            .lines()
-            .find_map(|line| line.strip_prefix("monotonic"));
-        let numbers = line
-            .unwrap_or_default()
-            .split_whitespace()
-            .flat_map(str::parse::<i64>);
-        numbers
-            .zip([1_000_000_000, 1])
-            .map(|(number, unit)| number * unit)
-            .sum()
-    });
-    let time = clock_gettime(ClockId::Monotonic);
-    (time.tv_sec * 1_000_000_000 + time.tv_nsec - *SHIFT) as u64
 }

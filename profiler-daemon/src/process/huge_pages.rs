@@ -8,13 +8,13 @@ use profiler_common::FileId;
 use super::{Files, ProcessImage, Tracker, memory, procfs};
 use crate::kernel::now;
 use crate::kernel::side_band::Map;
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 
 const HUGE_PAGE_BYTES: u64 = 2 << 20;
 /// How many mappings of one process are compared with a file.
 const MAX_CANDIDATES: usize = 8;
 /// How often a record, of any process, may have that process's mappings read.
-pub const SEARCHES: Pace = Pace::new(64, Duration::from_secs(1));
+pub const SEARCHES: RateLimiter = RateLimiter::new(64, Duration::from_secs(1));
 
 pub fn is_aligned(map: &Map) -> bool {
     (map.start | map.end).is_multiple_of(HUGE_PAGE_BYTES)

@@ -20,7 +20,7 @@ use profiler_common::tables::Mapping;
 use rustc_hash::FxHashSet;
 
 pub use cgroup::{Cgroup, Cgroups};
-pub use files::{DataMapping, Files};
+pub use files::{DataMapping, Files, is_anonymous};
 pub use memory::CODE_OFFSET;
 pub use pods::{Container, Pod, Pods};
 pub use space::AddressSpace;
@@ -31,7 +31,7 @@ use crate::failpoint;
 use crate::handle::MappedFile;
 use crate::kernel::side_band::{Event, Map};
 use crate::kernel::{Marks, now};
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 
 /// Feeds the tracker from side-band records and from `/proc`, turning paths into file ids.
 pub struct Processes {
@@ -39,7 +39,7 @@ pub struct Processes {
     pub files: Files,
     pub unreadable: unreadable::Unreadable,
     marks: Option<Marks>,
-    huge_page_searches: Pace,
+    huge_page_searches: RateLimiter,
 }
 
 impl Processes {

@@ -152,6 +152,17 @@ impl Matcher {
         })
     }
 
+    pub fn any_of(key: &str, values: &[&str]) -> Result<Self, BadQuery> {
+        let choices = Vec::from_iter(values.iter().map(|it| regex::escape(it))).join("|");
+        Ok(Self {
+            text: format!("{key}=~{choices}"),
+            key: key.to_owned(),
+            pattern: compile(key, &format!("^(?:{choices})$"))?,
+            negated: false,
+            only_value: None,
+        })
+    }
+
     pub fn accepts(&self, value: &str) -> bool {
         self.pattern.is_match(value) != self.negated
     }

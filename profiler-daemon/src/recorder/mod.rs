@@ -1,5 +1,6 @@
 //! The recorder: it takes the kernel's counts and copied stacks, the processes' mappings and unwind
-//! rules, and gives windows of addresses. It knows nothing of names or DWARF, and waits for nothing.
+//! rules, and gives windows of addresses. It reads no symbols or DWARF, and once started it waits
+//! only for the kernel.
 //!
 //! `state` holds its parts, and `receive`, `drain`, `check` and `finish` are the steps of its turn.
 

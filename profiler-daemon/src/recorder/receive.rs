@@ -60,7 +60,8 @@ impl Recorder {
         for (time, event) in events {
             let change = self.processes.apply(time, &event);
             self.withdraw(change);
-            self.runtimes.see(time, &event, &mut self.processes);
+            self.runtimes
+                .on_side_band(time, &event, &mut self.processes);
             if let Some(finder) = &mut self.finder {
                 finder.follow(&event, &self.processes);
             }
@@ -309,7 +310,7 @@ impl Recorder {
             }
         });
         for places in [&[user.leaf], &*user.callers] {
-            self.runtimes.date(places, window, &count);
+            self.runtimes.note_sample_times(places, window, &count);
         }
     }
 }

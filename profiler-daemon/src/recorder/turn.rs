@@ -32,8 +32,9 @@ impl Recorder {
         self.resume_walks()?;
         self.add_finished();
         self.finish_windows(deadline);
-        let news =
-            self.processes.files.openings + self.runtimes.sightings() + self.sampler.side_band.lost;
+        let news = self.processes.files.openings
+            + self.runtimes.detections()
+            + self.sampler.side_band.lost;
         for program in self.pacing.follow(news, now()) {
             self.sampler.tables.unmark(program);
         }

@@ -88,7 +88,7 @@ impl Waits {
     pub fn end(&mut self, thread: u32, time: u64) {
         if let Some(&start) = self.open.get(&thread).filter(|&&start| start <= time) {
             self.open.remove(&thread);
-            // A scan takes back in this way a stack that may be torn.
+            // An end at the wait's own start cancels it. A scan sends that when the stack that it read may be torn.
             let time = if time == start { 0 } else { time };
             (self.all.entry((thread, start))).and_modify(|wait| wait.until = Some(time));
             self.hand_on((thread, start));

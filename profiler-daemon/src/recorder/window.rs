@@ -56,7 +56,7 @@ pub struct Origin {
 }
 
 /// Samples of one thread that are alike and in successive periods. Only a wait gives more than one.
-pub struct Run {
+pub struct HitRun {
     /// An index into [`AddressWindow::samples`].
     pub sample: usize,
     pub count: Count,
@@ -112,7 +112,7 @@ pub struct AddressWindow {
     /// The blocks of `heap`, each with its index into the samples.
     pub allocations: Vec<(usize, Allocation)>,
     pub releases: Vec<Release>,
-    pub runs: Vec<Run>,
+    pub runs: Vec<HitRun>,
     /// The samples in the runs. Absent if none are kept.
     pub(super) hits: Option<u64>,
     most_hits: u64,
@@ -296,7 +296,7 @@ impl AddressWindow {
         }
         if let Some(hits) = &mut self.hits {
             *hits += count.samples;
-            self.runs.push(Run {
+            self.runs.push(HitRun {
                 sample,
                 count,
                 moment,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::budget::{MemoryLimit, Rest};
+use crate::budget::{MemoryLimit, MemoryTrimmer};
 use crate::kernel::trim_heap;
 use crate::naming::{NamedWindow, ProfileBuilder};
 use crate::profile::{Ledger, Window};
@@ -41,7 +41,7 @@ impl Delivery {
                 builder.prepare();
             }
             let mut ledgers: Vec<Ledger> = Vec::new();
-            let mut rest = Rest::within(memory);
+            let mut rest = MemoryTrimmer::within(memory);
             let mut next = receiver.recv().ok();
             while let Some((named, mut status)) = next {
                 next = None;

@@ -123,7 +123,7 @@ impl EventLoop {
             self.naming.turn(&mut self.recorder.processes);
             while let Some(named) = self.naming.next(self.deadline, &self.recorder.processes) {
                 for (&place, frame) in &named.frames {
-                    self.recorder.runtimes.notice(place, frame);
+                    self.recorder.runtimes.on_named_frame(place, frame);
                 }
                 self.follow_delay(now().saturating_sub(named.window.span().end));
                 self.recorder.release(named.window.span());

@@ -48,11 +48,11 @@ pub struct Runtimes {
     changed: Vec<u32>,
     services: Services,
     awaits_services: bool,
-    sightings: u64,
+    detections: u64,
 }
 
 /// Whether an interpreter has forked or is being loaded, or a new process has made generated code.
-fn is_sighting(time: u64, event: &Event, processes: &Processes) -> bool {
+fn is_detection(time: u64, event: &Event, processes: &Processes) -> bool {
     let (Event::Fork { pid, .. } | Event::Map(Map { pid, .. })) = *event else {
         return false;
     };
@@ -80,7 +80,7 @@ impl Runtimes {
             table,
             services: Services::new(resources.wake.clone()),
             awaits_services: false,
-            sightings: 0,
+            detections: 0,
             files: RuntimeFiles::new(resources),
             undecided: FxHashMap::default(),
             changed: Vec::new(),
@@ -115,7 +115,7 @@ impl Runtimes {
                 for pid in processes.tracker.mappers(file) {
                     let image = processes.tracker.latest(pid);
                     let mappings = image.map_or(Vec::new(), |image| image.space.at(u64::MAX));
-                    self.meet(pid, &mappings, processes);
+                    self.find_and_publish(pid, &mappings, processes);
                     // If an earlier question failed, its generated code has been taken for any other.
                     let has_generated = mappings.iter().any(|it| it.place == Place::ANONYMOUS);
                     self.changed.extend(has_generated.then_some(pid));
@@ -170,17 +170,17 @@ impl Runtimes {
     }
 
     /// For mappings that a process has now.
-    fn meet(&mut self, pid: u32, mappings: &[Mapping], processes: &Processes) {
+    fn find_and_publish(&mut self, pid: u32, mappings: &[Mapping], processes: &Processes) {
         let (found, undecided) = self.find(mappings, processes);
-        self.sightings += (found.len() + undecided.len()) as u64;
-        self.introduce(pid, &found);
+        self.detections += (found.len() + undecided.len()) as u64;
+        self.publish_layouts(pid, &found);
     }
 
-    fn introduce(&mut self, pid: u32, found: &[(usize, Library)]) {
+    fn publish_layouts(&mut self, pid: u32, found: &[(usize, Library)]) {
         for (index, runtime) in &mut self.started {
             if let Some((_, library)) = found.iter().find(|it| it.0 == *index)
                 && let Some(table) = &mut self.table
-                && runtime.meet(pid, library, table)
+                && runtime.publish_layout(pid, library, table)
             {
                 self.changed.push(pid);
             }
@@ -192,25 +192,25 @@ impl Runtimes {
     }
 
     /// A place in a file has been given this frame, which may tell that the file is a runtime.
-    pub fn notice(&mut self, place: Place, frame: &Frame) {
+    pub fn on_named_frame(&mut self, place: Place, frame: &Frame) {
         if (frame.lines.iter()).any(|line| is_function_of_runtime(&line.function)) {
             self.files.want(place.file());
         }
     }
 
-    pub fn see(&mut self, time: u64, event: &Event, processes: &mut Processes) {
+    pub fn on_side_band(&mut self, time: u64, event: &Event, processes: &mut Processes) {
         match (event, &mut self.table) {
             (&Event::Fork { pid, parent }, Some(table)) => table.fork(pid, parent),
             (&Event::Exec { pid }, Some(table)) => table.withdraw(pid),
             (Event::Map(map), Some(_)) => {
                 let image = processes.tracker.latest(map.pid);
                 let mapping = image.and_then(|image| image.space.covering(map.start));
-                self.meet(map.pid, mapping.as_slice(), processes);
+                self.find_and_publish(map.pid, mapping.as_slice(), processes);
             }
             _ => {}
         }
-        self.sightings += u64::from(is_sighting(time, event, processes));
-        (self.each_mut()).for_each(|runtime| runtime.see(time, event, processes));
+        self.detections += u64::from(is_detection(time, event, processes));
+        (self.each_mut()).for_each(|runtime| runtime.on_side_band(time, event, processes));
     }
 
     /// It may be called again for the same mappings.
@@ -234,7 +234,7 @@ impl Runtimes {
         let (found, undecided) = self.find(mappings, processes);
         // This makes up for lost records, and meets the libraries of older processes.
         if processes.tracker.current(process.pid, time).is_some() {
-            self.introduce(process.pid, &found);
+            self.publish_layouts(process.pid, &found);
         }
         let is_generated = |mapping: &Mapping| mapping.place == Place::ANONYMOUS;
         if self.table.is_some() && !undecided.is_empty() && mappings.iter().any(is_generated) {
@@ -282,8 +282,8 @@ impl Runtimes {
         (self.each_mut()).for_each(|runtime| runtime.want(place, window, time));
     }
 
-    pub fn date(&mut self, places: &[u64], window: u64, count: &Count) {
-        (self.each_mut()).for_each(|runtime| runtime.date(places, window, count));
+    pub fn note_sample_times(&mut self, places: &[u64], window: u64, count: &Count) {
+        (self.each_mut()).for_each(|runtime| runtime.note_sample_times(places, window, count));
     }
 
     /// Returns the processes whose mappings must be prepared again.
@@ -296,8 +296,8 @@ impl Runtimes {
 
     /// Counts the signs of processes that must be attended to while they run: to tell the kernel of
     /// their runtime, or to read their memory, their files or their command.
-    pub fn sightings(&self) -> u64 {
-        self.sightings + self.table.as_ref().map_or(0, |table| table.updates)
+    pub fn detections(&self) -> u64 {
+        self.detections + self.table.as_ref().map_or(0, |table| table.updates)
     }
 
     pub fn next_turn(&self) -> Option<u64> {

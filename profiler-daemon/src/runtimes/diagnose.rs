@@ -12,7 +12,11 @@ use crate::process::procfs;
 
 /// Blocks.
 pub fn diagnose(pid: u32) -> Vec<Diagnostic> {
-    let maps = procfs::read(pid, pid).map_or(Vec::new(), |process| process.maps);
+    let mut maps = procfs::read(pid, pid).map_or(Vec::new(), |process| process.maps);
+    maps.retain(|map| may_hold_runtime(&map.path, map.end - map.start));
+    // The first part of a file gives its origin. Bundled code may be mapped anywhere.
+    maps.sort_by_key(|map| (map.inode.device, map.inode.number, map.offset));
+    maps.dedup_by_key(|map| (map.inode.device, map.inode.number));
     let (mut inspector, mut diagnostics) = (Inspector::new(None), Vec::new());
     let mut libraries = RUNTIMES.each_ref().map(|_| None);
     for (map, id) in maps.iter().zip(0..) {
@@ -26,8 +30,7 @@ pub fn diagnose(pid: u32) -> Vec<Diagnostic> {
             };
             inspector.runtime(&source).ok()?
         };
-        let is_likely = may_hold_runtime(&map.path, map.end - map.start);
-        match is_likely.then(&mut recognise).flatten() {
+        match recognise() {
             Some((runtime, Err(why))) => diagnostics.extend(unreadable(runtime, &map.path, &why)),
             Some((runtime, Ok(words))) if runtime < RUNTIMES.len() => {
                 let (origin, words) = (map.start.wrapping_sub(map.offset), words.into());

@@ -71,15 +71,15 @@ pub enum Walked {
 
 pub trait Runtime: Send {
     /// A side-band record, which `processes` has taken already.
-    fn see(&mut self, _time: u64, _event: &Event, _processes: &mut Processes) {}
+    fn on_side_band(&mut self, _time: u64, _event: &Event, _processes: &mut Processes) {}
 
     /// A running process has mapped this runtime. Returns whether the table has changed.
-    fn meet(&mut self, _pid: u32, _library: &Library, _table: &mut RuntimeTable) -> bool {
+    fn publish_layout(&mut self, _pid: u32, _library: &Library, _table: &mut RuntimeTable) -> bool {
         false
     }
 
     /// A process was sampled at this time, and these mappings are about to be used for a walk, here
-    /// or in the kernel. Unlike [`Runtime::see`], this also meets those older than the recording.
+    /// or in the kernel. Unlike [`Runtime::on_side_band`], this also meets those older than the recording.
     /// `library` is present if one of them is this runtime.
     fn prepare(
         &mut self,
@@ -106,7 +106,7 @@ pub trait Runtime: Send {
     fn want(&mut self, place: Place, window: u64, time: u64);
 
     /// These places, which have been wanted, are in the samples of this count too.
-    fn date(&mut self, _places: &[u64], _window: u64, _count: &Count) {}
+    fn note_sample_times(&mut self, _places: &[u64], _window: u64, _count: &Count) {}
 
     /// Asks questions and takes answers, once in each turn of the loop. Returns the processes whose
     /// mappings must be prepared again.

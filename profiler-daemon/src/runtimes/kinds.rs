@@ -11,7 +11,7 @@ const SYSTEM_LIBRARIES: [&str; 10] = [
     "ld-linux",
     "ld-musl",
     "libc.so",
-    "libc-",
+    "libc-2.",
     "libc++",
     "libgcc_s",
     "libm.so",
@@ -20,8 +20,7 @@ const SYSTEM_LIBRARIES: [&str; 10] = [
 ];
 
 /// How the functions start that C, C++ and Rust link into a program.
-const STANDARD_FUNCTIONS: [&str; 7] = [
-    "_start",
+const STANDARD_FUNCTIONS: [&str; 6] = [
     "__libc_",
     "__gnu_cxx::",
     "__rust",
@@ -45,11 +44,13 @@ pub fn classify(frame: &Frame, line: &Line) -> Option<CodeKind> {
     let native = || {
         let (function, file) = (line.function.trim_start_matches('<'), &*line.file);
         let owner = if SYSTEM_LIBRARIES.iter().any(|it| name.starts_with(it))
+            || ["_start", "_start_c"].contains(&function)
             || STANDARD_FUNCTIONS.iter().any(|it| function.starts_with(it))
             || STANDARD_FOLDERS.iter().any(|it| file.contains(it))
         {
             CodeOwner::Runtime
-        } else if name.contains(".so")
+        } else if name.ends_with(".so")
+            || name.contains(".so.")
             || path == Module::SOME_LIBRARY
             || LIBRARY_FOLDERS.iter().any(|it| file.contains(it))
         {
@@ -103,6 +104,19 @@ mod tests {
             ("/usr/lib/libssl.so.3", "SSL_read", "", "native library"),
             ("/usr/lib/libc.so.6", "malloc", "", "native runtime"),
             ("/usr/bin/python3.11", "PyObject_Call", "", "native runtime"),
+            ("/usr/sbin/php-fpm8.2", "execute_ex", "", "native runtime"),
+            ("/usr/bin/ruby3.1", "main", "", "native runtime"),
+            // These only look like a runtime or a library.
+            ("/bin/python-lsp", "main", "", "native application"),
+            ("/bin/phpspy", "main", "", "native application"),
+            ("/bin/rubyfmt", "main", "", "native application"),
+            (
+                "/bin/acme.solver",
+                "_start_element",
+                "",
+                "native application",
+            ),
+            ("/lib/libc-client.so", "f", "", "native library"),
             (
                 "/jdk/lib/server/libjvm.so",
                 "JVM_Sleep",

@@ -45,10 +45,10 @@ enum Key {
 struct Question {
     key: Key,
     pid: u32,
-    name: Naming,
+    name: NameFromCommand,
 }
 
-type Naming = Box<dyn FnOnce(&Command) -> Option<String> + Send>;
+type NameFromCommand = Box<dyn FnOnce(&Command) -> Option<String> + Send>;
 /// Our ends of the channels to the thread that reads.
 type Reader = (mpsc::Sender<Question>, mpsc::Receiver<(Key, Answer)>);
 /// `None` if the process could not be read, so that another may be asked.
@@ -93,7 +93,7 @@ impl Services {
             String::from_utf8_lossy(comm).into_owned(),
             file_name(exe, files),
         );
-        if !is_called(&program, &comm) {
+        if !matches_comm(&program, &comm) {
             self.ask(
                 Key::Alias(exe, task.comm),
                 task.process.pid,
@@ -149,7 +149,7 @@ impl Services {
 /// The name that [`Services`] would come to know for a process. Blocks.
 pub fn read_service(pid: u32, comm: &str, program: &str) -> Option<Arc<str>> {
     let application = application_of(program);
-    let comm = (!is_called(program, comm)).then(|| comm.to_owned());
+    let comm = (!matches_comm(program, comm)).then(|| comm.to_owned());
     if application.is_none() && comm.is_none() {
         return None;
     }
@@ -160,7 +160,7 @@ pub fn read_service(pid: u32, comm: &str, program: &str) -> Option<Arc<str>> {
     read_name(pid, Box::new(name))?
 }
 
-fn read_name(pid: u32, name: Naming) -> Answer {
+fn read_name(pid: u32, name: NameFromCommand) -> Answer {
     let (_, uid) = procfs::inner_pid_and_uid(pid)?;
     let read =
         move || with_command(pid, name).map(|name| name.filter(|it| is_plain(it)).map(Arc::from));
@@ -215,7 +215,7 @@ fn file_name(file: FileId, files: &Files) -> String {
 }
 
 /// Whether the kernel would give a program of this name that `comm`.
-fn is_called(name: &str, comm: &str) -> bool {
+fn matches_comm(name: &str, comm: &str) -> bool {
     name == comm || (comm.len() == COMM_BYTES && name.starts_with(comm))
 }
 
@@ -228,7 +228,7 @@ fn alias(comm: &str, words: &[&str]) -> Option<String> {
         .take(3)
         .filter_map(|word| word.split(' ').next());
     let mut names = words.map(|path| path.rsplit('/').next().unwrap_or(path));
-    let name = names.find(|name| is_called(name, comm))?;
+    let name = names.find(|name| matches_comm(name, comm))?;
     // These are /proc/self/exe, and a descriptor.
     (name != "exe" && name.parse::<u32>().is_err()).then(|| name.to_owned())
 }

@@ -22,9 +22,9 @@ use crate::fleet::push;
 use crate::fleet::store::{FleetStatus, FleetStore};
 use crate::history::History;
 use crate::mutex::Mutex;
-use crate::pace::Pace;
 use crate::profile::{Profile, Window};
 use crate::query::{Storage, StorageStatus};
+use crate::rate_limiter::RateLimiter;
 use crate::recording;
 
 /// How many windows a stream may fall behind before it skips some.
@@ -89,7 +89,7 @@ pub struct Daemon {
     service_cores: ServiceCores,
     /// Each holds a debug file on disk, and an inspector.
     pub(super) uploads: Slots,
-    window_cuts: Mutex<Pace>,
+    window_cuts: Mutex<RateLimiter>,
     pub(super) captures: capture::CaptureSlots,
     /// Those of the always-on recording, from which a capture takes its labels and debuginfod.
     options: OnceLock<recording::Options>,

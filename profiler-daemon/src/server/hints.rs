@@ -159,3 +159,23 @@ fn suggest(profiles: &Profiles, query: &Query, range: Range<Timestamp>) -> Resul
     };
     keys.into_iter().map(describe).collect()
 }
+
+#[test]
+fn a_user_without_a_grant_is_not_told_the_path_of_a_uprobe() {
+    use crate::query::synthetic::{profile, valued};
+
+    let window = |event| valued(profile(&[("app;main", 1)]), event, &[]);
+    let windows = ["cpu-clock", "uprobe:/secret:f"].map(window).to_vec();
+    let storage = std::sync::Arc::new(crate::query::InMemory(windows));
+    let told = [None, Some(7)].map(|only_uid| {
+        let profiles = Profiles {
+            storage: storage.clone(),
+            only_uid,
+        };
+        let refusal = require_event(&profiles, &Event::named("wall"))
+            .unwrap_err()
+            .to_string();
+        ["cpu-clock", "/secret"].map(|it| refusal.contains(it))
+    });
+    assert_eq!(told, [[true, true], [true, false]]);
+}

@@ -9,7 +9,7 @@ use super::refusal::Refusal;
 use crate::budget::MemoryLimit;
 use crate::capture;
 use crate::kernel::raise_descriptor_limit;
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 
 /// On each listener, and again for ordinary users together. Past this, a new connection takes the
 /// place of the longest idle.
@@ -34,7 +34,7 @@ pub const SHUTDOWN_TIME: Duration = Duration::from_secs(3);
 pub const PROFILE_TIME: Duration = Duration::from_hours(1);
 
 /// Of ordinary users' requests that end windows early, and so make history grow faster.
-pub const WINDOW_CUTS: Pace = Pace::new(10, Duration::from_secs(10));
+pub const WINDOW_CUTS: RateLimiter = RateLimiter::new(10, Duration::from_secs(10));
 
 /// At once: in all, of ordinary users together, and of one.
 pub const CAPTURES: usize = 4;

@@ -111,7 +111,9 @@ impl CodeSender {
         memory.repeat(MAX_PIECES, self, |sender, memory, _| {
             sender.send_piece(memory)
         });
-        if !self.has_failed {
+        if self.has_failed {
+            self.cut = WalkEnd::RingFull;
+        } else {
             mark_seen(if self.has_absent {
                 self.brief_mark()
             } else {

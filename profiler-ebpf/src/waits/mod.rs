@@ -35,7 +35,7 @@ const TASK_DEAD: u32 = 0x80;
 #[map]
 static WAITS: HashMap<u32, Wait> = HashMap::with_max_entries(1, 0);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Wait {
     since: u64,

@@ -56,11 +56,14 @@ pub fn scan(iteration: &Iteration) -> bool {
     if !is_wanted {
         return true;
     }
-    // SAFETY: the pointer is to a map value.
-    let known = WAITS.get_ptr(thread).map(|wait| unsafe { *wait });
-    let known = known.filter(|wait| wait.since >= blocked_at);
-    let is_sent =
-        known.is_some_and(|wait| wait.loss == NOT_LOST && wait.since >= control.retake_before);
+    // The compiler would copy the undefined fields of a `None`, which the verifier refuses.
+    let (has_entry, known) = match WAITS.get_ptr(thread) {
+        // SAFETY: the pointer is to a map value.
+        Some(wait) => (true, unsafe { *wait }),
+        None => (false, Wait::default()),
+    };
+    let is_known = has_entry && known.since >= blocked_at;
+    let is_sent = is_known && known.loss == NOT_LOST && known.since >= control.retake_before;
     if context_switches.is_none()
         || state & TASK_DEAD != 0
         || (is_sent && RETAKE.get_ptr(thread).is_none())
@@ -74,7 +77,7 @@ pub fn scan(iteration: &Iteration) -> bool {
     };
     scratch.begin(&firing, Probe::of(account).with_flags(flags_of(state)), 0);
     (scratch.sample.thread, scratch.sample.generation) = (thread, NO_GENERATION);
-    if known.is_none() && blocked_at > EARLIER {
+    if !is_known && blocked_at > EARLIER {
         if firing.time < blocked_at + SCANNED_AGE {
             return true;
         }
@@ -89,14 +92,14 @@ pub fn scan(iteration: &Iteration) -> bool {
     let has_run = match blocked_at {
         0 => task.context_switches() != context_switches,
         // Whoever removes the mark decides: we take the wait back, or the scheduler has ended it.
-        _ => has_resumed(task, blocked_at) && (known.is_some() || unmark(thread)),
+        _ => has_resumed(task, blocked_at) && (is_known || unmark(thread)),
     };
     if !is_marked || has_run {
         // Nothing would end it, or its stack may be torn.
         send_end(thread, since, &mut firing);
         add(&mut firing.ticks.threads_full, (!is_marked).into());
-    } else if let Some(lost) = known.filter(|wait| wait.loss != NOT_LOST) {
-        lost.count_as_lost(since, &mut firing);
+    } else if is_known && known.loss != NOT_LOST {
+        known.count_as_lost(since, &mut firing);
     }
     true
 }

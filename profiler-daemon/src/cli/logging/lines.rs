@@ -14,7 +14,7 @@ use tracing_subscriber::fmt::format::{Format, FormatEvent, FormatFields, Writer}
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::mutex::Mutex;
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 use crate::server::CAPTURE_LOG;
 
 /// Logging starts before the file of settings is read, so this can come only later.
@@ -27,13 +27,13 @@ pub struct LogLines {
 
 /// What one place in the code may log.
 struct Quota {
-    pace: Pace,
+    pace: RateLimiter,
     left_out: u64,
 }
 
 impl Quota {
     const FULL: Self = Self {
-        pace: Pace::new(20, Duration::from_secs(10)),
+        pace: RateLimiter::new(20, Duration::from_secs(10)),
         left_out: 0,
     };
 

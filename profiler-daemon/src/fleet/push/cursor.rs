@@ -67,7 +67,8 @@ impl Cursor {
         }
         let file = private::file().open(&self.path)?;
         let WindowPosition { partition, number } = self.position;
-        let line = format!("{partition:020} {number:020}\n");
+        // The third number is not used, but the first release skips its backlog if it is missing.
+        let line = format!("{partition:020} {number:020} 0000000000\n");
         file.write_all_at(line.as_bytes(), 0)?;
         file.set_len(line.len() as u64)
     }

@@ -140,3 +140,10 @@ fn fileless(map: &Map, name: &[u8]) -> Option<FileId> {
         (last > u32::MAX.into()).then_some(FileId::UNKNOWN)
     }
 }
+
+/// Whether a mapping's code has no file of its own, as far as the mapping alone can tell.
+pub fn is_anonymous(map: &Map) -> bool {
+    let name = map.original_path().as_os_str().as_bytes();
+    let is_special = name.starts_with(b"[") && !name.starts_with(b"[anon");
+    !is_special && (fileless(map, name) == Some(FileId::ANONYMOUS) || name.starts_with(b"/memfd:"))
+}

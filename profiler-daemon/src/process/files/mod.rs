@@ -31,6 +31,7 @@ mod roots;
 mod tests;
 
 pub use by_address::DataMapping;
+pub use identify::is_anonymous;
 
 const VDSO: FileId = FileId::FIRST;
 /// How many files are remembered beyond those mapped or open, so that a program that comes back

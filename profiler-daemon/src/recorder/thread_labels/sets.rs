@@ -35,7 +35,7 @@ fn has_room(own: usize, all: usize, most: usize) -> bool {
 }
 
 #[derive(Default)]
-struct Room {
+struct ProcessQuota {
     /// With the time at which each value last came. Programs choose these, so the hash is keyed.
     keys: HashMap<Arc<str>, HashMap<Arc<str>, u64>>,
     values: usize,
@@ -59,7 +59,7 @@ pub struct Sets {
     /// As [`folded`].
     reserved: Vec<String>,
     sets: FxHashMap<u64, Set>,
-    rooms: FxHashMap<ProcessKey, Room>,
+    rooms: FxHashMap<ProcessKey, ProcessQuota>,
     values: usize,
     waiting: usize,
     other: Arc<str>,

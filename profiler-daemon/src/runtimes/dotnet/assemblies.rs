@@ -9,16 +9,16 @@ use rustc_hash::FxHashMap;
 
 use crate::handle::MappedFile;
 use crate::inspect::{IlPlace, may_pass};
-use crate::pace::Pace;
 use crate::process::DataMapping;
 use crate::profile::Line;
+use crate::rate_limiter::RateLimiter;
 use crate::runtimes::managed::{JoinedInspector, SharedInspector};
 
 const MAX_ASSEMBLIES: NonZero<usize> = NonZero::new(512).unwrap();
 /// What a reader holds open during a question.
 const MAX_OPEN_FILES: usize = 8;
-/// Each reads the list of the process's mappings.
-const SEARCHES: Pace = Pace::new(1024, Duration::from_millis(10));
+/// A limit on searches for an assembly's file, since each reads the list of the process's mappings.
+const SEARCHES: RateLimiter = RateLimiter::new(1024, Duration::from_millis(10));
 /// About what a cached line takes.
 const LINE_BYTES: usize = 384;
 
@@ -36,7 +36,7 @@ pub struct Assemblies {
     known: LruCache<AssemblyKey, KnownAssembly>,
     open: FxHashMap<u32, MappedFile>,
     lines: LruCache<(u32, IlPlace), Box<[Line]>>,
-    searches: Pace,
+    searches: RateLimiter,
     has_asked: bool,
 }
 

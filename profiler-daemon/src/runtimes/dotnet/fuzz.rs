@@ -8,10 +8,10 @@ use profiler_common::runtimes::{ManagedFrame, ReadMemory, ReadStack, Walker as _
 use super::exports::Exports;
 use super::release::Release;
 use super::{contract, methods, service};
-use crate::runtimes::managed::{Endless, Memory};
+use crate::runtimes::managed::{FuzzMemory, Memory};
 
 /// With hints, a step need not pass the map of ranges to come to a method.
-struct Hinted<'a>(Endless<'a>);
+struct Hinted<'a>(FuzzMemory<'a>);
 
 impl ReadMemory for Hinted<'_> {
     fn fill(&self, address: u64, bytes: &mut [u8]) -> bool {
@@ -31,7 +31,7 @@ impl ReadStack for Hinted<'_> {
 
 /// Returns how many steps found a caller.
 fn run(bytes: &[u8]) -> usize {
-    let endless = &Hinted(Endless::new(bytes, Place::MANAGED));
+    let endless = &Hinted(FuzzMemory::new(bytes, Place::MANAGED));
     let (memory, mut steps) = (Memory(endless), 0);
     service::of_command(&String::from_utf8_lossy(bytes));
     let Ok(release) = Release::numbered(8 + u64::from(bytes[0] % 3)) else {

@@ -9,7 +9,7 @@ use super::jvm::Jvm;
 use super::structs::Structs;
 use super::{code_cache, service};
 use crate::runtimes::interface::Library;
-use crate::runtimes::managed::{Decoder, Endless, Memory};
+use crate::runtimes::managed::{Decoder, FuzzMemory, Memory};
 
 /// A JVM with small structures. Those that JDK 25 has apart are tried too.
 const OFFSETS: &str = "
@@ -32,7 +32,7 @@ fn run(bytes: &[u8]) -> usize {
         start: 0,
         bytes: 1 << 12,
     };
-    let endless = &Endless::new(bytes, Place::MANAGED);
+    let endless = &FuzzMemory::new(bytes, Place::MANAGED);
     let (memory, words) = (Memory(endless), (0..11).map(|it| 8 * it).collect());
     let _ = Jvm::open(
         0,

@@ -1,6 +1,6 @@
 //! The code that the kernel has sent of one interpreter, by id.
 
-use profiler_common::runtimes::RESEND_BITS;
+use profiler_common::runtimes::KEPT_NANOSECONDS;
 use profiler_common::runtimes::interpreted::{CodeRecord, MAX_TABLE_BYTES, Part};
 use rustc_hash::FxHashMap;
 
@@ -129,7 +129,7 @@ impl Codes {
 
     /// Forgets those that no window after `sealed` has, and that the kernel would send again.
     pub fn release(&mut self, sealed: u64, now: u64) {
-        let oldest = now.saturating_sub(3 << (RESEND_BITS - 1));
+        let oldest = now.saturating_sub(KEPT_NANOSECONDS);
         self.known
             .retain(|_, code| code.window > sealed || code.time >= oldest);
         self.bytes = self.known.values().map(Code::bytes).sum();
@@ -158,7 +158,7 @@ mod tests {
         assert_eq!(codes.get(7).unwrap().text(Part::Name), "λ");
         assert!(codes.get(199_999).is_none());
         codes.keep(7, 1, 0);
-        codes.release(0, 2 << RESEND_BITS);
+        codes.release(0, KEPT_NANOSECONDS + 1);
         assert_eq!(codes.known.len(), 1);
     }
 

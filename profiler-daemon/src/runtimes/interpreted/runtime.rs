@@ -84,7 +84,7 @@ impl Interpreted {
 }
 
 impl Runtime for Interpreted {
-    fn meet(&mut self, pid: u32, library: &Library, table: &mut RuntimeTable) -> bool {
+    fn publish_layout(&mut self, pid: u32, library: &Library, table: &mut RuntimeTable) -> bool {
         table.update(pid, |entry| (self.dialect.publish)(library, entry))
     }
 

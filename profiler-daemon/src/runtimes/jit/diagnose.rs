@@ -6,8 +6,9 @@ use super::flaw::Flaw;
 use super::writer::Writer;
 use crate::kernel::host::{Diagnostic, diagnostic};
 use crate::kernel::side_band::Map;
-use crate::process::procfs;
+use crate::process::{is_anonymous, procfs};
 use crate::profile::printable;
+use crate::runtimes::v8::is_node;
 
 pub fn diagnose(pid: u32) -> Vec<Diagnostic> {
     let (Some(writer), Some(tid)) = (Writer::of(pid), procfs::live_thread(pid)) else {
@@ -56,13 +57,11 @@ pub fn diagnose(pid: u32) -> Vec<Diagnostic> {
 
 fn is_of_node(map: &Map) -> bool {
     let name = map.original_path().file_name().unwrap_or_default();
-    let name = name.to_string_lossy();
-    matches!(&*name, "node" | "nodejs") || name.starts_with("libnode.so")
+    is_node(&name.to_string_lossy())
 }
 
 fn is_generated(map: &Map) -> bool {
-    let is_special = map.path.as_os_str().as_encoded_bytes().starts_with(b"[");
-    map.inode.number == 0 && !is_special && map.end <= Place::ADDRESS_END
+    is_anonymous(map) && map.end <= Place::ADDRESS_END
 }
 
 /// Node takes `_` for `-`.

@@ -53,7 +53,7 @@ pub const DESCRIPTION: RuntimeDescription = RuntimeDescription {
 
 /// Those that the reader follows. Each holds a folder and a file open.
 const MAX_FOLLOWED: usize = 512;
-/// The others keep their slots, so that their places get no other process's names.
+/// The most processes with a slot. One that is not followed keeps it, so that its frames never get another's names.
 const MAX_PROGRAMS: usize = 4096;
 const MAX_WARNINGS: usize = 8;
 
@@ -271,7 +271,7 @@ fn is_generated(mapping: &Mapping) -> bool {
 }
 
 impl Runtime for Jit {
-    fn see(&mut self, time: u64, event: &Event, processes: &mut Processes) {
+    fn on_side_band(&mut self, time: u64, event: &Event, processes: &mut Processes) {
         match *event {
             Event::Map(ref map) => {
                 let is_dump = writer::is_dump(map);
@@ -282,7 +282,7 @@ impl Runtime for Jit {
                     return;
                 };
                 if !is_dump {
-                    self.regions.see(slot, time, map);
+                    self.regions.on_side_band(slot, time, map);
                 } else if self.follow(slot)
                     && let Some(program) = self.programs.get_mut(&slot)
                 {
@@ -364,7 +364,7 @@ impl Runtime for Jit {
         }
     }
 
-    fn date(&mut self, places: &[u64], window: u64, count: &Count) {
+    fn note_sample_times(&mut self, places: &[u64], window: u64, count: &Count) {
         for &place in places {
             if let Some((slot, address)) = self.regions.original(Place(place)).as_generated()
                 && let Some(program) = self.programs.get_mut(&slot)

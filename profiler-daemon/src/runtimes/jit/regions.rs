@@ -9,8 +9,8 @@ use profiler_common::{FileId, Place};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::kernel::side_band::Map;
-use crate::pace::Pace;
 use crate::process::{CODE_OFFSET, Files, procfs};
+use crate::rate_limiter::RateLimiter;
 
 /// What lies past any of these limits is walked by frame pointer.
 const MAX_REGION_BYTES: u64 = 4 << 20;
@@ -19,7 +19,7 @@ const MAX_COPIES: usize = 16_384;
 /// Each region can add two mappings, and the kernel's table has room for 8,192.
 const MAX_MAPPINGS: usize = 8192 - 2 * MAX_REGIONS;
 /// How often one process gets rules for code that has taken the place of other code.
-const REWRITES: Pace = Pace::new(32, Duration::from_secs(1));
+const REWRITES: RateLimiter = RateLimiter::new(32, Duration::from_secs(1));
 /// A sample that was under way when its code was replaced is in one of the next windows.
 const SEALS_OF_GRACE: u8 = 2;
 
@@ -33,7 +33,7 @@ struct Region {
 struct ProcessRegions {
     /// By start. They do not overlap.
     regions: BTreeMap<u64, Region>,
-    rewrites: Pace,
+    rewrites: RateLimiter,
 }
 
 struct CopiedRegion {
@@ -70,7 +70,7 @@ fn is_read_only_code(map: &Map) -> bool {
 
 impl Regions {
     /// Takes the record of a mapping of generated code.
-    pub fn see(&mut self, slot: u16, time: u64, map: &Map) {
+    pub fn on_side_band(&mut self, slot: u16, time: u64, map: &Map) {
         let Some(ProcessRegions { regions, .. }) = self.processes.get_mut(&slot) else {
             return;
         };
@@ -257,7 +257,7 @@ mod tests {
         };
         assert!(!gets_copy(&mut regions, &mut files));
         let is_refused = (0..1000).any(|_| {
-            regions.see(0, 1, &map);
+            regions.on_side_band(0, 1, &map);
             !gets_copy(&mut regions, &mut files)
         });
         assert!(is_refused);
@@ -265,7 +265,7 @@ mod tests {
         regions.release_window(0);
         assert_eq!(regions.work(&mut files), [PID]);
 
-        (0..100).for_each(|_| regions.see(0, 1, &map));
+        (0..100).for_each(|_| regions.on_side_band(0, 1, &map));
         assert!(regions.work(&mut files).is_empty());
         regions.release_window(1);
         assert_eq!(regions.work(&mut files), [PID]);

@@ -7,13 +7,13 @@ use profiler_common::runtimes::{ReadMemory, ReadStack};
 
 /// Every address leads into its bytes, so no pointer is ever invalid. As for a real process, reads
 /// fail once an allowance is spent.
-pub struct Endless<'a> {
+pub struct FuzzMemory<'a> {
     bytes: &'a [u8],
     code: Place,
     allowance: Cell<usize>,
 }
 
-impl<'a> Endless<'a> {
+impl<'a> FuzzMemory<'a> {
     /// There must be some bytes. All code has the place `code`.
     pub fn new(bytes: &'a [u8], code: Place) -> Self {
         let allowance = Cell::new(4 << 20);
@@ -25,7 +25,7 @@ impl<'a> Endless<'a> {
     }
 }
 
-impl ReadMemory for Endless<'_> {
+impl ReadMemory for FuzzMemory<'_> {
     fn fill(&self, address: u64, bytes: &mut [u8]) -> bool {
         self.allowance
             .update(|left| left.saturating_sub(bytes.len().max(64)));
@@ -40,7 +40,7 @@ impl ReadMemory for Endless<'_> {
     }
 }
 
-impl ReadStack for Endless<'_> {
+impl ReadStack for FuzzMemory<'_> {
     fn stack(&self, address: u64) -> u64 {
         self.table(address)
     }

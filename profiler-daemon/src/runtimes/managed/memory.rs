@@ -11,8 +11,8 @@ use profiler_common::runtimes::{ReadMemory, ReadStack};
 use profiler_common::tables::Mapping;
 
 use crate::kernel::StackCopy;
-use crate::pace::Pace;
 use crate::process::procfs;
+use crate::rate_limiter::RateLimiter;
 
 /// A read takes a microsecond or two, and a new frame some tens of reads. So one process may take
 /// a few seconds at once, and then about a millisecond for each tick of the recording.
@@ -26,7 +26,7 @@ const BYTES_OF_A_READ: usize = 4096;
 /// The memory of one program. After an exec or an exit, nothing can be read.
 pub struct ProcessMemory {
     file: File,
-    allowance: RefCell<Pace>,
+    allowance: RefCell<RateLimiter>,
     /// Set when a read is refused for want of allowance.
     pub was_refused: Cell<bool>,
 }
@@ -41,7 +41,7 @@ impl ProcessMemory {
             return Err(io::ErrorKind::NotFound.into());
         }
         let pause = 1_000_000_000 / (READS_FOR_EACH_SAMPLE * rate.max(LEAST_RATE));
-        let allowance = Pace::new(READS_AT_ONCE, Duration::from_nanos(pause.max(1))).into();
+        let allowance = RateLimiter::new(READS_AT_ONCE, Duration::from_nanos(pause.max(1))).into();
         Ok(Self {
             file,
             allowance,

@@ -14,7 +14,7 @@ mod runtime;
 pub use decoder::{Decoder, claim_generated};
 pub use diagnose::diagnose;
 #[cfg(any(test, feature = "internals"))]
-pub use endless::Endless;
+pub use endless::FuzzMemory;
 pub use inspector::{JoinedInspector, SharedInspector};
 pub use memory::{Memory, ProcessMemory};
 pub use runtime::Managed;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use profiler_common::Place;
-use profiler_common::runtimes::RESEND_BITS;
+use profiler_common::runtimes::KEPT_NANOSECONDS;
 use rustc_hash::FxHashMap;
 
 use crate::budget::MemoryLimit;
@@ -120,7 +120,7 @@ impl FrameNames {
 
     /// Forgets those that no window after `sealed` has, and that the kernel would send again.
     pub fn release(&mut self, sealed: u64, now: u64) {
-        let oldest = now.saturating_sub(3 << (RESEND_BITS - 1));
+        let oldest = now.saturating_sub(KEPT_NANOSECONDS);
         (self.entries).retain(|_, entry| entry.window > sealed || entry.time >= oldest);
         self.entries.shrink_to(2 * self.entries.len());
         self.awaited.retain(|&(window, _)| window > sealed);
@@ -151,7 +151,7 @@ mod tests {
         assert!(names.is_full && add(&mut names, 2, 1 << 40));
 
         names.keep(Place(7), 1, 0);
-        names.release(0, 2 << RESEND_BITS);
+        names.release(0, KEPT_NANOSECONDS + 1);
         assert_eq!(names.entries.len(), 1);
         assert!(!names.is_full && add(&mut names, 1, 1 << 41));
     }

@@ -9,7 +9,7 @@ use profiler_common::runtimes::interpreted::Part;
 use profiler_common::runtimes::php::{IS_TEXT, Interpreter, TEXT_BYTES, TEXT_LENGTH, TEXT_TYPE};
 
 use super::description::{LibraryDescription, RuntimeDescription};
-use super::interpreted::command::base_name;
+use super::interpreted::command::{base_name, is_called};
 use super::interpreted::{Code, Dialect, Interpreted, layout_of, relocate, to_words};
 use crate::profile::{CodeKind, CodeOwner, Language, Line};
 
@@ -73,9 +73,11 @@ fn names(code: &Code) -> (String, String) {
 
 fn classify(module: &str, line: &Line) -> Option<CodeKind> {
     if module != DIALECT.module {
-        let is_own = FILE_NAMES
+        let name = base_name(module);
+        let is_own = ["php", "php-fpm", "php-cgi", "php-zts", "lsphp"]
             .iter()
-            .any(|it| base_name(module).starts_with(it));
+            .any(|it| is_called(name, it))
+            || ["libphp", "mod_php"].iter().any(|it| name.starts_with(it));
         let is_own = is_own || module.ends_with("/opcache.so");
         return is_own.then_some(CodeKind::new(Language::NATIVE, CodeOwner::Runtime));
     }

@@ -10,6 +10,7 @@ use profiler_common::runtimes::interpreted::Part;
 use profiler_common::runtimes::python::Interpreter;
 
 use super::description::{LibraryDescription, RuntimeDescription};
+use super::interpreted::command::base_name;
 use super::interpreted::{Code, Dialect, Interpreted, layout_of, relocate, to_words};
 use crate::profile::{CodeKind, CodeOwner, Language, Line};
 
@@ -63,8 +64,8 @@ fn text(code: &Code, part: Part) -> String {
 
 fn classify(module: &str, line: &Line) -> Option<CodeKind> {
     if module != DIALECT.module {
-        let name = module.rsplit('/').next()?;
-        let is_own = FILE_NAMES.iter().any(|start| name.starts_with(start));
+        let name = base_name(module);
+        let is_own = application::is_python(name) || name.starts_with("libpython");
         let is_own = is_own || module.contains("/lib-dynload/");
         return is_own.then_some(CodeKind::new(Language::NATIVE, CodeOwner::Runtime));
     }

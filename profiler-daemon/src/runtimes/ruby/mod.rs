@@ -83,9 +83,8 @@ fn classify(module: &str, line: &Line) -> Option<CodeKind> {
             .any(|it| path.contains(it))
     };
     if module != DIALECT.module {
-        let is_own = FILE_NAMES
-            .iter()
-            .any(|it| base_name(module).starts_with(it));
+        let name = base_name(module);
+        let is_own = is_called(name, "ruby") || name.starts_with("libruby");
         return is_own.then_some(CodeKind::new(Language::NATIVE, CodeOwner::Runtime));
     }
     let owner = match &*line.file {

@@ -10,7 +10,7 @@ use super::functions::Function;
 use super::heap::Heap;
 use super::offsets::{Offsets, Types};
 use crate::runtimes::interface::Library;
-use crate::runtimes::managed::{Decoder, Endless, Memory};
+use crate::runtimes::managed::{Decoder, FuzzMemory, Memory};
 
 /// The one type of all objects but strings, which lets random words lead further.
 const TYPE: u32 = 129;
@@ -55,7 +55,7 @@ fn offsets(is_recent: bool) -> Offsets {
 fn run(bytes: &[u8]) -> usize {
     let offsets = &offsets(bytes[0] & 8 != 0);
     let place = [Place::MANAGED, Place::new(FileId::FIRST, 0).managed()];
-    let endless = &Endless::new(bytes, place[usize::from(bytes[0] >> 4 & 1)]);
+    let endless = &FuzzMemory::new(bytes, place[usize::from(bytes[0] >> 4 & 1)]);
     let (memory, words) = (Memory(endless), bytemuck::pod_collect_to_vec(&[*offsets]));
     let library = Library {
         file: FileId::FIRST,

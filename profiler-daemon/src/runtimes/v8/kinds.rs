@@ -4,10 +4,15 @@ use crate::profile::{CodeKind, CodeOwner, Language, Line};
 
 pub const MODULE: &str = "[javascript]";
 
+/// Whether a file of this name is Node itself.
+pub fn is_node(name: &str) -> bool {
+    matches!(name, "node" | "nodejs") || name.starts_with("libnode.so")
+}
+
 pub fn classify(module: &str, line: &Line) -> Option<CodeKind> {
     if module != MODULE {
         let name = module.rsplit('/').next()?;
-        let owner = if matches!(name, "node" | "nodejs") || name.starts_with("libnode.so") {
+        let owner = if is_node(name) {
             CodeOwner::Runtime
         } else if module.contains("/node_modules/") {
             CodeOwner::Library

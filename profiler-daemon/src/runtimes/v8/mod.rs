@@ -21,6 +21,7 @@ use crate::kernel::host::Diagnostic;
 use engine::Engine;
 #[cfg(feature = "internals")]
 pub use fuzz::fuzz;
+pub use kinds::is_node;
 
 const FIX: &str = "Use Node 20, 22, 24 or 26";
 

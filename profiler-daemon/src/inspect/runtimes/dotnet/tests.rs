@@ -13,6 +13,9 @@ use super::ready_to_run::ReadyToRun;
 use super::{fuzz, rules};
 use crate::inspect::elf::Position;
 
+/// As if each assembly were so far into a single-file program.
+const ORIGIN: u32 = 1 << 30;
+
 /// The lines of every `step`th function of a file, each of which must have rules.
 fn functions(path: &Path, step: usize) -> Vec<Vec<Position>> {
     let (bytes, caches) = (fs::read(path).unwrap(), AssemblyCaches::default());
@@ -21,7 +24,7 @@ fn functions(path: &Path, step: usize) -> Vec<Vec<Position>> {
     };
     let assembly = Assembly {
         pe: image.pe,
-        origin: 0,
+        origin: ORIGIN,
         pdb_file: None,
         caches: &caches,
         memory: Default::default(),
@@ -36,13 +39,10 @@ fn functions(path: &Path, step: usize) -> Vec<Vec<Position>> {
         );
         let code = image.pe.at(function.addresses.start).unwrap();
         let offset = (code.as_ptr().addr() - bytes.as_ptr().addr()) as u32;
-        Vec::from_iter(
-            assembly
-                .runs(offset, 0..u32::MAX)
-                .unwrap()
-                .into_iter()
-                .map(|it| it.1),
-        )
+        let runs = assembly.runs(offset, 0..u32::MAX).unwrap();
+        let name = &runs[0].1.function;
+        assert!(!name.starts_with("+0x") || *name == format!("+{:#x}", ORIGIN + offset));
+        Vec::from_iter(runs.into_iter().map(|it| it.1))
     });
     lines.collect()
 }

@@ -1,15 +1,15 @@
-//! Lets a burst pass, and then one for each pause.
+//! A token bucket: it allows a burst, and then one event for each interval.
 
 use std::time::{Duration, Instant};
 
-pub struct Pace {
+pub struct RateLimiter {
     burst: u32,
     pause: Duration,
     /// When all that has passed will have been earned back.
     full_at: Option<Instant>,
 }
 
-impl Pace {
+impl RateLimiter {
     pub const fn new(burst: u32, pause: Duration) -> Self {
         Self {
             burst,
