@@ -11,9 +11,10 @@ dump() {
     done
 }
 mkfifo /tmp/started /tmp/ended
-profiler record -o /tmp/a.pprof -e wall -e heap -e alloc -e page-faults -e sched:sched_switch -- \
-    sh -c 'echo >/tmp/started; read _ </tmp/ended' >/dev/null &
-read -r _ </tmp/started
+(profiler record -o /tmp/a.pprof -e wall -e heap -e alloc -e page-faults -e sched:sched_switch -- \
+    sh -c 'echo >/tmp/started; read _ </tmp/ended' >/dev/null || echo failed >/tmp/started) &
+read -r failure </tmp/started
+[ -z "$failure" ] || exit 1
 dump record
 echo >/tmp/ended
 wait
