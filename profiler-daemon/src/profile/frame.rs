@@ -15,6 +15,14 @@ impl Module {
     /// The path for native code that another tool's file shows among a runtime's frames.
     pub const SOME_LIBRARY: &str = "[library]";
 
+    /// One without a build id.
+    pub fn named(path: impl Into<Arc<str>>) -> Self {
+        Self {
+            path: path.into(),
+            build_id: Arc::default(),
+        }
+    }
+
     pub fn base_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
@@ -100,6 +108,16 @@ impl Frame {
             module: self.module.clone(),
             offset: 0,
             lines: self.lines.iter().map(function).collect(),
+        }
+    }
+
+    /// Of code that a runtime has generated or interprets, which is at no offset of any file.
+    pub fn of_runtime(module: Arc<Module>, lines: impl Into<Box<[Line]>>) -> Self {
+        Self {
+            kind: FrameKind::User,
+            module: Some(module),
+            offset: 0,
+            lines: lines.into(),
         }
     }
 

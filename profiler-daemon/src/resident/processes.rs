@@ -145,10 +145,7 @@ impl Processes {
         let status = ProcStatus::read(tid)?;
         let kibibytes = |key| status.numbers(key).next();
         let anonymous = kibibytes("RssAnon")?;
-        let program = Module {
-            path: procfs::program_path(tid).unwrap_or_default().into(),
-            build_id: Arc::default(),
-        };
+        let program = Module::named(procfs::program_path(tid).unwrap_or_default());
         let comm = fs::read(format!("/proc/{pid}/comm")).ok()?;
         let comm: Arc<str> = String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into();
         let (uid, cgroup) = (status.numbers("Uid").next()? as u32, self.cgroups.of(tid));

@@ -324,10 +324,7 @@ fn a_frame_has_the_type_of_its_runtime() {
     use crate::query::synthetic::frame;
 
     let of = |path: &str| {
-        let module = Module {
-            path: path.into(),
-            build_id: "".into(),
-        };
+        let module = Module::named(path);
         frame_type(&Frame {
             module: Some(module.into()),
             ..Frame::clone(&frame("f"))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gimli::{CommonInformationEntry, EndianSlice, RunTimeEndian, UnwindSection, UnwindTableRow};
+use gimli::{CommonInformationEntry, EndianSlice, LittleEndian, UnwindSection, UnwindTableRow};
 
 use super::layout::{Extent, Layout, Machine};
 use super::spans::Spans;
@@ -10,7 +10,7 @@ use super::spans::Spans;
 /// How far either side of the code asked about is read, to find its functions' entries and exits.
 const MARGIN: u64 = 64 << 10;
 
-pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
+pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 pub trait Architecture {
     type Rule: Copy + PartialEq;

@@ -6,10 +6,10 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry, RunTimeEndian,
+    BaseAddresses, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian,
     UnwindContext, UnwindOffset, UnwindSection, Vendor,
 };
-use object::{CompressionFormat, Endianness, Object, ObjectSection};
+use object::{CompressionFormat, Object, ObjectSection};
 
 use super::architecture::{Architecture, Reader};
 use super::layout::{self, Extent, Layout, Machine};
@@ -26,7 +26,6 @@ const MAX_CIE_BYTES: u32 = 256;
 pub struct Frames {
     source: FrameSection,
     index: Index,
-    endian: RunTimeEndian,
     address_size: u8,
     /// arm64 has an instruction of its own, for signed return addresses.
     vendor: Vendor,
@@ -99,7 +98,6 @@ impl Frames {
         Self {
             source,
             index,
-            endian: endian(layout),
             address_size: layout.address_size,
             vendor: match layout.machine {
                 Machine::Aarch64 => Vendor::AArch64,
@@ -245,7 +243,7 @@ impl Frames {
 
     /// The size of an entry with its length field. None at the end of the section.
     fn entry_size(&self, file: &[u8], entry: usize) -> Option<usize> {
-        let mut reader = Reader::new(self.bytes(file).get(entry..)?, self.endian);
+        let mut reader = Reader::new(self.bytes(file).get(entry..)?, LittleEndian);
         let (length, format) = gimli::Reader::read_initial_length(&mut reader).ok()?;
         let terminator = length == 0 && matches!(self.source, FrameSection::Eh(_));
         (!terminator).then(|| length.saturating_add(format.initial_length_size().into()))
@@ -262,7 +260,7 @@ impl Frames {
     fn listed(&self, file: &[u8], position: usize) -> Option<(u64, usize)> {
         match &self.index {
             Index::Header { table, base } => {
-                let mut pair = Reader::new(table.bytes(file).get(position * 8..)?, self.endian);
+                let mut pair = Reader::new(table.bytes(file).get(position * 8..)?, LittleEndian);
                 let mut address = || {
                     let relative = gimli::Reader::read_i32(&mut pair).ok()?;
                     Some(base.wrapping_add_signed(relative.into()))
@@ -296,14 +294,14 @@ impl Frames {
     }
 
     fn as_eh<'a>(&'a self, file: &'a [u8]) -> EhFrame<Reader<'a>> {
-        let mut section = EhFrame::new(self.bytes(file), self.endian);
+        let mut section = EhFrame::new(self.bytes(file), LittleEndian);
         section.set_address_size(self.address_size);
         section.set_vendor(self.vendor);
         section
     }
 
     fn as_debug<'a>(&'a self, file: &'a [u8]) -> DebugFrame<Reader<'a>> {
-        let mut section = DebugFrame::new(self.bytes(file), self.endian);
+        let mut section = DebugFrame::new(self.bytes(file), LittleEndian);
         section.set_address_size(self.address_size);
         section.set_vendor(self.vendor);
         section
@@ -314,12 +312,12 @@ impl Frames {
 fn read_header(layout: &Layout, file: &[u8], header: Extent) -> Option<(Extent, Option<Index>)> {
     let bytes = header.bytes(file);
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
-    let parsed = EhFrameHdr::new(bytes, endian(layout)).parse(&bases, layout.address_size);
+    let parsed = EhFrameHdr::new(bytes, LittleEndian).parse(&bases, layout.address_size);
     let section = layout.loaded_from(parsed.ok()?.eh_frame_ptr().direct().ok()?)?;
     let index = match *bytes {
         // Version 1, a 4-byte pointer, a `u32` count, and pairs of `i32` counted from the header.
         [1, 0x1b | 0x03, 0x03, 0x3b, _, _, _, _, a, b, c, d, ..] => {
-            let count = u64::from(gimli::Endianity::read_u32(endian(layout), &[a, b, c, d]));
+            let count = u64::from(u32::from_le_bytes([a, b, c, d]));
             let (base, start) = (header.address, header.address + 12);
             let table = header.at_addresses(start..start + count * 8);
             table.map(|table| Index::Header { table, base })
@@ -327,11 +325,4 @@ fn read_header(layout: &Layout, file: &[u8], header: Extent) -> Option<(Extent, 
         _ => None,
     };
     Some((section, index))
-}
-
-fn endian(layout: &Layout) -> RunTimeEndian {
-    match layout.endian {
-        Endianness::Little => RunTimeEndian::Little,
-        Endianness::Big => RunTimeEndian::Big,
-    }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
-use object::{Endianness, FileKind, Object, elf};
+use object::{FileKind, LittleEndian, Object, elf};
 
 /// The most loadable segments, and the most code sections, that are kept. Linkers make a handful.
 const MAX_EXTENTS: usize = 64;
@@ -77,7 +77,6 @@ impl Extent {
 pub struct Layout {
     pub machine: Machine,
     pub address_size: u8,
-    pub endian: Endianness,
     pub entry: u64,
     /// The file is made to be executed, so its entry point is real.
     pub is_program: bool,
@@ -96,23 +95,22 @@ pub struct Layout {
 impl Layout {
     pub fn read(file: &[u8]) -> Result<Self> {
         match FileKind::parse(file) {
-            Ok(FileKind::Elf64) => Self::read_class::<elf::FileHeader64<Endianness>>(file),
-            Ok(FileKind::Elf32) => Self::read_class::<elf::FileHeader32<Endianness>>(file),
+            Ok(FileKind::Elf64) => Self::read_class::<elf::FileHeader64<LittleEndian>>(file),
+            Ok(FileKind::Elf32) => Self::read_class::<elf::FileHeader32<LittleEndian>>(file),
             _ => bail!("not an ELF file"),
         }
     }
 
-    fn read_class<Elf: FileHeader<Endian = Endianness>>(file: &[u8]) -> Result<Self> {
+    fn read_class<Elf: FileHeader<Endian = LittleEndian>>(file: &[u8]) -> Result<Self> {
         let header = Elf::parse(file).context("reading the ELF header")?;
         let endian = header.endian().context("reading the ELF header")?;
         let mut layout = Self {
-            machine: match (header.e_machine(endian), header.is_type_64(), endian) {
-                (elf::EM_X86_64, true, Endianness::Little) => Machine::X86_64,
-                (elf::EM_AARCH64, true, Endianness::Little) => Machine::Aarch64,
+            machine: match (header.e_machine(endian), header.is_type_64()) {
+                (elf::EM_X86_64, true) => Machine::X86_64,
+                (elf::EM_AARCH64, true) => Machine::Aarch64,
                 _ => Machine::Foreign,
             },
             address_size: if header.is_type_64() { 8 } else { 4 },
-            endian,
             entry: header.e_entry(endian).into(),
             is_program: header.e_type(endian) == elf::ET_EXEC,
             is_generated: header.e_type(endian) == elf::ET_CORE,

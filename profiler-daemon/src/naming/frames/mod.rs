@@ -328,12 +328,7 @@ impl NativeFrames {
             .modules
             .get(&file)
             .and_then(|cached| cached.value.clone());
-        known.unwrap_or_else(|| {
-            Arc::new(Module {
-                path: files.path(file).to_string_lossy().into(),
-                build_id: Arc::default(),
-            })
-        })
+        known.unwrap_or_else(|| Arc::new(Module::named(files.path(file).to_string_lossy())))
     }
 
     /// The best that is known of a place now. With no answer, that is its file and offset.

@@ -58,10 +58,7 @@ impl KernelNames {
         Self {
             root: root.into(),
             kernel: module("kernel", &root.join("sys/kernel/notes")),
-            bpf: Arc::new(Module {
-                path: "[bpf]".into(),
-                build_id: Arc::default(),
-            }),
+            bpf: Arc::new(Module::named("[bpf]")),
             core: None,
             modules: BTreeMap::new(),
             modules_listed: false,

@@ -13,7 +13,7 @@ use super::absent::{AbsentTexts, OpenText};
 use super::codes::{Code, Codes};
 use crate::kernel::{Record, RuntimeTable, now};
 use crate::process::{ProcessImage, Processes};
-use crate::profile::{Frame, FrameKind, Line, Module};
+use crate::profile::{Frame, Line, Module};
 use crate::runtimes::interface::{Library, Progress, Resources, Runtime};
 
 /// How one interpreter differs from the others.
@@ -50,10 +50,9 @@ pub fn layout_of<Layout: Pod>(library: &Library) -> Option<Layout> {
 
 impl Interpreted {
     pub fn new(dialect: &'static Dialect, resources: Resources) -> Self {
-        let (path, build_id) = (dialect.module.into(), Arc::default());
         Self {
             dialect,
-            module: Arc::new(Module { path, build_id }),
+            module: Arc::new(Module::named(dialect.module)),
             codes: Codes::within(resources.memory),
             absent: AbsentTexts::new(resources, dialect.open_text),
         }
@@ -137,12 +136,10 @@ impl Runtime for Interpreted {
     fn frame(&self, place: Place, _window: u64) -> Option<Arc<Frame>> {
         place.is_of_runtime(self.dialect.id).then(|| {
             let unnamed = || Line::function(self.module.path.clone());
-            Arc::new(Frame {
-                kind: FrameKind::User,
-                module: Some(self.module.clone()),
-                offset: 0,
-                lines: [self.line(place).unwrap_or_else(unnamed)].into(),
-            })
+            Arc::new(Frame::of_runtime(
+                self.module.clone(),
+                [self.line(place).unwrap_or_else(unnamed)],
+            ))
         })
     }
 

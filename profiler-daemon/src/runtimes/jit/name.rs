@@ -1,11 +1,11 @@
 //! Makes a frame of the name that a compiler gave its code.
 
 use std::borrow::Cow;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use crate::profile::{CodeKind, CodeOwner, Frame, FrameKind, Language, Line, Module};
+use crate::profile::{CodeKind, CodeOwner, Frame, Language, Line, Module};
 
 /// The modules of generated code.
 const NAMED: &str = "[jit]";
@@ -47,16 +47,7 @@ pub fn frame(name: &[u8]) -> Frame {
 }
 
 fn in_module(path: &str, line: Line) -> Frame {
-    let module = Module {
-        path: path.into(),
-        build_id: Arc::default(),
-    };
-    Frame {
-        kind: FrameKind::User,
-        module: Some(module.into()),
-        offset: 0,
-        lines: [line].into(),
-    }
+    Frame::of_runtime(Module::named(path).into(), [line])
 }
 
 /// The JVM names a lambda's class by its address, as in `Shop$$Lambda$1/0x00007f3c9c000a08.run`.

@@ -4,7 +4,7 @@
 mod decoder;
 mod diagnose;
 #[cfg(any(test, feature = "internals"))]
-mod endless;
+mod fuzz_memory;
 mod inspector;
 mod memory;
 mod names;
@@ -14,7 +14,7 @@ mod runtime;
 pub use decoder::{Decoder, claim_generated};
 pub use diagnose::diagnose;
 #[cfg(any(test, feature = "internals"))]
-pub use endless::FuzzMemory;
+pub use fuzz_memory::FuzzMemory;
 pub use inspector::{JoinedInspector, SharedInspector};
 pub use memory::{Memory, ProcessMemory};
 pub use runtime::Managed;

@@ -14,7 +14,7 @@ use super::decoder::{Decoder, LayoutOf};
 use super::inspector::SharedInspector;
 use super::memory::{CopiedStack, Memory, ProcessMemory};
 use crate::process::procfs;
-use crate::profile::{Frame, FrameKind, Module};
+use crate::profile::{Frame, Module};
 use crate::runtimes::interface::{Library, ManagedWalk, Walked};
 
 /// Frames with the same lines share their memory, as long as this many are known.
@@ -154,12 +154,10 @@ impl<D: Decoder> ProcessReader<D> {
     fn name(&mut self, frame: &ManagedFrame) -> Option<Arc<Frame>> {
         let has_room = self.answer_bytes < MAX_ANSWER_BYTES;
         let memory = Memory(self.memory.as_ref().filter(|_| has_room)?);
-        let frame = Frame {
-            kind: FrameKind::User,
-            module: Some(Arc::clone(&self.target.module)),
-            offset: 0,
-            lines: self.decoder.as_mut()?.lines(memory, frame)?,
-        };
+        let frame = Frame::of_runtime(
+            Arc::clone(&self.target.module),
+            self.decoder.as_mut()?.lines(memory, frame)?,
+        );
         let texts = frame
             .lines
             .iter()

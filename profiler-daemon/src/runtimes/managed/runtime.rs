@@ -19,7 +19,7 @@ use super::names::FrameNames;
 use super::reader::{ProcessReader, ReaderAnswer, ReaderQuestion, RuntimeState, Target, cut};
 use crate::kernel::{Record, RuntimeTable, now};
 use crate::process::{Processes, procfs};
-use crate::profile::{Frame, FrameKind, Line, Module, printable};
+use crate::profile::{Frame, Line, Module, printable};
 use crate::runtimes::interface::{Library, ManagedWalk, Progress, Resources, Runtime, Walked};
 use crate::stall;
 
@@ -94,16 +94,8 @@ pub struct Managed<D: Decoder> {
 
 impl<D: Decoder> Managed<D> {
     pub fn new(resources: Resources) -> Self {
-        let module = Arc::new(Module {
-            path: D::MODULE.into(),
-            build_id: Arc::default(),
-        });
-        let unnamed = Frame {
-            kind: FrameKind::User,
-            module: Some(Arc::clone(&module)),
-            offset: 0,
-            lines: [Line::function(D::MODULE)].into(),
-        };
+        let module = Arc::new(Module::named(D::MODULE));
+        let unnamed = Frame::of_runtime(Arc::clone(&module), [Line::function(D::MODULE)]);
         let (sender, replies) = mpsc::channel();
         Self {
             processes: FxHashMap::default(),
