@@ -15,6 +15,8 @@ mkfifo /tmp/started /tmp/ended
     sh -c 'echo >/tmp/started; read _ </tmp/ended' >/dev/null || echo failed >/tmp/started) &
 read -r failure </tmp/started
 [ -z "$failure" ] || exit 1
+# It fails at its end in any case, since the shell has no allocator to probe.
+rm /tmp/started
 dump record
 echo >/tmp/ended
 wait
