@@ -86,13 +86,18 @@ impl Process {
     #[track_caller]
     pub fn wait_for_sleepers(&self, name: &str, count: usize) -> BTreeMap<OsString, Vec<String>> {
         let switches = |thread: fs::DirEntry| {
-            let status = read_lossy(thread.path().join("status"));
-            // Only a thread that is off its CPU shows its call.
+            let read = |file| read_lossy(thread.path().join(file));
+            let counts = |status: &str| {
+                let lines = status.lines().filter(|line| line.contains("ctxt_switches"));
+                Vec::from_iter(lines.map(String::from))
+            };
+            let status = read("status");
+            // Only a thread that is off its CPU shows its call. It may have left only just now.
             let is_asleep = status.starts_with(&format!("Name:\t{name}\n"))
                 && status.contains("State:\tS")
-                && !read_lossy(thread.path().join("syscall")).starts_with("running");
-            let lines = status.lines().filter(|line| line.contains("ctxt_switches"));
-            is_asleep.then(|| (thread.file_name(), lines.map(String::from).collect()))
+                && !read("syscall").starts_with("running")
+                && counts(&read("status")) == counts(&status);
+            is_asleep.then(|| (thread.file_name(), counts(&status)))
         };
         wait_for("threads to sleep", || {
             let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
