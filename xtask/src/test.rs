@@ -74,8 +74,11 @@ const ON_BASELINE: &[&str] = &[
     "thread_labels::",
     "walk::",
 ];
-/// But for those that need the user stack of a thread that was waiting already.
+/// But for those that need what it lacks: the user stack of a thread that was waiting already, and
+/// choosing among the waits of `off-cpu`.
 const NOT_ON_BASELINE: &[&str] = &[
+    "chosen_waits::beside_a_storm",
+    "chosen_waits::one_flag_leaves_out",
     "::a_thread_that_was_blocked_before",
     "node::stacks::waits_tracepoints",
     "thread_labels::the_daemon_keeps_the_chosen_keys",

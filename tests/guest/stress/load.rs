@@ -31,11 +31,13 @@ const STORMS: [(&str, &str); 5] = [
         "context switches",
         "while :; do timeout 10 switches; echo; done",
     ),
-    // These fail while the package is being replaced.
+    // These fail while the package is being replaced. To execute a file that dpkg has made but not
+    // yet opened would fail dpkg instead, so a file is first opened and seen to have something in it.
     (
         "short programs",
         "export LD_LIBRARY_PATH=/opt/shop
-         while :; do /opt/shop/chain 0.02 && /opt/shop/calls burst 100 && calls burst 100 && echo; done",
+         start() (exec 3</opt/shop/$1 && [ -s /proc/self/fd/3 ] && exec /proc/self/fd/3 $2 $3)
+         while :; do start chain 0.02 && start calls burst 100 && calls burst 100 && echo; done",
     ),
     (
         "installs",
