@@ -51,13 +51,13 @@ struct Contract {
 }
 
 impl Contract {
-    fn read(memory: Memory, descriptor: u64) -> Option<Self> {
+    /// Nothing until the loader has mapped the library's data, and has relocated the pointer in it.
+    fn text(memory: Memory, descriptor: u64) -> Option<Vec<u8>> {
         (memory.get(descriptor, 0_u64) == Some(MAGIC)).then_some(())?;
         let length = memory
             .get::<u32>(descriptor, 12_u64)
             .filter(|&it| it <= MAX_BYTES)?;
-        serde_json::from_slice(&memory.bytes(memory.pointer(descriptor, 16_u64)?, length as usize)?)
-            .ok()
+        memory.bytes(memory.pointer(descriptor, 16_u64)?, length as usize)
     }
 
     fn offset(&self, structure: &str, field: &str) -> Option<u64> {
@@ -71,10 +71,13 @@ pub fn layout(memory: Memory, exports: &Exports) -> Result<Option<Layout>, Strin
     let Some(range_map) = memory.pointer(exports.debugger_table, 0_u64) else {
         return Ok(None);
     };
-    let contract = exports
-        .descriptor
-        .map_or(Some(Contract::default()), |it| Contract::read(memory, it));
-    let contract = contract.ok_or("its description of itself cannot be read")?;
+    let contract = match exports.descriptor.map(|it| Contract::text(memory, it)) {
+        None => Contract::default(),
+        Some(None) => return Ok(None),
+        Some(Some(text)) => {
+            serde_json::from_slice(&text).map_err(|_| "its description of itself cannot be read")?
+        }
+    };
     let dynamic_name = (
         "DynamicMethodDesc",
         "MethodName",

@@ -107,11 +107,12 @@ fn a_frame_may_be_popped_without_loading_a_link_register_that_nothing_has_writte
         );
         Vec::from_iter(facts.iter().map(|fact| Some(fact.as_ref()?.state.rule())))
     };
-    let (of_add, of_call) = (rules(0x9100_0400), rules(0x9400_1000));
+    // add x0, x0, 1, or else mov x30, x0
+    let (of_add, of_write) = (rules(0x9100_0400), rules(0xaa00_03fe));
     assert!(matches!(
         of_add[2],
         Some(Rule::Offset { base: Register::FP, offset: 16, lr, .. }) if lr == Slot::at(-8, 16)
     ));
     assert_eq!([of_add[0], of_add[4]], [Some(Rule::AT_ENTRY); 2]);
-    assert_eq!(of_call[3], None);
+    assert_eq!(of_write[3], None);
 }
