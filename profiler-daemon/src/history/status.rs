@@ -5,8 +5,7 @@ use super::state::SharedState;
 use crate::query::{Span, StorageStatus};
 
 pub fn problems(shared: &SharedState) -> Vec<String> {
-    let (aside, damaged) = shared.folder.damaged();
-    let (folder, aside) = (shared.folder.root().display(), aside.display());
+    let folder = shared.folder.root().display();
     let state = shared.lock();
     let (catalog, queue) = (&state.catalog, &state.queue);
 
@@ -43,18 +42,23 @@ pub fn problems(shared: &SharedState) -> Vec<String> {
             "Cannot read {folder}/{name}, so it is left out: {error}."
         ));
     }
-    if let Some((first, _)) = damaged.iter().min() {
-        problems.push(format!(
-            "Damaged files were set aside in {aside} ({} in all, the first is {first}). \
-                 Check the disk, and delete them when you no longer want them.",
-            damaged.len(),
-        ));
-    }
     if let Some(first) = catalog.newer.first() {
         problems.push(format!(
             "Files of a newer release in {folder} are left untouched and are not queried \
                  ({} in all, the first is {first}). Upgrade to read them, or delete them.",
             catalog.newer.len(),
+        ));
+    }
+    drop(state);
+
+    // A damaged file is moved before it leaves the catalog, so only this order cannot miss it.
+    let (aside, damaged) = shared.folder.damaged();
+    if let Some((first, _)) = damaged.iter().min() {
+        problems.push(format!(
+            "Damaged files were set aside in {} ({} in all, the first is {first}). \
+                 Check the disk, and delete them when you no longer want them.",
+            aside.display(),
+            damaged.len(),
         ));
     }
     problems
