@@ -13,6 +13,7 @@ use crate::runtimes::managed::Memory;
 const MAGIC: [u8; 8] = *b"DNCCDAC\0";
 /// That of .NET 10 has 13 KiB.
 const MAX_BYTES: u32 = 64 << 10;
+const MAX_LIBRARY_BYTES: u64 = 1 << 30;
 
 /// Not every release describes each of them.
 const CONSTANTS: [(&str, &str, u32); 18] = [
@@ -51,13 +52,13 @@ struct Contract {
 }
 
 impl Contract {
-    /// Nothing until the loader has mapped the library's data, and has relocated the pointer in it.
-    fn text(memory: Memory, descriptor: u64) -> Option<Vec<u8>> {
+    fn read(memory: Memory, descriptor: u64) -> Option<Self> {
         (memory.get(descriptor, 0_u64) == Some(MAGIC)).then_some(())?;
         let length = memory
             .get::<u32>(descriptor, 12_u64)
             .filter(|&it| it <= MAX_BYTES)?;
-        memory.bytes(memory.pointer(descriptor, 16_u64)?, length as usize)
+        serde_json::from_slice(&memory.bytes(memory.pointer(descriptor, 16_u64)?, length as usize)?)
+            .ok()
     }
 
     fn offset(&self, structure: &str, field: &str) -> Option<u64> {
@@ -68,16 +69,18 @@ impl Contract {
 
 /// Nothing if the runtime has not started yet.
 pub fn layout(memory: Memory, exports: &Exports) -> Result<Option<Layout>, String> {
-    let Some(range_map) = memory.pointer(exports.debugger_table, 0_u64) else {
+    // Until the loader has mapped the table and relocated it, other bytes of the file stand there.
+    let is_in_library = |it: &u64| it.abs_diff(exports.debugger_table) < MAX_LIBRARY_BYTES;
+    let Some(range_map) = memory
+        .pointer(exports.debugger_table, 0_u64)
+        .filter(is_in_library)
+    else {
         return Ok(None);
     };
-    let contract = match exports.descriptor.map(|it| Contract::text(memory, it)) {
-        None => Contract::default(),
-        Some(None) => return Ok(None),
-        Some(Some(text)) => {
-            serde_json::from_slice(&text).map_err(|_| "its description of itself cannot be read")?
-        }
-    };
+    let contract = exports
+        .descriptor
+        .map_or(Some(Contract::default()), |it| Contract::read(memory, it));
+    let contract = contract.ok_or("its description of itself cannot be read")?;
     let dynamic_name = (
         "DynamicMethodDesc",
         "MethodName",

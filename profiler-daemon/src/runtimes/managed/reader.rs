@@ -87,7 +87,8 @@ impl<D: Decoder> ProcessReader<D> {
     }
 
     pub fn answer(&mut self, question: ReaderQuestion) -> ReaderAnswer<LayoutOf<D>> {
-        let state = self.decoder.is_none().then(|| self.open());
+        let has_run = !question.walks.is_empty();
+        let state = self.decoder.is_none().then(|| self.open(has_run));
         self.answer_bytes = 0;
         let name = |(place, frame): (Place, _)| (place, self.name(&frame));
         let mut frames = NamedFrames::from_iter(question.frames.into_iter().map(name));
@@ -111,7 +112,9 @@ impl<D: Decoder> ProcessReader<D> {
         }
     }
 
-    fn open(&mut self) -> RuntimeState<LayoutOf<D>> {
+    /// `has_run` says whether a stack has come to code that the runtime may have generated. Until
+    /// then, tables that make no sense may be those of a library that is still being loaded.
+    fn open(&mut self, has_run: bool) -> RuntimeState<LayoutOf<D>> {
         let Target {
             pid,
             start_stack,
@@ -146,8 +149,8 @@ impl<D: Decoder> ProcessReader<D> {
             {
                 RuntimeState::Gone
             }
-            Ok(None) => RuntimeState::Starting,
-            Err(why) => RuntimeState::Unreadable(why),
+            Err(why) if has_run => RuntimeState::Unreadable(why),
+            Ok(None) | Err(_) => RuntimeState::Starting,
         }
     }
 

@@ -6,8 +6,8 @@ use tempfile::TempDir;
 use super::events::assert_waits;
 use super::names::assert_lines;
 use super::stacks::assert_parse;
-use super::{SPIN, is_whole, shop, whole};
-use crate::runtimes::processes::{check, in_container};
+use super::{FURTHER, SPIN, is_whole, shop, whole};
+use crate::runtimes::processes::{assert_slow_loading_costs_nothing, check, in_container};
 
 #[test]
 fn further_a_single_file_program_has_names_and_the_lines_of_its_embedded_pdb() {
@@ -108,4 +108,16 @@ fn an_unknown_version_keeps_its_native_stack_and_costs_no_other() {
         of("dotnet", "Shop") > 0,
         of("libcoreclr.so", "libcoreclr.so") > 0
     );
+}
+
+#[test]
+fn a_runtime_is_read_although_it_was_sampled_while_it_was_being_loaded() {
+    assert_slow_loading_costs_nothing("libcoreclr", &shop(10, "shares 1").1, SPIN);
+}
+
+#[test]
+fn so_is_a_runtime_of_further_releases_that_is_slow_to_load() {
+    for release in FURTHER {
+        assert_slow_loading_costs_nothing("libcoreclr", &shop(release, "shares 1").1, SPIN);
+    }
 }

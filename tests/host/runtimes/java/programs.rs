@@ -7,7 +7,7 @@ use profiler_tests::{Daemon, Jdk, Namespace, Program, Stack, fetched, nest, tool
 use tempfile::TempDir;
 
 use super::{SPIN, is_whole, shop, whole};
-use crate::runtimes::processes::{check, in_container};
+use crate::runtimes::processes::{assert_slow_loading_costs_nothing, check, in_container};
 
 fn assert_javac(release: u32) {
     let (classes, output) = (shop(), TempDir::new().unwrap());
@@ -125,4 +125,11 @@ fn a_jvm_that_cannot_be_read_keeps_its_native_stack_and_costs_no_other() {
     let is_java = |stack: &Stack| is_whole(stack) && stack.has(SPIN);
     (daemon.export_settled("comm=java", 200, is_java)).assert_share(0.97, is_whole);
     assert!(check(&jvm).contains("lacks nothing"));
+}
+
+#[test]
+fn a_runtime_is_read_although_it_was_sampled_while_it_was_being_loaded() {
+    let classes = shop();
+    let java = Jdk::of(17).java(&classes, "shop.Shop shares 1");
+    assert_slow_loading_costs_nothing("libjvm", &java, SPIN);
 }
