@@ -20,8 +20,9 @@ use super::status;
 use super::symbols::{NameLookup, SymbolTables};
 use crate::budget::MemoryLimit;
 use crate::profile::{Event, Profile};
+use crate::query::notes::UNLISTED;
 use crate::query::{
-    Answer, Buckets, Detail, Grid, Keys, Query, Span, StorageReader, Timeline, UNLISTED, Weight,
+    Answer, Buckets, Detail, Grid, Keys, Query, Span, StorageReader, Timeline, Weight,
 };
 
 /// The sums that a short ranking of a long range is made from. It is many more than are listed,

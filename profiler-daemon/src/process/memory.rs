@@ -16,15 +16,16 @@ const PAGE: usize = 4096;
 /// Where the code starts in a [`copy_of_code`].
 pub const CODE_OFFSET: u32 = PAGE as u32;
 
-/// One user's processes share a limit, so that theirs cannot use up everyone's.
-fn stall_key(pid: u32) -> stall::Device {
+/// What a read of a process's memory counts against if it hangs. One user's processes share a limit,
+/// so that theirs cannot use up everyone's. Each purpose has its own, since they read other pages.
+pub fn stall_key(purpose: &'static str, pid: u32) -> stall::Device {
     let uid = procfs::inner_pid_and_uid(pid).map(|(_, uid)| uid);
-    stall::lookup_key(("memory", uid), pid)
+    stall::lookup_key((purpose, uid), pid)
 }
 
 fn read(pid: u32, address: u64, length: usize) -> Option<Vec<u8>> {
     // The pages may have to come from a server.
-    stall::guard(stall_key(pid), move || {
+    stall::guard(stall_key("code", pid), move || {
         let memory = File::open(format!("/proc/{}/mem", procfs::live_thread(pid)?)).ok()?;
         let mut bytes = vec![0; length];
         memory.read_exact_at(&mut bytes, address).ok()?;
@@ -47,7 +48,7 @@ pub fn read_code(pid: u32, start_stack: u64, addresses: Range<u64>) -> Option<Ve
         memory.read_exact_at(&mut bytes, addresses.start)?;
         io::Result::Ok(bytes)
     };
-    match stall::guard(stall_key(pid), read)? {
+    match stall::guard(stall_key("code", pid), read)? {
         Ok(bytes) => Some(bytes),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Some(Vec::new()),
         Err(_) => (!procfs::is_running(pid)).then(Vec::new),

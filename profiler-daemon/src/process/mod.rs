@@ -21,7 +21,7 @@ use rustc_hash::FxHashSet;
 
 pub use cgroup::{Cgroup, Cgroups};
 pub use files::{DataMapping, Files, is_anonymous};
-pub use memory::CODE_OFFSET;
+pub use memory::{CODE_OFFSET, stall_key};
 pub use pods::{Container, Pod, Pods};
 pub use space::AddressSpace;
 pub use tracker::{Change, ProcessImage, Tracker};

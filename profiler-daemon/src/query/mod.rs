@@ -49,7 +49,6 @@ pub use late_names::{BuildOffset, LateNames};
 pub use lines::{HotLine, hot_lines};
 pub use losses::add_losses;
 pub use names::{NameId, NameTable, NamedStacks, OutermostCalls, kernel_name, name_of};
-pub use notes::UNLISTED;
 pub use pattern::Pattern;
 pub use ranking::{Limit, ROW_BYTES, Ranking, shorten, shorten_to};
 pub use selection::{Matcher, Matches, Query};

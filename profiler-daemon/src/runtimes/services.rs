@@ -14,7 +14,7 @@ use profiler_common::counts::{ProcessKey, Task};
 
 use super::interface::Wake;
 use super::list::RUNTIMES;
-use crate::process::{Files, procfs};
+use crate::process::{Files, procfs, stall_key};
 use crate::stall;
 
 const MAX_KNOWN: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
@@ -161,10 +161,9 @@ pub fn read_service(pid: u32, comm: &str, program: &str) -> Option<Arc<str>> {
 }
 
 fn read_name(pid: u32, name: NameFromCommand) -> Answer {
-    let (_, uid) = procfs::inner_pid_and_uid(pid)?;
     let read =
         move || with_command(pid, name).map(|name| name.filter(|it| is_plain(it)).map(Arc::from));
-    stall::guard(stall::lookup_key(("arguments", uid), pid), read)?
+    stall::guard(stall_key("arguments", pid), read)?
 }
 
 fn application_of(program: &str) -> Option<NameApplication> {

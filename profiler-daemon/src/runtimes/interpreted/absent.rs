@@ -6,7 +6,7 @@ use std::thread;
 
 use profiler_common::runtimes::interpreted::{AbsentText, CodeRecord, MAX_TEXT_BYTES};
 
-use crate::process::procfs;
+use crate::process::stall_key;
 use crate::runtimes::interface::Resources;
 use crate::runtimes::managed::{Memory, ProcessMemory};
 use crate::stall;
@@ -92,9 +92,7 @@ fn answer(
                 own.iter().map(|it| read(Memory(&memory), it, open_text)),
             ))
         };
-        let user = procfs::inner_pid_and_uid(pid).map(|(_, uid)| uid);
-        let texts =
-            user.and_then(|uid| stall::guard(stall::lookup_key(("texts", uid), pid), read_all)?);
+        let texts = stall::guard(stall_key("texts", pid), read_all).flatten();
         let mut texts = texts.into_iter().flatten();
         for (record, _) in questions {
             let _ = to.send((*record, texts.next().flatten()));

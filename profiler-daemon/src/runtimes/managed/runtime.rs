@@ -18,7 +18,7 @@ use super::inspector::SharedInspector;
 use super::names::FrameNames;
 use super::reader::{ProcessReader, ReaderAnswer, ReaderQuestion, RuntimeState, Target, cut};
 use crate::kernel::{Record, RuntimeTable, now};
-use crate::process::{Processes, procfs};
+use crate::process::{Processes, stall_key};
 use crate::profile::{Frame, Line, Module, printable};
 use crate::runtimes::interface::{Library, ManagedWalk, Progress, Resources, Runtime, Walked};
 use crate::stall;
@@ -69,10 +69,6 @@ impl<Layout> ManagedProcess<Layout> {
         };
         D::claim(layout, &self.target.library, mappings);
     }
-}
-
-fn user_of(pid: u32) -> Option<u32> {
-    Some(procfs::inner_pid_and_uid(pid)?.1)
 }
 
 type ProcessAnswer<Layout> = (ProcessKey, ReaderAnswer<Layout>);
@@ -257,7 +253,7 @@ impl<D: Decoder> Runtime for Managed<D> {
                 module: Arc::clone(&self.module),
                 inspector: self.inspector.clone(),
             },
-            stall_key: stall::lookup_key(("memory", user_of(key.pid)), key.pid),
+            stall_key: stall_key("runtime", key.pid),
             time,
             state: RuntimeState::Starting,
             reader: None,

@@ -13,8 +13,8 @@ use super::statement::{FleetReader, STACK, rows_of};
 use crate::fleet::clickhouse::ids::FOLDED;
 use crate::fleet::clickhouse::sql;
 use crate::profile::Builder;
-use crate::query::notes::{NO_POSITIONS, partial_labels, rare_functions};
-use crate::query::{Answer, Detail, Keys, OTHER, StackDetail, UNLISTED, Weight};
+use crate::query::notes::{NO_POSITIONS, UNLISTED, partial_labels, rare_functions};
+use crate::query::{Answer, Detail, Keys, OTHER, StackDetail, Weight};
 
 /// The most combinations of stack and labels in an answer.
 const MAX_SUMS: usize = 250_000;
