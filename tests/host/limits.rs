@@ -5,8 +5,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use profiler_tests::{
-    Daemon, MIB, Namespace, Program, assert_within, load_as_after_a_boot, present_footprint,
-    profiler, run, wait_for,
+    Daemon, MIB, Namespace, Program, Stalls, assert_within, load_as_after_a_boot,
+    present_footprint, profiler, run, wait_for,
 };
 use serde_json::json;
 
@@ -144,4 +144,27 @@ fn the_least_max_memory_is_kept_under_new_stacks_and_large_queries() {
     assert_eq!(summary["ledger"]["lost"], json!({}));
     assert_eq!(daemon.export(&range).total(), summary["ledger"]["recorded"]);
     daemon.ledger().assert_balances();
+}
+
+#[test]
+fn further_the_defaults_hold_beside_100_000_context_switches_a_second() {
+    let stalls = Program::build("stalls");
+    let [storm, napper] = ["storm", "napper"].map(|name| Program::copy(stalls.path(), name));
+    let defaults = [("PROFILER_MAX_CPU", ""), ("PROFILER_WINDOW", "")];
+    let daemon = Daemon::start_with(&Namespace::create(), &["-e", "off-cpu"], &defaults);
+    let (storm, naps, cores) = assert_within(256 * MIB, &daemon, || {
+        let storm = daemon.spawn(&storm.command(&["storm", "70", "64", "100000"]));
+        let naps = daemon.spawn(&napper.command(&["naps", "68", "8"]));
+        daemon.wait_for_windows(3);
+        daemon.wait_for_windows(3);
+        let cores = daemon.metric("cpu_usage_cores");
+        (Stalls::of(storm), Stalls::of(naps), cores)
+    });
+    daemon.wait_for_windows(2);
+    let rate = storm.waits(&["relay"]) / 70.0;
+    eprintln!("{rate:.0} switches a second took {cores:.4} of a CPU");
+    assert!(cores <= daemon.metric("cpu_limit_cores"));
+    storm.assert_kept(&daemon, ("off-cpu", "storm"), &["relay"], 0.05);
+    let sleeps = ["doze", "nap", "stall"];
+    naps.assert_kept(&daemon, ("off-cpu", "napper"), &sleeps, 0.05);
 }

@@ -1,8 +1,9 @@
-// stalls MODE SECONDS THREADS
+// stalls MODE SECONDS THREADS [RATE]
 //
 //   naps   Each thread sleeps for 1 ms eight times in `doze`, and for 8 ms once in `nap`, over and
 //          over. The first then sleeps for 1.5 s in `stall`.
-//   storm  The threads share one CPU, and pass a byte round a ring of pipes in `relay`.
+//   storm  The threads share one CPU, and pass a byte round a ring of pipes in `relay`, at most
+//          RATE times a second.
 //   spin   The threads share one CPU, and never block in `spin`.
 //
 // The threads are called `worker`. It prints as JSON how many seconds they were off their CPUs in each
@@ -17,7 +18,7 @@ enum { MOST = 256 };
 enum { DOZE, NAP, STALL, RELAY, SPIN, PLACES };
 static const char *const names[] = {"doze", "nap", "stall", "relay", "spin"};
 
-static double seconds[MOST][PLACES], end;
+static double seconds[MOST][PLACES], end, interval, next_turn;
 static long waits[MOST][PLACES], threads;
 static int pipes[MOST][2];
 
@@ -55,6 +56,7 @@ KEEP void *relay(void *number) {
     long thread = (long)number;
     for (char goes_on = 1; goes_on;) {
         TIMED(thread, RELAY, if (read(pipes[thread][0], &goes_on, 1) != 1) abort());
+        for (next_turn += interval; now() < next_turn;) {}
         goes_on = goes_on && now() < end;
         if (write(pipes[(thread + 1) % threads][1], &goes_on, 1) != 1)
             abort();
@@ -75,6 +77,7 @@ int main(int argc, char **argv) {
     pthread_t all[MOST];
     void *(*run)(void *) = !strcmp(argv[1], "naps") ? naps : !strcmp(argv[1], "storm") ? relay : spin;
     end = now() + atof(argv[2]), threads = atol(argv[3]);
+    next_turn = now(), interval = argc > 4 ? 1 / atof(argv[4]) : 0;
     if (run != naps)
         stay_on_this_cpu();
     for (long i = 0; i < threads; i++)
