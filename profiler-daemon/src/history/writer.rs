@@ -115,6 +115,7 @@ impl HistoryWriter {
                 return;
             };
             let (ticket, window) = (next.ticket, next.window.clone());
+            let appended = state.queue.appended;
             drop(state);
             self.upkeep.has_seen_window = true;
             let mut stored = self.store(&window);
@@ -123,7 +124,7 @@ impl HistoryWriter {
             }
             match stored {
                 Ok((number, extent)) => _ = self.publish(Some(ticket), number, extent),
-                Err(error) => return self.fall_back(&error),
+                Err(error) => return self.fall_back(appended, &error),
             }
         }
     }
@@ -162,9 +163,10 @@ impl HistoryWriter {
         }
     }
 
-    fn fall_back(&self, error: &anyhow::Error) {
+    /// `appended` is the latest ticket from before the failed try. A later window gets a try of its own.
+    fn fall_back(&self, appended: u64, error: &anyhow::Error) {
         let is_news = self.shared.update(|state| {
-            state.queue.visible = state.queue.appended;
+            state.queue.visible = appended;
             state.write_error.replace(error.to_string()).is_none()
         });
         if is_news {

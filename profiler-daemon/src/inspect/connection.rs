@@ -15,6 +15,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::protocol::{self, CHILD_NAME, Depth, Reply, Request};
 use crate::budget::{self, MemoryLimit};
+use crate::proc_status::ProcStatus;
 use crate::stall::{self, Device, Stalled, Watch};
 
 /// The child limits its own CPU time. This catches one that is stopped, or stuck on a local disk.
@@ -187,11 +188,7 @@ impl Connection {
                 was_greedy: self.memory.is_greedy(&self.counted),
             },
             ErrorKind::InvalidData => Failure::Malformed,
-            _ => Failure::Died(
-                self.child
-                    .as_mut()
-                    .and_then(|it| await_exit(it, EXIT_TIMEOUT)),
-            ),
+            _ => Failure::Died(self.child.as_mut().and_then(cause_of_death)),
         }
     }
 
@@ -223,6 +220,19 @@ impl Drop for Connection {
         });
         if let Some((device, waiter)) = stalled.zip(waiter.ok()) {
             stall::leave(device, waiter);
+        }
+    }
+}
+
+/// A child closes its socket before it can be reaped, and on a busy host may wait for a CPU in between.
+fn cause_of_death(child: &mut Child) -> Option<ExitStatus> {
+    let start = Instant::now();
+    loop {
+        let status = ProcStatus::read(child.id());
+        let is_runnable = status.is_some_and(|it| it.field("State") == Some("R (running)"));
+        let exit = await_exit(child, EXIT_TIMEOUT);
+        if exit.is_some() || !is_runnable || start.elapsed() >= TIMEOUT {
+            return exit;
         }
     }
 }

@@ -210,10 +210,12 @@ impl WantedFile {
         let Some(mapped) = self.mapped else {
             return false;
         };
+        // In this order, a pause between the two readings cannot make an earlier write seem later.
+        let age = Duration::from_nanos(now().saturating_sub(mapped));
         let wall = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
-        let since = wall.saturating_sub(Duration::from_nanos(now().saturating_sub(mapped)));
+        let since = wall.saturating_sub(age);
         // A time in the future is another machine's, or was set by hand, and proves nothing.
         let is_recent = |time: StatxTimestamp| {
             let time = Duration::new(time.tv_sec.max(0) as u64, time.tv_nsec.min(999_999_999));

@@ -162,16 +162,17 @@ impl Pusher {
             self.status.lock().too_old += 1;
             return;
         }
-        self.status.lock().rejected += 1;
         self.report(format!("it rejected a window: {why}"));
+        self.status.lock().rejected += 1;
     }
 
     fn failed(&self, why: String) {
-        self.status.lock().failures += 1;
         self.report(why);
+        self.status.lock().failures += 1;
     }
 
-    /// Only the first error in a row is logged.
+    /// Comes before the count, so that no status has one without its cause. Only the first error in
+    /// a row is logged.
     fn report(&self, why: String) {
         let is_news = self.status.lock().error.replace(why.clone()).is_none();
         if is_news {
