@@ -3,7 +3,7 @@
 use std::io;
 
 #[cfg(all(test, feature = "kernel"))]
-pub use armed::{arm, fires, take_passed, wait_if_armed};
+pub use armed::{arm, fires, has_fired, take_passed, wait_if_armed};
 
 /// Fails where a test has asked for it.
 #[inline]
@@ -41,6 +41,13 @@ mod armed {
     /// How often each step was reached since the last call.
     pub fn take_passed() -> BTreeMap<&'static str, usize> {
         std::mem::take(&mut PASSED.lock().unwrap())
+    }
+
+    /// Whether the armed pass has been reached.
+    pub fn has_fired() -> bool {
+        let passed = PASSED.lock().unwrap();
+        let armed = *ARMED.lock().unwrap();
+        armed.is_some_and(|(step, pass)| passed.get(step) > Some(&pass))
     }
 
     pub fn fires(step: &'static str) -> bool {

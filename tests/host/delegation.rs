@@ -251,10 +251,8 @@ fn every_call_shows_a_user_their_own_until_a_grant_and_again_after_it() {
 #[test]
 fn a_user_gets_kernel_frames_but_no_kernel_address_and_no_warning_of_roots() {
     // Nothing listens on that port, so the daemon has a destination and an error to keep to itself.
-    let closed = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap();
+    let reserved = profiler_tests::ReservedPort::choose();
+    let closed = reserved.address;
     let host = Host::of(Daemon::start(&["--pyroscope", &format!("http://{closed}")]));
     let status = |user| host.profiler(user, "status", &["--json"]).wait().success();
     let port = closed.to_string();

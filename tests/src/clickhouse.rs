@@ -1,18 +1,18 @@
 //! ClickHouse on loopback: Debian's server as a cluster, or the current engine through chdb.
 
 use std::fs;
-use std::net::TcpListener;
 use std::path::Path;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::tools::fetched;
-use crate::{Process, run, tool, wait_for};
+use crate::{Process, ReservedPort, run, tool, wait_for};
 
 /// The cluster is called `fleet`, and has no Keeper. Its one user is `default`.
 pub struct ClickHouse {
     shards: Vec<Shard>,
+    _ports: Vec<ReservedPort>,
 }
 
 struct Shard {
@@ -23,10 +23,8 @@ struct Shard {
 
 impl ClickHouse {
     pub fn start(shards: usize) -> Self {
-        // All are held at once, so that they differ.
-        let held =
-            Vec::from_iter((0..2 * shards).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()));
-        let ports = Vec::from_iter(held.into_iter().map(|l| l.local_addr().unwrap().port()));
+        let reserved = Vec::from_iter((0..2 * shards).map(|_| ReservedPort::choose()));
+        let ports = Vec::from_iter(reserved.iter().map(|it| it.address.port()));
         let (http, native) = ports.split_at(shards);
         let shard = |(&port, &own): (&u16, &u16)| {
             let folder = TempDir::new().unwrap();
@@ -41,6 +39,7 @@ impl ClickHouse {
         };
         let mut cluster = Self {
             shards: http.iter().zip(native).map(shard).collect(),
+            _ports: reserved,
         };
         (0..shards).for_each(|shard| cluster.revive(shard));
         cluster
@@ -63,7 +62,8 @@ impl ClickHouse {
             folder,
             port,
         }];
-        Self { shards }
+        let _ports = Vec::new();
+        Self { shards, _ports }
     }
 
     pub fn port(&self, shard: usize) -> u16 {

@@ -224,7 +224,7 @@ fn join_anonymous(later: &mut TimedMapping, earlier: &mut TimedMapping) -> bool 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
+    use proptest::test_runner::Config;
 
     use super::*;
 
@@ -267,7 +267,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config { failure_persistence: None, ..Config::default() })]
 
         #[test]
         fn an_address_maps_what_was_last_mapped_there(

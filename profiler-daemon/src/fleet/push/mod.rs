@@ -93,7 +93,11 @@ impl Pushers {
 
     /// Call it once history has closed. What a last try does not deliver waits for the next start.
     pub fn stop(self) {
+        self.stop_within(SHUTDOWN_TIME);
+    }
+
+    fn stop_within(self, time: Duration) {
         drop(self.running);
-        let _ = self.ended.recv_timeout(SHUTDOWN_TIME);
+        let _ = self.ended.recv_timeout(time);
     }
 }

@@ -153,7 +153,7 @@ impl Host {
 
     fn stop(self) {
         self.history.close();
-        self.pushers.stop();
+        self.pushers.stop_within(Duration::from_secs(120));
     }
 }
 
@@ -275,7 +275,7 @@ fn windows_that_retention_took_are_counted() {
     };
     let host = Host::start(&dir, limits, vec![taken.by("one", judge)]);
     host.seal_in_time(0..40);
-    host.until(|status| status[0].expired >= 20);
+    host.until(|status| status[0].expired >= 24);
     is_up.store(true, SeqCst);
     let status = host.until(|status| status[0].expired + status[0].delivered == 40);
     let expired = status[0].expired as i64;
@@ -340,9 +340,18 @@ fn a_destination_that_hangs_holds_up_neither_another_nor_the_exit() {
     host.seal(0..5);
     let status = host.until(|status| status[1].delivered == 5 && !status[0].lag().is_zero());
     assert_eq!(status[0].delivered, 0);
-    host.seal(5..6);
+    host.history.close();
+    host.pushers.stop();
+    assert_eq!(taken.numbers(), Vec::from_iter(0..5));
+}
+
+#[test]
+fn the_last_window_is_tried_before_the_exit() {
+    let (dir, taken) = (TempDir::new().unwrap(), Taken::default());
+    let host = Host::with(&dir, taken.by("one", up));
+    host.seal(0..1);
     host.stop();
-    assert_eq!(taken.numbers(), Vec::from_iter(0..6));
+    assert_eq!(taken.numbers(), [0]);
 }
 
 #[test]

@@ -100,6 +100,8 @@ fn assert_nodes_add_up(store: &dyn FleetStore) {
     let of_a = || push("a", [busy(0, 100), busy(10, 100), busy(20, 400)]);
     let mut other = starting(profile(&[("db;main;read", 300)]), time(20));
     other = losing(other, 5);
+    let lag = || time(70).duration_until(Timestamp::now()).as_secs() as u64;
+    let least_lag = lag();
     store_all(store, [of_a(), push("../b", [other, busy(60, 7)]), of_a()]);
     // Another host of the same name.
     store_all(store, [push("a", [busy(1, 1)])]);
@@ -145,5 +147,8 @@ fn assert_nodes_add_up(store: &dyn FleetStore) {
         (2, "../b", "1.2.3")
     );
     assert_eq!((losses.lost, losses.recorded), (5, 307));
-    assert!((28 * 60..32 * 60).contains(&node.lag.as_secs()), "{node:?}");
+    assert!(
+        (least_lag..=lag()).contains(&node.lag.as_secs()),
+        "{node:?}"
+    );
 }

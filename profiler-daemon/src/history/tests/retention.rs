@@ -21,11 +21,11 @@ fn partitions_go_once_all_their_windows_are_too_old() {
 fn a_shorter_retention_applies_after_a_restart() {
     let (dir, windows) = (
         tempdir().unwrap(),
-        windows([0, 10, HOUR, HOUR + 70, HOUR + 120]),
+        windows([0, 10, HOUR, 3 * HOUR, 3 * HOUR + 600]),
     );
     store(dir.path(), HistoryLimits::default(), &windows[..3]);
     let limits = HistoryLimits {
-        retention: Duration::from_secs(60),
+        retention: Duration::from_hours(1),
         ..HistoryLimits::default()
     };
     assert_holds(&store(dir.path(), limits, &windows[3..]), &windows[3..]);

@@ -121,10 +121,9 @@ fn a_file_written_with_its_size_and_time_kept_gets_a_new_id() {
 #[test]
 fn a_file_written_after_its_record_is_refused() {
     let mut fixture = Fixture::new(8);
+    let mapped = now() - 2_000_000_000;
     let map = fixture.write("app", "too new");
-    let id = fixture
-        .files
-        .identify(&map, Some(now() - 2_000_000_000), &fixture.tracker);
+    let id = fixture.files.identify(&map, Some(mapped), &fixture.tracker);
     assert_eq!(fixture.content(id), None);
 }
 

@@ -50,6 +50,11 @@ impl Served {
     }
 
     pub fn wait_until_idle(&self) {
+        let socket = self.running.addresses.socket.to_str().unwrap();
+        wait_for("only the listener and our client to be left", || {
+            let sockets = std::fs::read_to_string("/proc/net/unix").unwrap();
+            (sockets.matches(socket).count() <= 2).then_some(())
+        });
         wait_for("the threads that block to end", || {
             let names = each("/proc/self/task", "/comm");
             (names.iter().filter(|name| *name == "serving\n").count() == 1).then_some(())

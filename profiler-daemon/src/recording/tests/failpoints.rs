@@ -14,7 +14,7 @@ use super::{
     Held, Options, Recording, Scope, assert_balances, assert_released, held, maps, options,
     shell_loop, work,
 };
-use crate::failpoint::{arm, take_passed};
+use crate::failpoint::{arm, has_fired, take_passed};
 use crate::history::History;
 use crate::profile::Ledger;
 use crate::query::{Detail, Query, Storage};
@@ -73,8 +73,11 @@ impl Bench<'_> {
         let ended = recording.and_then(|recording| {
             self.maps.extend(maps());
             work(&recording, command);
-            if step.is_some_and(|(name, _)| name.starts_with("pause")) {
-                arm(None);
+            match step {
+                Some((name, _)) if name.starts_with("pause") => arm(None),
+                // Windows that come late are not made up for.
+                Some(("drain" | "flip", _)) => wait_for("the step", || has_fired().then_some(())),
+                _ => {}
             }
             recording.stop()
         });
@@ -175,6 +178,7 @@ fn each_leaves_a_balanced_ledger_no_leak_and_a_next_start_that_works() {
 
 /// With a group, triggers and a target that has descendants. Returns how many starts it made fail.
 fn fail_other_starts(before: &Held, all_maps: &mut BTreeSet<u32>) -> usize {
+    assert_released(before, BTreeSet::new());
     // All of them end when their input does.
     let mut family = Command::new("sh");
     family.args(["-c", "cat | cat >/dev/null; :"]);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use profiler_tests::wait_for;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::Config;
 
 use super::allowance::ReadingAllowance;
 use super::code::{CodeChange, CodeMap, ListingRecord, MAX_NAME};
@@ -209,7 +209,7 @@ fn an_unsampled_program_makes_room_and_keeps_its_slot() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn under_any_budget_a_name_is_the_latest_and_a_hot_address_has_one(

@@ -6,7 +6,7 @@ use gimli::{
 };
 use profiler_common::x86_64::{Register, Rule, Slot};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::Config;
 
 use super::Binary;
 
@@ -224,7 +224,6 @@ fn check(binary: &mut Binary, ip: u64) -> bool {
 fn rules_compute_what_gimli_does() {
     let config = Config {
         cases: 200,
-        rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
     };
