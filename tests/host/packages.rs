@@ -88,6 +88,7 @@ fn the_debian_package_installs_records_serves_and_is_purged() {
     }
     let page = run(tool("zcat").arg(prefix.join("share/man/man1/profiler-run.1.gz"))).success();
     assert!(page.contains(r"\-\-max\-memory"), "{page}");
+    assert!(page.contains(r"profiler run\fR [OPTIONS]"), "{page}");
 
     let history = root.path().join("var/lib/profiler");
     fs::create_dir_all(&history).unwrap();

@@ -27,7 +27,9 @@ pub fn run(args: &ManualsArgs, all: &clap::Command) -> Result<()> {
         .about(all.get_about().cloned().unwrap_or_default())
         .args(all.get_arguments())
         .subcommands(shown.cloned());
-    clap_mangen::generate_to(command.clone(), made("man/man1")?)?;
+    let mut manual = command.clone().disable_help_subcommand(true);
+    manual.build();
+    clap_mangen::generate_to(with_usage_of_help(manual), made("man/man1")?)?;
     for (shell, folder, name) in [
         (Shell::Bash, "bash-completion/completions", "profiler"),
         (Shell::Fish, "fish/vendor_completions.d", "profiler.fish"),
@@ -38,4 +40,10 @@ pub fn run(args: &ManualsArgs, all: &clap::Command) -> Result<()> {
         fs::write(made(folder)?.join(name), script)?;
     }
     Ok(())
+}
+
+/// A page's own synopsis would list every flag as if it took no value.
+fn with_usage_of_help(mut command: clap::Command) -> clap::Command {
+    let usage = command.render_usage().to_string().replace("Usage: ", "");
+    (command.override_usage(usage)).mut_subcommands(with_usage_of_help)
 }
