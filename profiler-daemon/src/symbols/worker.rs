@@ -74,6 +74,7 @@ impl Worker {
             waker,
             reports: reports.clone(),
             stalled_since: None,
+            has_stalled_jobs: false,
             next_rest: Instant::now() + REST_EVERY,
         };
         crate::failpoint::check("start a thread")?;
@@ -137,7 +138,8 @@ impl Worker {
     fn tell(&self, urgency: Urgency, tell: impl Fn(&mut Inspector) + Send + 'static) {
         self.send(urgency, move |state| {
             tell(&mut state.inspector);
-            true
+            // A question that is tried again would undo it.
+            !state.has_stalled_jobs
         });
     }
 
@@ -182,6 +184,8 @@ struct WorkerState {
     reports: Arc<WorkerReports>,
     /// When a job was first put off for a stalled file system. After [`STALL_TIMEOUT`] it stays set, so no later job waits.
     stalled_since: Option<Instant>,
+    /// Whether jobs from before the one in hand are yet to be tried again.
+    has_stalled_jobs: bool,
     next_rest: Instant,
 }
 
@@ -197,7 +201,10 @@ impl WorkerState {
                 Ok(job) => queue.jobs.push_back(job),
                 Err(mpsc::TryRecvError::Disconnected) => return,
                 Err(mpsc::TryRecvError::Empty) => match queue.next() {
-                    Some(mut job) => stalled_jobs.extend((!(job.run)(&mut self)).then_some(job)),
+                    Some(mut job) => {
+                        self.has_stalled_jobs = !stalled_jobs.is_empty();
+                        stalled_jobs.extend((!(job.run)(&mut self)).then_some(job));
+                    }
                     None if stalled_jobs.is_empty() => {
                         (self.stalled_since).take_if(|since| since.elapsed() < STALL_TIMEOUT);
                         queue.jobs.extend(self.wait(jobs));
@@ -276,5 +283,22 @@ mod tests {
         let order = std::iter::from_fn(|| queue.next()).map(|job| job.urgency == Urgency::High);
         let expected = [&[true; MOST_PASSING][..], &[false, false, true, true]].concat();
         assert_eq!(Vec::from_iter(order), expected);
+    }
+
+    #[test]
+    fn an_inspector_is_told_again_after_an_earlier_question_that_had_to_wait() {
+        let waker = Waker::new().unwrap();
+        let worker = Worker::start("test", Inspector::new(None), true, waker).unwrap();
+        let (asked, steps) = mpsc::channel();
+        let (told, (release, held)) = (asked.clone(), mpsc::channel());
+        let ask = move |_: &mut Inspector, (): &()| {
+            asked.send("ask").unwrap();
+            held.recv().map_or(Ok(()), |()| Err(Stalled.into()))
+        };
+        worker.ask(Urgency::Normal, (), ask, drop);
+        worker.tell(Urgency::Normal, move |_| told.send("tell").unwrap());
+        release.send(()).unwrap();
+        drop(release);
+        assert_eq!(Vec::from_iter(steps), ["ask", "tell", "ask", "tell"]);
     }
 }
