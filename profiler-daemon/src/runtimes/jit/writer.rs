@@ -51,7 +51,7 @@ impl Writer {
         let tid = procfs::live_thread(pid)?;
         let (inner_pid, uid) = procfs::inner_pid_and_uid(tid)?;
         let started = SystemTime::now().checked_sub(procfs::age(pid)?)?;
-        let folder = under_root(tid, "tmp".into()).map(Arc::new);
+        let folder = under_root(tid, uid, "tmp".into()).map(Arc::new);
         let maps = procfs::maps(pid, tid);
         let is_jvm = |map: &Map| map.path.to_string_lossy().contains("/libjvm.so");
         Some(Self {
@@ -83,13 +83,13 @@ impl Writer {
             Err(Flaw::Stalled) => return Err(Flaw::Stalled),
             Err(_) => return Err(Flaw::Missing),
         };
-        self.open(find(folder, self.map_name().into())?, false)
+        self.open(find(self.uid, folder, self.map_name().into())?, false)
     }
 
     pub fn open_dump(&self) -> Result<Listing, Flaw> {
         let map = self.dump.as_ref().ok_or(Flaw::Missing)?;
         let mapped = handle::of_mapping(self.pid, map.start..map.end);
-        let handle = mapped.or_else(|_| under_root(self.pid, map.path.clone()))?;
+        let handle = mapped.or_else(|_| under_root(self.pid, self.uid, map.path.clone()))?;
         self.open(handle, true)
     }
 
@@ -128,7 +128,7 @@ impl Writer {
             && let Some(tid) = procfs::live_thread(self.pid)
             && self.has_its_id()
         {
-            self.folder = under_root(tid, "tmp".into()).map(Arc::new);
+            self.folder = under_root(tid, self.uid, "tmp".into()).map(Arc::new);
         }
     }
 
@@ -137,24 +137,16 @@ impl Writer {
     }
 }
 
-fn under_root(tid: u32, path: PathBuf) -> Result<OwnedFd, Flaw> {
-    find(handle::of_root(tid)?.into(), path)
+fn under_root(tid: u32, uid: u32, path: PathBuf) -> Result<OwnedFd, Flaw> {
+    find(uid, handle::of_root(tid)?.into(), path)
 }
 
-/// A lookup may cross mounts, so a stall says nothing of the device where it starts. It counts
-/// against lookups from that mount alone, and those of dumps, whose paths are absolute, apart.
-fn lookup_key(folder: &OwnedFd, path: &Path) -> stall::Device {
+/// A lookup may cross mounts, so a stall says nothing of the device where it starts. It counts against
+/// that user's lookups from that mount alone, and those of dumps, whose paths are absolute, apart.
+fn find(uid: u32, folder: Arc<OwnedFd>, path: PathBuf) -> Result<OwnedFd, Flaw> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    let mount = fs::statx(folder, "", flags, StatxFlags::MNT_ID).map_or(0, |it| it.stx_mnt_id);
-    // Major 0 is always guarded, and no real minor has the top bit.
-    (
-        0,
-        1 << 31 | (mount as u32) << 1 | u32::from(path.is_absolute()),
-    )
-}
-
-fn find(folder: Arc<OwnedFd>, path: PathBuf) -> Result<OwnedFd, Flaw> {
-    let device = lookup_key(&folder, &path);
+    let mount = fs::statx(&*folder, "", flags, StatxFlags::MNT_ID).map_or(0, |it| it.stx_mnt_id);
+    let device = stall::lookup_key(("generated code", uid), (mount, path.is_absolute()));
     let find = move || handle::under(&folder, &path, ResolveFlags::NO_SYMLINKS);
     Ok(stall::guard(device, find).ok_or(Flaw::Stalled)??)
 }
