@@ -31,3 +31,11 @@ impl Targets {
         })
     }
 }
+
+#[test]
+fn a_target_is_forgotten_as_it_ends_although_a_later_one_runs() {
+    let (gone, own) = (1 << 23, std::process::id());
+    let mut targets = Targets::new(&[gone, own]);
+    assert!(!targets.have_exited());
+    assert_eq!(targets.0, Some(vec![own]));
+}

@@ -101,6 +101,15 @@ pub fn folded_total(folded: &str) -> u64 {
     folded.lines().map(count).sum()
 }
 
+#[test]
+fn a_flame_graph_has_a_date_only_if_its_profile_has() {
+    let mut profile = profile(&[("app;main", 3)]);
+    let date = format!("{:.0}", profile.header.start);
+    assert!(text(Format::Svg, &profile).contains(&date));
+    profile.header.duration = std::time::Duration::ZERO;
+    assert!(!text(Format::Svg, &profile).contains(&date));
+}
+
 fn svg_total(svg: &str) -> u64 {
     let found = Regex::new(r#"total_samples="(\d+)""#)
         .unwrap()

@@ -1,6 +1,6 @@
 //! Whole programs, as they are published and run.
 
-use profiler_tests::{Daemon, Dotnet, Namespace, Program, Stack, nest, tool};
+use profiler_tests::{Daemon, Dotnet, Namespace, Process, Program, Stack, nest, tool, wait_for};
 use tempfile::TempDir;
 
 use super::events::assert_waits;
@@ -16,6 +16,15 @@ fn further_a_single_file_program_has_names_and_the_lines_of_its_embedded_pdb() {
     let mut single = program.self_contained(&folder, true);
     let mut parsing = nest(tool("env"), &single);
     let mut waiting = nest(tool("env"), &single);
+    let running = Process::spawn(nest(tool("env"), &single).args(["shares", "600"]));
+    let maps = format!("/proc/{}/maps", running.outer_pid());
+    wait_for("a bundled assembly to be mapped", || {
+        let maps = std::fs::read_to_string(&maps).unwrap();
+        let is_code = |line: &&str| line.contains(" r-x") && line.ends_with("/Shop");
+        (maps.lines().filter(is_code).count() > 2).then_some(())
+    });
+    assert!(check(&running).contains("lacks nothing"));
+    drop(running);
     assert_waits(waiting.args(["waits", "0"]));
     assert_lines(single.args(["shares", "0.5"]));
     assert_parse(parsing.args(["parse", "0.5"]));
