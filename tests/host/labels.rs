@@ -1,11 +1,12 @@
-//! The labels that come from cgroups and from Kubernetes.
+//! The labels that come from cgroups, from Kubernetes and from command lines.
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::process::Command;
 
-use profiler_tests::{Authority, Cgroup, Daemon, Program, StandIn, wait_for};
+use profiler_tests::{Authority, Cgroup, Daemon, Process, Program, StandIn, run, tool, wait_for};
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 const UID: &str = "0b1f6a52-7c1e-4d0a-9b55-2f6c3d9e8a71";
 
@@ -110,6 +111,44 @@ fn a_container_that_lives_ten_milliseconds_is_labelled_as_its_workload() {
         services["brief"] * 10 >= services.values().sum::<u64>() * 8,
         "{services:?}"
     );
+}
+
+/// The services of a selection, in a window that begins once `process` has printed `ready`.
+fn services_when_ready(daemon: &Daemon, process: &Process, matcher: &str) -> Vec<String> {
+    process.wait_for_output("ready");
+    daemon.wait_for_windows(2);
+    let selection = ["--where", matcher, "--since", &daemon.boundary()];
+    wait_for("a sample", || {
+        let services = Vec::from_iter(values(daemon, "service", &selection).into_keys());
+        (!services.is_empty()).then_some(services)
+    })
+}
+
+#[test]
+fn a_script_keeps_its_name_although_its_first_samples_are_of_children_that_go_on_to_exec() {
+    let text = "#!/bin/bash
+        { for ((i = 0; i < 20000; i++)); do :; done; exec sh -c 'echo; exec sleep 600'; } | {
+            read -r; sleep 2; echo ready; while :; do :; done; }";
+    let (cgroup, folder) = (Cgroup::create(), TempDir::new().unwrap());
+    let [source, script] = ["source", "backup.sh"].map(|name| folder.path().join(name));
+    fs::write(&source, text).unwrap();
+    run(tool("install").arg(source).arg(&script)).success();
+    let daemon = Daemon::start(&["-F", "499"]);
+    let running = daemon.spawn(&cgroup.command(&id(0), &Command::new(&script)));
+    let services = services_when_ready(&daemon, &running, "comm=backup.sh");
+    assert_eq!(services, ["backup.sh"]);
+}
+
+#[test]
+fn a_worker_has_the_name_in_a_title_that_it_sets_after_its_first_sample() {
+    // Perl can set a title, and the file's name makes it one of FPM.
+    let (cgroup, fpm) = (Cgroup::create(), Program::copy("/usr/bin/perl", "php-fpm"));
+    let code =
+        "1 while time < $^T + 2; $0 = 'php-fpm: pool shop'; $| = 1; print 'ready'; 1 while 1";
+    let daemon = Daemon::start(&["-F", "499"]);
+    let running = daemon.spawn(&cgroup.command(&id(0), &fpm.command(&["-e", code])));
+    let services = services_when_ready(&daemon, &running, &format!("pid={}", running.pid()));
+    assert_eq!(services, ["shop"]);
 }
 
 fn pod(uid: &str, name: &str, container: usize) -> Value {

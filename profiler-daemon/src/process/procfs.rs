@@ -75,6 +75,12 @@ pub fn words(tid: u32, name: &str, most: u64) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// The kernel's name for a process.
+pub fn comm(pid: u32) -> Option<String> {
+    let comm = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into())
+}
+
 /// The path of the file that it runs, also if that has been deleted.
 pub fn program_path(tid: u32) -> Option<String> {
     let path = fs::read_link(format!("/proc/{tid}/exe")).ok()?;
@@ -86,9 +92,14 @@ pub fn program(tid: u32) -> Option<String> {
     Some(program_path(tid)?.rsplit('/').next()?.to_owned())
 }
 
+/// In clock ticks since boot. It tells a process from a later one with its id.
+pub fn start_ticks(pid: u32) -> Option<u64> {
+    Some(stat(pid)?.started)
+}
+
 /// The time since its fork, up to a clock tick too long.
 pub fn age(pid: u32) -> Option<Duration> {
-    let started = stat(pid)?.started * 1000 / rustix::param::clock_ticks_per_second();
+    let started = start_ticks(pid)? * 1000 / rustix::param::clock_ticks_per_second();
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
     Some(uptime.saturating_sub(Duration::from_millis(started)))
 }

@@ -25,13 +25,11 @@ impl Recorder {
         for window in self.windows.iter_mut().filter(|window| window.is_drained) {
             if !window.is_walked && !self.copies.has_waiting(window.number) {
                 window.is_walked = true;
-                for (task, exe) in window
+                let tasks = window
                     .tasks
                     .iter()
-                    .filter_map(|it| Some((&it.task, it.exe?)))
-                {
-                    self.runtimes.want_service(task, exe, &self.processes);
-                }
+                    .filter_map(|it| Some((&it.task, it.exe?)));
+                self.runtimes.want_services(tasks, &self.processes);
             }
         }
         self.let_runtimes_work(deadline.is_none());

@@ -4,7 +4,7 @@
 //! so costs only the reading of one short file.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 
@@ -146,8 +146,7 @@ impl Processes {
         let kibibytes = |key| status.numbers(key).next();
         let anonymous = kibibytes("RssAnon")?;
         let program = Module::named(procfs::program_path(tid).unwrap_or_default());
-        let comm = fs::read(format!("/proc/{pid}/comm")).ok()?;
-        let comm: Arc<str> = String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into();
+        let comm: Arc<str> = procfs::comm(pid)?.into();
         let (uid, cgroup) = (status.numbers("Uid").next()? as u32, self.cgroups.of(tid));
         let (service, sampled_service) = match last {
             Some(last) if last.comm == comm && last.cgroup == cgroup => {

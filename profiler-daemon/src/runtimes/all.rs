@@ -312,9 +312,13 @@ impl Runtimes {
         self.each().find_map(|runtime| runtime.frame(place, window))
     }
 
-    /// Call it before [`Self::work`], for each thread of a window that is to be finished.
-    pub fn want_service(&mut self, task: &Task, exe: FileId, processes: &Processes) {
-        self.services.want(task, exe, &processes.files);
+    /// Call it before [`Self::work`], with the threads of a window that is to be finished.
+    pub fn want_services<'a>(
+        &mut self,
+        tasks: impl Iterator<Item = (&'a Task, FileId)>,
+        processes: &Processes,
+    ) {
+        self.services.want(tasks, &processes.files);
     }
 
     /// What people call a process, if that is not the name of its program's file.

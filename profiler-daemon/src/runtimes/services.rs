@@ -7,10 +7,12 @@
 use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use lru::LruCache;
 use profiler_common::FileId;
 use profiler_common::counts::{ProcessKey, Task};
+use rustc_hash::FxHashMap;
 
 use super::interface::Wake;
 use super::list::RUNTIMES;
@@ -20,6 +22,11 @@ use crate::stall;
 const MAX_KNOWN: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 /// Past this many open questions, a process keeps the name of its file for now.
 const MAX_OPEN: usize = 1024;
+/// How many processes of one name are asked at the end of a window. A shell's children have its name
+/// until they start other programs.
+const MAX_ASKED: usize = 16;
+/// How long a new process may take to set its title, as a worker of FPM does.
+const TITLE_TIME: Duration = Duration::from_secs(10);
 const MAX_ARGUMENT_BYTES: u64 = 16 << 10;
 /// What the kernel keeps of a process's name.
 const COMM_BYTES: usize = 15;
@@ -44,19 +51,31 @@ enum Key {
 
 struct Question {
     key: Key,
-    pid: u32,
-    name: NameFromCommand,
+    /// The first of them that can tell is believed.
+    pids: Vec<u32>,
+    subject: Subject,
 }
 
-type NameFromCommand = Box<dyn FnOnce(&Command) -> Option<String> + Send>;
+/// What a command line is read for.
+#[derive(Clone)]
+enum Subject {
+    Application(NameApplication),
+    Alias { comm: String },
+}
+
+#[derive(Default)]
+struct Known {
+    name: Option<Arc<str>>,
+    /// Whether to ask again at the end of the next window that has a sample of it.
+    is_unsure: bool,
+}
+
 /// Our ends of the channels to the thread that reads.
-type Reader = (mpsc::Sender<Question>, mpsc::Receiver<(Key, Answer)>);
-/// `None` if the process could not be read, so that another may be asked.
-type Answer = Option<Option<Arc<str>>>;
+type Reader = (mpsc::Sender<Question>, mpsc::Receiver<(Key, Known)>);
 
 pub struct Services {
     /// A question that is open has no name yet.
-    known: LruCache<Key, Option<Arc<str>>>,
+    known: LruCache<Key, Known>,
     open: usize,
     reader: Option<Reader>,
     wake: Wake,
@@ -74,96 +93,124 @@ impl Services {
 
     /// Call it at a process's first sample, since a script may not live to the end of its window.
     pub fn want_application(&mut self, process: ProcessKey, exe: FileId, files: &Files) {
-        if let Some(name) = application_of(&file_name(exe, files)) {
-            let pid = process.pid;
-            self.ask(Key::Interpreter(process), pid, move |command| {
-                name(pid, command)
+        let key = Key::Interpreter(process);
+        if let Some(name) = application_of(&file_name(exe, files))
+            && self.known.get(&key).is_none()
+        {
+            self.ask(Question {
+                key,
+                pids: vec![process.pid],
+                subject: Subject::Application(name),
             });
         }
     }
 
-    pub fn want(&mut self, task: &Task, exe: FileId, files: &Files) {
-        self.want_application(task.process, exe, files);
-        let comm = task
-            .comm
-            .split(|&byte| byte == 0)
-            .next()
-            .unwrap_or_default();
-        let (comm, program) = (
-            String::from_utf8_lossy(comm).into_owned(),
-            file_name(exe, files),
-        );
-        if !matches_comm(&program, &comm) {
-            self.ask(
-                Key::Alias(exe, task.comm),
-                task.process.pid,
-                move |command| alias(&comm, command.words),
-            );
+    /// Takes all the tasks of a window, each with its program.
+    pub fn want<'a>(&mut self, tasks: impl Iterator<Item = (&'a Task, FileId)>, files: &Files) {
+        let mut questions = FxHashMap::default();
+        for (task, exe) in tasks {
+            let comm = task.comm.split(|&byte| byte == 0).next();
+            let comm = String::from_utf8_lossy(comm.unwrap_or_default());
+            let (application, alias) = subjects(&comm, &file_name(exe, files));
+            let wanted = [
+                Some(Key::Interpreter(task.process)).zip(application),
+                Some(Key::Alias(exe, task.comm)).zip(alias),
+            ];
+            for (key, subject) in wanted.into_iter().flatten() {
+                if self.known.get(&key).is_some_and(|it| !it.is_unsure) {
+                    continue;
+                }
+                let Question { pids, .. } = questions.entry(key).or_insert(Question {
+                    key,
+                    pids: Vec::new(),
+                    subject,
+                });
+                let pid = task.process.pid;
+                if pids.len() < MAX_ASKED && !pids.contains(&pid) && procfs::is_running(pid) {
+                    pids.push(pid);
+                }
+            }
         }
+        let answerable = questions.into_values().filter(|it| !it.pids.is_empty());
+        answerable.for_each(|question| self.ask(question));
     }
 
     /// Takes the answers that have come, and says whether more are to come.
     pub fn is_waiting(&mut self) -> bool {
-        for (key, answer) in self
+        for (key, known) in self
             .reader
             .iter()
             .flat_map(|(_, answers)| answers.try_iter())
         {
             self.open -= 1;
-            match (answer, key) {
-                (None, Key::Alias(..)) => self.known.pop(&key),
-                (answer, _) => self.known.put(key, answer.flatten()),
-            };
+            self.known.put(key, known);
         }
         self.open > 0
     }
 
     pub fn get(&self, task: &Task, exe: FileId) -> Option<Arc<str>> {
         let keys = [Key::Interpreter(task.process), Key::Alias(exe, task.comm)];
-        keys.iter().find_map(|key| self.known.peek(key)?.clone())
+        keys.iter()
+            .find_map(|key| self.known.peek(key)?.name.clone())
     }
 
-    fn ask(
-        &mut self,
-        key: Key,
-        pid: u32,
-        name: impl FnOnce(&Command) -> Option<String> + Send + 'static,
-    ) {
-        if self.known.get(&key).is_some() || self.open >= MAX_OPEN {
+    fn ask(&mut self, question: Question) {
+        if self.open >= MAX_OPEN {
             return;
         }
-        let name = Box::new(name);
+        let key = question.key;
         self.reader = self
             .reader
             .take()
             .or_else(|| start_reader(self.wake.clone()));
-        if (self.reader.as_ref())
-            .is_some_and(|(to, _)| to.send(Question { key, pid, name }).is_ok())
-        {
-            self.known.put(key, None);
+        if (self.reader.as_ref()).is_some_and(|(to, _)| to.send(question).is_ok()) {
+            self.known.put(key, Known::default());
             self.open += 1;
         }
     }
 }
 
-/// The name that [`Services`] would come to know for a process. Blocks.
-pub fn read_service(pid: u32, comm: &str, program: &str) -> Option<Arc<str>> {
-    let application = application_of(program);
-    let comm = (!matches_comm(program, comm)).then(|| comm.to_owned());
-    if application.is_none() && comm.is_none() {
-        return None;
+impl Question {
+    /// Blocks.
+    fn answer(&self) -> Known {
+        let answer = self.pids.iter().find_map(|&pid| self.subject.read(pid));
+        Known {
+            is_unsure: answer.is_none(),
+            name: answer.flatten(),
+        }
     }
-    let name = move |command: &Command| {
-        let application = application.and_then(|name| name(pid, command));
-        (application.filter(|it| is_plain(it))).or_else(|| alias(&comm?, command.words))
-    };
-    read_name(pid, Box::new(name))?
 }
 
-fn read_name(pid: u32, name: NameFromCommand) -> Answer {
-    let read =
-        move || with_command(pid, name).map(|name| name.filter(|it| is_plain(it)).map(Arc::from));
-    stall::guard(stall_key("arguments", pid), read)?
+impl Subject {
+    /// The name, if the process has one. `None` if it cannot tell: its command line cannot be read, is
+    /// that of a later program, or may not be final. Blocks.
+    fn read(&self, pid: u32) -> Option<Option<Arc<str>>> {
+        let subject = self.clone();
+        let name = move |command: &Command| match subject {
+            Self::Application(name) => {
+                let is_young = || procfs::age(pid).is_some_and(|age| age < TITLE_TIME);
+                Some(name(pid, command)).filter(|name| name.is_some() || !is_young())
+            }
+            Self::Alias { comm } => {
+                (procfs::comm(pid)? == comm).then(|| alias(&comm, command.words))
+            }
+        };
+        let read = move || with_command(pid, name)?;
+        let name = stall::guard(stall_key("arguments", pid), read)??;
+        Some(name.filter(|it| is_plain(it)).map(Arc::from))
+    }
+}
+
+/// The application and the alias, each if a process of this name and program may have one.
+fn subjects(comm: &str, program: &str) -> (Option<Subject>, Option<Subject>) {
+    let alias = (!matches_comm(program, comm)).then(|| Subject::Alias { comm: comm.into() });
+    (application_of(program).map(Subject::Application), alias)
+}
+
+/// The name that [`Services`] would come to know for a process. Blocks.
+pub fn read_service(pid: u32, comm: &str, program: &str) -> Option<Arc<str>> {
+    let (application, alias) = subjects(comm, program);
+    (application.into_iter().chain(alias)).find_map(|subject| subject.read(pid)?)
 }
 
 fn application_of(program: &str) -> Option<NameApplication> {
@@ -176,10 +223,10 @@ pub fn is_interpreter(exe: FileId, files: &Files) -> bool {
 }
 
 fn start_reader(wake: Wake) -> Option<Reader> {
-    let ((questions, inbox), (outbox, answers)) = (mpsc::channel(), mpsc::channel());
+    let ((questions, inbox), (outbox, answers)) = (mpsc::channel::<Question>(), mpsc::channel());
     let read = move || {
-        for Question { key, pid, name } in inbox {
-            let _ = outbox.send((key, read_name(pid, name)));
+        for question in inbox {
+            let _ = outbox.send((question.key, question.answer()));
             wake();
         }
     };
