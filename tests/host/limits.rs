@@ -163,6 +163,8 @@ fn further_the_defaults_hold_beside_100_000_context_switches_a_second() {
     daemon.wait_for_windows(2);
     let rate = storm.waits(&["relay"]) / 70.0;
     eprintln!("{rate:.0} switches a second took {cores:.4} of a CPU");
+    // It makes up for lost time, so this takes only a small part of a CPU.
+    assert!(rate > 50_000.0);
     assert!(cores <= daemon.metric("cpu_limit_cores"));
     storm.assert_kept(&daemon, ("off-cpu", "storm"), &["relay"], 0.05);
     let sleeps = ["doze", "nap", "stall"];

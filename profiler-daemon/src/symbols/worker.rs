@@ -123,19 +123,26 @@ impl Worker {
     pub fn forget(&self, file: FileId) {
         // Jobs keep their order only within an urgency, and an earlier one would open the file again.
         for urgency in [Urgency::High, Urgency::Normal] {
-            self.tell(urgency, move |inspector| inspector.forget(file.0));
+            self.tell_after_questions(urgency, move |inspector| inspector.forget(file.0));
         }
     }
 
     pub(super) fn release(&self) {
-        self.tell(Urgency::Normal, Inspector::release);
+        self.send(Urgency::Normal, |state| {
+            state.inspector.release();
+            true
+        });
     }
 
     pub(super) fn restarts(&self) -> u64 {
         self.reports.restarts.load(Relaxed)
     }
 
-    fn tell(&self, urgency: Urgency, tell: impl Fn(&mut Inspector) + Send + 'static) {
+    fn tell_after_questions(
+        &self,
+        urgency: Urgency,
+        tell: impl Fn(&mut Inspector) + Send + 'static,
+    ) {
         self.send(urgency, move |state| {
             tell(&mut state.inspector);
             // A question that is tried again would undo it.
@@ -210,8 +217,8 @@ impl WorkerState {
                         queue.jobs.extend(self.wait(jobs));
                     }
                     None => {
-                        queue.jobs.extend(jobs.recv_timeout(stall::LOOK));
                         queue.jobs.extend(stalled_jobs.drain(..));
+                        queue.jobs.extend(jobs.recv_timeout(stall::LOOK));
                     }
                 },
             }
@@ -296,7 +303,7 @@ mod tests {
             held.recv().map_or(Ok(()), |()| Err(Stalled.into()))
         };
         worker.ask(Urgency::Normal, (), ask, drop);
-        worker.tell(Urgency::Normal, move |_| told.send("tell").unwrap());
+        worker.tell_after_questions(Urgency::Normal, move |_| told.send("tell").unwrap());
         release.send(()).unwrap();
         drop(release);
         assert_eq!(Vec::from_iter(steps), ["ask", "tell", "ask", "tell"]);

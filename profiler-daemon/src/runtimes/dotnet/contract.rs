@@ -13,6 +13,8 @@ use crate::runtimes::managed::Memory;
 const MAGIC: [u8; 8] = *b"DNCCDAC\0";
 /// That of .NET 10 has 13 KiB.
 const MAX_BYTES: u32 = 64 << 10;
+/// Where the descriptor points to its text.
+const TEXT: u64 = 16;
 const MAX_LIBRARY_BYTES: u64 = 1 << 30;
 
 /// Not every release describes each of them.
@@ -57,7 +59,7 @@ impl Contract {
         let length = memory
             .get::<u32>(descriptor, 12_u64)
             .filter(|&it| it <= MAX_BYTES)?;
-        serde_json::from_slice(&memory.bytes(memory.pointer(descriptor, 16_u64)?, length as usize)?)
+        serde_json::from_slice(&memory.bytes(memory.pointer(descriptor, TEXT)?, length as usize)?)
             .ok()
     }
 
@@ -69,12 +71,12 @@ impl Contract {
 
 /// Nothing if the runtime has not started yet.
 pub fn layout(memory: Memory, exports: &Exports) -> Result<Option<Layout>, String> {
-    // Until the loader has mapped the table and relocated it, other bytes of the file stand there.
-    let is_in_library = |it: &u64| it.abs_diff(exports.debugger_table) < MAX_LIBRARY_BYTES;
-    let Some(range_map) = memory
-        .pointer(exports.debugger_table, 0_u64)
-        .filter(is_in_library)
-    else {
+    // Until the loader has mapped a pointer and relocated it, other bytes of the file stand there.
+    let relocated = |address: u64, offset: u64| {
+        (memory.pointer(address, offset)).filter(|it| it.abs_diff(address) < MAX_LIBRARY_BYTES)
+    };
+    let is_described = (exports.descriptor).is_none_or(|it| relocated(it, TEXT).is_some());
+    let Some(range_map) = relocated(exports.debugger_table, 0).filter(|_| is_described) else {
         return Ok(None);
     };
     let contract = exports

@@ -39,6 +39,7 @@ pub struct Writer {
     inner_pid: u32,
     pub uid: u32,
     pub started: SystemTime,
+    start_ticks: u64,
     /// Its own `/tmp`, which may be unmounted when it ends.
     folder: Result<Arc<OwnedFd>, Flaw>,
     pub is_jvm: bool,
@@ -59,6 +60,7 @@ impl Writer {
             inner_pid,
             uid,
             started,
+            start_ticks: procfs::start_ticks(pid)?,
             folder,
             is_jvm: maps.iter().any(is_jvm),
             dump: maps.into_iter().rfind(is_dump),
@@ -133,7 +135,7 @@ impl Writer {
     }
 
     fn has_its_id(&self) -> bool {
-        procfs::age(self.pid).is_some_and(|age| SystemTime::now() - age <= self.started + SLACK)
+        procfs::start_ticks(self.pid) == Some(self.start_ticks)
     }
 }
 
