@@ -156,6 +156,7 @@ impl Recorder {
         };
         let tables = &mut self.sampler.tables;
         let (process, time) = (record.key.task.process, record.count.last_time);
+        (self.runtimes).want_service_if_new(&record.key.task, time, &self.processes);
         let mut unfinished =
             intake::unfinished(window, sample, (record, copy), &mut self.processes);
         if let Ok(Unfinished { mappings, .. }) = unfinished.as_deref_mut() {

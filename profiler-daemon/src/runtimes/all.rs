@@ -223,14 +223,6 @@ impl Runtimes {
         for mapping in mappings.iter_mut() {
             mapping.place = mapping.place.unmanaged();
         }
-        if let Some(exe) = processes
-            .tracker
-            .current(process.pid, time)
-            .and_then(|it| it.exe)
-        {
-            self.services
-                .want_application(process, exe, &processes.files);
-        }
         let (found, undecided) = self.find(mappings, processes);
         // This makes up for lost records, and meets the libraries of older processes.
         if processes.tracker.current(process.pid, time).is_some() {
@@ -310,6 +302,14 @@ impl Runtimes {
 
     pub fn frame(&self, place: Place, window: u64) -> Option<Arc<Frame>> {
         self.each().find_map(|runtime| runtime.frame(place, window))
+    }
+
+    /// Call it for each copied stack, with its time. The first of a process's stacks are copies.
+    pub fn want_service_if_new(&mut self, task: &Task, time: u64, processes: &Processes) {
+        let image = processes.tracker.current(task.process.pid, time);
+        if let Some(exe) = image.and_then(|it| it.exe) {
+            self.services.want_if_new(task, exe, &processes.files);
+        }
     }
 
     /// Call it before [`Self::work`], with the threads of a window that is to be finished.

@@ -91,22 +91,22 @@ impl Services {
         }
     }
 
-    /// Call it at a process's first sample, since a script may not live to the end of its window.
-    pub fn want_application(&mut self, process: ProcessKey, exe: FileId, files: &Files) {
-        let key = Key::Interpreter(process);
-        if let Some(name) = application_of(&file_name(exe, files))
-            && self.known.get(&key).is_none()
-        {
-            self.ask(Question {
-                key,
-                pids: vec![process.pid],
-                subject: Subject::Application(name),
-            });
-        }
+    /// Call it at a process's first samples, since a script may not live to the end of its window.
+    pub fn want_if_new(&mut self, task: &Task, exe: FileId, files: &Files) {
+        self.ask_about([(task, exe)], files, |_| false);
     }
 
     /// Takes all the tasks of a window, each with its program.
     pub fn want<'a>(&mut self, tasks: impl Iterator<Item = (&'a Task, FileId)>, files: &Files) {
+        self.ask_about(tasks, files, |known| known.is_unsure);
+    }
+
+    fn ask_about<'a>(
+        &mut self,
+        tasks: impl IntoIterator<Item = (&'a Task, FileId)>,
+        files: &Files,
+        is_asked_again: fn(&Known) -> bool,
+    ) {
         let mut questions = FxHashMap::default();
         for (task, exe) in tasks {
             let comm = task.comm.split(|&byte| byte == 0).next();
@@ -117,7 +117,7 @@ impl Services {
                 Some(Key::Alias(exe, task.comm)).zip(alias),
             ];
             for (key, subject) in wanted.into_iter().flatten() {
-                if self.known.get(&key).is_some_and(|it| !it.is_unsure) {
+                if self.known.get(&key).is_some_and(|it| !is_asked_again(it)) {
                     continue;
                 }
                 let Question { pids, .. } = questions.entry(key).or_insert(Question {
