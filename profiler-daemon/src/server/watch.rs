@@ -166,7 +166,8 @@ async fn wait_for_next(daemon: &Daemon, length: Duration) -> Result<Range<Timest
     }
     let mut windows = daemon.subscribe()?;
     let asked = Timestamp::now();
-    let wanted_end = asked.checked_add(length).unwrap_or(asked);
+    let end_from = |start: Timestamp| start.checked_add(length).unwrap_or(start);
+    let mut wanted_end = end_from(asked);
     daemon.end_window();
     let mut end = Some(Instant::now() + length);
     // pprof gives up after half as long again and five seconds. A little less is better than none.
@@ -188,6 +189,10 @@ async fn wait_for_next(daemon: &Daemon, length: Duration) -> Result<Range<Timest
         };
         // The one that was ended above, which is mostly of the past.
         if window.end.duration_since(asked) <= asked.duration_since(window.start) {
+            // On a busy host it ends late, and the length counts from there.
+            wanted_end = end_from(window.end.max(asked));
+            let left = Duration::try_from(wanted_end.duration_since(Timestamp::now()));
+            end = Some(Instant::now() + left.unwrap_or_default());
             continue;
         }
         let just_after = window.start.checked_add(Duration::from_nanos(1));
