@@ -32,6 +32,8 @@ const MAX_PROCESSES: usize = 4096;
 const MAX_QUESTIONS: usize = 8;
 /// How long the start of a recording waits for the programs that are running.
 const TIMEOUT: Duration = Duration::from_secs(1);
+/// And for its command, which loses nothing by starting later.
+const TIMEOUT_OF_COMMAND: Duration = Duration::from_secs(10);
 
 struct LayoutQuestion {
     source: MappedFile,
@@ -96,9 +98,10 @@ impl Finder {
 
     /// Learns, before the first sample, about a command that is yet to start and what is running.
     pub fn prepare(&mut self, command: Option<&Path>, processes: &mut Processes) -> Result<()> {
-        if let Some(path) = command {
-            self.ask_if_new(path);
-        }
+        let mut timeout = match command.and_then(|path| self.ask_if_new(path)) {
+            Some(()) => TIMEOUT_OF_COMMAND,
+            None => TIMEOUT,
+        };
         let ourselves = processes.tracker.latest(std::process::id());
         if let Some(own) = ourselves.and_then(|image| image.exe) {
             self.files.put(own, Known::Plain);
@@ -108,12 +111,15 @@ impl Finder {
                 self.want(pid);
             }
         }
-        let deadline = Instant::now() + TIMEOUT;
+        let start = Instant::now();
         self.work(processes);
         while self.open_questions > 0
-            && let Some(left) = deadline.checked_duration_since(Instant::now())
+            && let Some(left) = timeout.checked_sub(start.elapsed())
             && let Ok(answered) = self.answers.messages.recv_timeout(left)
         {
+            if !answered.question.is_mapped {
+                timeout = TIMEOUT;
+            }
             self.answer(answered, processes);
             self.work(processes);
         }
