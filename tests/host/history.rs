@@ -80,7 +80,7 @@ fn fifty_kills_lose_no_window_that_was_ever_visible() {
 fn totals_agree_through_every_view_and_a_restart() {
     let paths = Program::build("paths");
     let mut daemon = Daemon::start(&["-F", "997"]);
-    daemon.profile(&paths.command(&["0", "2000", "500"]));
+    daemon.profile(&paths.command(&["0", "2200", "500"]));
     let until = daemon.boundary();
     let (before, total) = (
         contents(&daemon, &until),
@@ -134,7 +134,7 @@ fn a_full_disk_is_reported_and_sampling_goes_on() {
     let settings = ["-F", "997", "--data-dir", mount_point];
     let daemon = Daemon::start_in(&namespace, &settings);
     let work = |daemon: &Daemon| {
-        let worker = daemon.spawn(&paths.command(&["0", "2000", "500"]));
+        let worker = daemon.spawn(&paths.command(&["0", "2200", "500"]));
         let matcher = format!("--where=pid={}", worker.pid());
         worker.wait().success();
         daemon.wait_for_windows(2);

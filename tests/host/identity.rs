@@ -92,12 +92,16 @@ fn a_deleted_binary_and_its_replacement_keep_their_own_symbols_and_build_ids() {
             "--where",
             &format!("exe={}", app.display()),
         ];
-        wait_for("samples", || {
-            (daemon.export(&selection).total() > 100).then_some(())
+        let is_whole = |stack: &Stack| is_whole_in(stack, name);
+        wait_for("a named sample", || {
+            (daemon.export(&selection).count(is_whole) > 0).then_some(())
         });
-        daemon
-            .export(&selection)
-            .assert_share(0.95, |stack| is_whole_in(stack, name));
+        let since = daemon.boundary();
+        let later = [&selection[..], &["--since", &since]].concat();
+        let stacks = wait_for("samples", || {
+            Some(daemon.export(&later)).filter(|it| it.total() > 100)
+        });
+        stacks.assert_share(0.95, is_whole);
     }
 }
 

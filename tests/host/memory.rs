@@ -224,6 +224,9 @@ fn a_running_process_is_captured_through_the_daemon_and_no_other_pays() {
     let (leak, namespace) = (build("leak.c", "gcc", &[]), Namespace::create());
     let daemon = Daemon::start_in(&namespace, &[]);
     let [target, other] = [(); 2].map(|()| namespace.spawn(&leak.command(&["wait"])));
+    for process in [&target, &other] {
+        process.wait_for_sleepers("target", 1);
+    }
     let (file, mut record) = (
         leak.path().with_extension("folded"),
         daemon.client("record"),

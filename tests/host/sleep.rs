@@ -67,6 +67,7 @@ fn a_script_that_starts_among_known_programs_has_its_frames_from_its_first_sampl
         thread::sleep(Duration::from_millis(600));
         script();
     }
+    daemon.wait_for_windows(2);
     let selection = [
         "--where",
         "comm=python3",

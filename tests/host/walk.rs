@@ -24,9 +24,7 @@ fn record_walks_a_c_program_without_frame_pointers() {
 fn the_daemon_walks_a_c_program_without_frame_pointers() {
     let chain = Program::build("chain");
     let daemon = Daemon::start(&["-F", "499"]);
-    daemon.profile(&chain.command(&["1"]));
-    daemon
-        .export(&["--where", "comm=chain"])
-        .assert_share(0.97, is_whole_chain);
+    let _running = daemon.spawn(&chain.command(&["1000"]));
+    (daemon.export_settled("comm=chain", 499, is_whole_chain)).assert_share(0.97, is_whole_chain);
     daemon.ledger().assert_balances();
 }

@@ -34,9 +34,14 @@ const ALONE: &[&str] = &[
     "naming::memory::",
     "record::a_signal_keeps",
     "run::",
+    "runtimes::jit::a_brief_node",
+    "runtimes::jit::an_address",
+    "runtimes::python::a_script",
+    "runtimes::python::an_interpreter_that_is_built",
+    "runtimes::python::shares_are_right",
     "runtimes::scripts::a_script",
     "second_opinions::",
-    "sleep::brief",
+    "sleep::",
     "sources::",
 ];
 /// The other tests wait for windows much of the time, so this many keep two CPUs busy.

@@ -43,7 +43,9 @@ fn three_nodes_lose_nothing_and_count_nothing_twice() {
     compare([&a, &b, &c]);
 
     // One loses its answers, one dies with its window stored, and one before that is sent.
-    let busy = [&a, &b, &c].map(|node| node.daemon.spawn(&shop.command(&["steady", "600"])));
+    // The windows that are sent twice must have samples.
+    let busy = [(&a, "parsing"), (&b, "parsing"), (&c, "steady")]
+        .map(|(node, mode)| node.daemon.spawn(&shop.command(&[mode, "600"])));
     for node in [&a, &b] {
         node.daemon.wait_for_windows(2);
     }

@@ -131,7 +131,7 @@ fn the_daemon_seals_windows_while_it_waits_and_names_later_ones() {
         });
         let unnamed = || own().count(|stack| stack.frames.iter().any(|f| f.contains("stripped+")));
         // A window that was half named may still have been open.
-        daemon.wait_for_windows(1);
+        daemon.wait_for_windows(2);
         let before = unnamed();
         daemon.wait_for_windows(1);
         assert!(unnamed() <= before);

@@ -226,7 +226,7 @@ fn only_a_process_s_own_map_is_used_and_its_later_lines_win() {
     let mut map = File::options().append(true).open(own.map()).unwrap();
     map.write_all(b"00000 8 second\n").unwrap();
     // One window may have had its names already.
-    daemon.wait_for_windows(1);
+    daemon.wait_for_windows(2);
     let since = daemon.boundary();
     wait_for_name(&daemon, "second");
     daemon.wait_for_windows(1);

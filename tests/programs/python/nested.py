@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 
 if sys.version_info >= (3, 13):
     import _interpreters as interpreters
@@ -25,6 +26,8 @@ def from_another():
     interpreters.run_string(inner, "inside()")
 
 
+# The profiler has yet to look at this interpreter.
+time.sleep(0.2)
 inner = interpreters.create()
 interpreters.run_string(inner, CODE)
 from_its_maker()
