@@ -152,3 +152,39 @@ fn assert_nodes_add_up(store: &dyn FleetStore) {
         "{node:?}"
     );
 }
+
+#[test]
+fn the_embedded_store_finds_peaks_among_uneven_windows() {
+    assert_peaks_of_uneven_windows(&*embedded().0);
+}
+
+#[test]
+#[cfg(feature = "kernel")]
+fn clickhouse_finds_peaks_among_uneven_windows() {
+    assert_peaks_of_uneven_windows(&*clickhouse().0);
+}
+
+fn assert_peaks_of_uneven_windows(store: &dyn FleetStore) {
+    let early =
+        |second, samples| starting(busy(0, samples), time(second) - Duration::from_micros(100));
+    let mut long = busy(120, 90);
+    long.header.duration = Duration::from_secs(30);
+    let of_a = push("a", [busy(10, 100), early(20, 400), busy(30, 100), long]);
+    store_all(store, [of_a, push("b", [busy(20, 300)])]);
+    let first_peak = |query: Query| {
+        let grid = Grid {
+            wants_peaks: true,
+            ..Grid::new(Duration::from_mins(1), None)
+        };
+        let peak = store
+            .reader(&query)
+            .unwrap()
+            .timeline(grid)
+            .unwrap()
+            .buckets[0]
+            .peak;
+        (peak.weight.count, peak.duration.as_secs())
+    };
+    assert_eq!(first_peak(query(&[("node", "a")])), (400, 10));
+    assert_eq!(first_peak(Query::all(time(0)..time(60))), (700, 10));
+}

@@ -77,17 +77,27 @@ impl FleetReader {
         Ok(buckets.finish())
     }
 
-    /// Nodes' windows are out of step with each other, so those that start within the length of
-    /// one window count as one. A node that has two there makes it last longer.
+    /// One node's windows are taken one by one. Those of several are out of step with each other, so
+    /// all that start within the length of one window count as one. A node that has two there makes it
+    /// last longer.
     fn read_peaks(&self, step: u64, buckets: &mut Buckets) -> Result<()> {
-        let longest: u64 = self.one(&format!("SELECT max(duration) {}", self.headers("")))?;
+        let (longest, windows, is_of_one_node): (u64, u64, u8) = self.one(&format!(
+            "SELECT max(duration), count(), min(node) = max(node) {}",
+            self.headers("")
+        ))?;
         let least = longest.max((self.starts.end - self.starts.start) / MAX_STRETCHES);
-        let length = (least.saturating_add(SECOND / 2) / SECOND).max(1) * SECOND;
+        let length = match is_of_one_node > 0 && self.unsummed.is_none() && windows <= MAX_STRETCHES
+        {
+            true => 1,
+            false => (least.saturating_add(SECOND / 2) / SECOND).max(1) * SECOND,
+        };
         if length >= step {
             return Ok(());
         }
-        let stretch = format!("intDiv(start, {length}) AS stretch");
-        let by_nodes = self.by_nodes(Some(length))?.into_iter();
+        // Windows start on the multiples of their length, and some a moment before.
+        let lead = SECOND.min(length / 10);
+        let stretch = format!("intDiv(start + {lead}, {length}) AS stretch");
+        let by_nodes = self.by_nodes(Some(length), lead)?.into_iter();
         // The sums take nodes that are out of step for one, which sampled for too long.
         let most = self
             .unsummed
@@ -96,10 +106,14 @@ impl FleetReader {
         let sampled =
             HashMap::<u64, u64>::from_iter(by_nodes.map(|it| (it.step, it.of_a_node.min(most))));
         let (with, sums, from) = self.weights(&[], None);
-        let sql = format!("{with} SELECT {stretch}, min(start), {sums} {from} GROUP BY stretch");
+        // Of two that are equally busy, a node too gives the first.
+        let sql = format!(
+            "{with} SELECT {stretch}, min(start), {sums} {from} GROUP BY stretch ORDER BY stretch"
+        );
         for (stretch, start, _, weight) in self.all_weights::<(u64, u64, u64, _)>(&sql)? {
             let duration = Duration::from_nanos(*sampled.get(&stretch).unwrap_or(&length));
-            buckets.offer_peak(sql::timestamp(start), Peak { weight, duration });
+            let start = sql::timestamp(start.max(stretch.saturating_mul(length)));
+            buckets.offer_peak(start, Peak { weight, duration });
         }
         Ok(())
     }

@@ -109,7 +109,7 @@ impl FleetReader {
 
     /// By their number since the Unix epoch. Without a length in nanoseconds, all is one step.
     pub(super) fn steps(&self, length: Option<u64>) -> Result<BTreeMap<u64, StepTotals>> {
-        let (by_nodes, step) = (self.by_nodes(length)?, length.unwrap_or(u64::MAX));
+        let (by_nodes, step) = (self.by_nodes(length, 0)?, length.unwrap_or(u64::MAX));
         let mut unions = BTreeMap::<u64, (u64, u64)>::new();
         if by_nodes.iter().any(|totals| totals.has_several) {
             let grain = sql::SECOND.max((self.starts.end - self.starts.start) / GRAINS);
@@ -141,8 +141,8 @@ impl FleetReader {
         Ok(by_nodes.into_iter().map(finish).collect())
     }
 
-    /// Takes a length as [`Self::steps`] does.
-    pub(super) fn by_nodes(&self, length: Option<u64>) -> Result<Vec<NodeTotals>> {
+    /// Takes a length as [`Self::steps`] does. Each step begins `lead` nanoseconds early.
+    pub(super) fn by_nodes(&self, length: Option<u64>, lead: u64) -> Result<Vec<NodeTotals>> {
         // In a step, one node may have a window more than the others, and a window less in the next.
         let (from, unit, of_unit, has_several, of_a_node) = match (&self.unsummed, length) {
             // The sums have no nodes, but each node has one window in the second in which most start.
@@ -169,7 +169,7 @@ impl FleetReader {
         };
         let rows: Vec<(u64, u8, u64, u64)> = self.all_of_sets(&format!(
             "SELECT step, {has_several}, toUInt64({of_a_node}), sum(lost) FROM (SELECT \
-             intDiv(start, {}) AS step, {of_unit}, sum(arraySum(lost_counts)) AS lost {from} \
+             intDiv(start + {lead}, {}) AS step, {of_unit}, sum(arraySum(lost_counts)) AS lost {from} \
              GROUP BY step, {unit}) GROUP BY step",
             length.unwrap_or(u64::MAX)
         ))?;
