@@ -1,16 +1,15 @@
 //! Keeps a file system whose server does not answer, such as NFS or FUSE, from holding up a thread
 //! that others depend on. No signal ends such a call, so it is made on a thread that can be left.
 
+use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{fmt, fs};
 
 use rustix::fs::{AtFlags, StatxFlags};
-use rustix::process::Pid;
 
 use crate::mutex::Mutex;
 use crate::proc_status::ProcStatus;
@@ -166,9 +165,9 @@ pub fn guard<T: Send + 'static>(
     None
 }
 
-fn is_runnable(thread: Pid) -> bool {
-    let stat = fs::read_to_string(format!("/proc/self/task/{thread}/stat"));
-    stat.is_ok_and(|stat| stat.contains(") R "))
+/// Whether a thread is on a CPU, or lacks only that.
+pub fn is_runnable(tid: impl fmt::Display) -> bool {
+    ProcStatus::read(tid).is_some_and(|it| it.field("State") == Some("R (running)"))
 }
 
 #[cfg(test)]

@@ -15,7 +15,6 @@ use anyhow::{Context, Result, anyhow};
 
 use super::protocol::{self, CHILD_NAME, Depth, Reply, Request};
 use crate::budget::{self, MemoryLimit};
-use crate::proc_status::ProcStatus;
 use crate::stall::{self, Device, Stalled, Watch};
 
 /// The child limits its own CPU time. This catches one that is stopped, or stuck on a local disk.
@@ -228,8 +227,7 @@ impl Drop for Connection {
 fn cause_of_death(child: &mut Child) -> Option<ExitStatus> {
     let start = Instant::now();
     loop {
-        let status = ProcStatus::read(child.id());
-        let is_runnable = status.is_some_and(|it| it.field("State") == Some("R (running)"));
+        let is_runnable = stall::is_runnable(child.id());
         let exit = await_exit(child, EXIT_TIMEOUT);
         if exit.is_some() || !is_runnable || start.elapsed() >= TIMEOUT {
             return exit;
