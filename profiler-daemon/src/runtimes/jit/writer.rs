@@ -52,6 +52,7 @@ impl Writer {
         let tid = procfs::live_thread(pid)?;
         let (inner_pid, uid) = procfs::inner_pid_and_uid(tid)?;
         let started = SystemTime::now().checked_sub(procfs::age(pid)?)?;
+        let start_ticks = procfs::start_ticks(pid)?;
         let folder = under_root(tid, uid, "tmp".into()).map(Arc::new);
         let maps = procfs::maps(pid, tid);
         let is_jvm = |map: &Map| map.path.to_string_lossy().contains("/libjvm.so");
@@ -60,7 +61,7 @@ impl Writer {
             inner_pid,
             uid,
             started,
-            start_ticks: procfs::start_ticks(pid)?,
+            start_ticks,
             folder,
             is_jvm: maps.iter().any(is_jvm),
             dump: maps.into_iter().rfind(is_dump),
